@@ -3,7 +3,6 @@
 import ast
 import logging
 import re
-import unicodedata
 from bisect import bisect_left
 from itertools import pairwise
 from typing import Any
@@ -12,33 +11,11 @@ from ..schemes import Span, write_tags
 from .corpus import first_few
 from .gold import Sentence
 from .tables import Table, cell_text
+from .word_breaks import word_offsets
 
 logger = logging.getLogger(__name__)
 
 SPAN_NAMES = ("label", "labels", "spans", "entities", "annotations")
-
-# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces, so each character is a word.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]"
-)
-_WORD = re.compile(r"[a0](?:[a0m]|(?<=0)\.(?=0))*|\Sm*")  # over the classes below
-
-
-def _character_class(character: str) -> str:
-    category = unicodedata.category(character)
-    if character.isspace():
-        return " "
-    if category[0] == "M" or category == "Cf":
-        return "m"
-    if category[0] in "LN" and not _UNSPACED.match(character):
-        return "0" if category[0] == "N" else "a"
-    return "." if character in ".," else "!"
-
-
-def word_offsets(text: str) -> list[tuple[int, int]]:
-    """Runs of letters and digits, and single other characters. Marks stay with their letter and `1.50` stays whole."""
-    classes = text.translate({ord(character): _character_class(character) for character in set(text)})
-    return [match.span() for match in _WORD.finditer(classes)]
 
 
 def parse_span_cells(table: Table, column: str) -> None:

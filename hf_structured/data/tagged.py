@@ -6,7 +6,7 @@ from typing import Any
 
 from ..schemes import is_span_tag
 from . import files
-from .annotations import SPAN_NAMES, holds_spans, parse_span_cells, span_sentences, word_offsets
+from .annotations import SPAN_NAMES, holds_spans, parse_span_cells, span_sentences
 from .columns import column_table, is_column_file
 from .corpus import Corpus, composed
 from .gold import Sentence, gold_corpus
@@ -33,6 +33,7 @@ from .tables import (
     line_table,
     read_table,
 )
+from .word_breaks import word_offsets
 
 
 def load_tagged(path: str | Path, tag_column: int | str | None = None, **options: Any) -> Any:

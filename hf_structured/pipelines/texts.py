@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from ..data.annotations import word_offsets
+from ..data.word_breaks import word_offsets
 from ..data.words import MAX_WORDS, check_size
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_SKIN_TONE = re.compile("[\U0001f3fb-\U0001f3ff]")
-_FLAG = re.compile("[\U0001f1e6-\U0001f1ff]{2}")
-_JOINER = "\u200d"
 _SLICE = 100_000
 
 
@@ -35,16 +32,10 @@ def checked_text(text: Any) -> str:
 
 
 def split_text(text: str) -> Words:
-    """Split as annotated text is split for training. An emoji stays whole, and what is invisible is no word."""
+    """Split as annotated text is split for training. What is invisible is no word."""
     if len(checked_text(text)) > MAX_WORDS:
         _refuse_early(text)
-    offsets: list[tuple[int, int]] = []
-    for start, end in word_offsets(text):
-        category = unicodedata.category(text[start])
-        if category in ("So", "Sk") and offsets and offsets[-1][1] == start and _is_one_emoji(text, *offsets[-1]):
-            offsets[-1] = offsets[-1][0], end
-        elif category not in ("Cc", "Cf"):
-            offsets.append((start, end))
+    offsets = [span for span in word_offsets(text) if unicodedata.category(text[span[0]]) not in ("Cc", "Cf")]
     check_size(words=len(offsets))
     return Words(text, offsets)
 
@@ -56,11 +47,6 @@ def _refuse_early(text: str) -> None:
     for start in range(0, len(text), _SLICE):
         count += len(word_offsets(text[start : start + _SLICE])) - 2  # a cut through 1.50 makes three words of it
         check_size(words=count)
-
-
-def _is_one_emoji(text: str, start: int, end: int) -> bool:
-    """Whether the symbol at `end` belongs to the word before it."""
-    return bool(text[end - 1] == _JOINER or _SKIN_TONE.match(text, end) or _FLAG.fullmatch(text, start, end + 1))
 
 
 def join_words(words: Sequence[str], delimiter: str) -> Words:

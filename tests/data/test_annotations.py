@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hf_structured.data.annotations import word_offsets
 from hf_structured.data.tagged import read_tagged, tagged_rows
+from hf_structured.data.word_breaks import word_offsets
 
 TEXT = "Ada Byron saw Paris."
 SPANS = [(14, 19, "LOC"), (0, 9, "PER")]
@@ -87,3 +87,9 @@ def test_faults_are_named(save, record, message):
 )
 def test_words(text, words):
     assert [text[start:end] for start, end in word_offsets(text)] == words.split()
+
+
+def test_an_emoji_of_several_characters_is_one_word(tmp_path):
+    emoji = ["\U0001f469\u200d\U0001f52c", "\U0001f44d\U0001f3fd", "\U0001f1f0\U0001f1ea", "\U0001f1f3\U0001f1f4"]
+    (tmp_path / "spans.jsonl").write_text(json.dumps({"text": "Ada " + "".join(emoji), "label": [[0, 3, "PER"]]}))
+    assert read_tagged(tmp_path / "spans.jsonl").rows[0]["tokens"] == ["Ada", *emoji]
