@@ -1,6 +1,5 @@
 """Train one branch of a comparison, and decode the rows that it is scored on."""
 
-import logging
 import statistics
 import time
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from ..data.collators import Collator
 from ..schemes import convert
+from ..spaces.context import Traits
 from ..spaces.outputs import to_lists
-from ..training import ranks
-
-_BY_DESIGN = ("Training stopped at step", "Resuming from")
+from ..training.trainer import StructuredTrainer
 
 
 class _StopAtSwitch(TrainerCallback):
@@ -35,41 +34,43 @@ class _StepTimer(TrainerCallback):
         self.seconds.append(time.perf_counter() - self.began)
 
 
-def _train_in_part(trainer: Any, checkpoint: Path | None = None) -> None:
-    """Without the trainer's warnings that a run stops early, or goes on with another objective."""
+class BranchTrainer(StructuredTrainer):
+    """Trains one half of a run. Trainers that read the same rows in the same way share their `surveys`."""
 
-    def is_news(record: logging.LogRecord) -> bool:
-        return not record.getMessage().startswith(_BY_DESIGN)
+    def __init__(self, *args: Any, surveys: dict[str, Traits], **kwargs: Any) -> None:
+        self._surveys = surveys
+        super().__init__(*args, **kwargs)
 
-    ranks.logger.addFilter(is_news)
-    try:
-        trainer.train(checkpoint and str(checkpoint))
-    finally:
-        ranks.logger.removeFilter(is_news)
+    def _survey(self, name: str, dataset: Any, collator: Collator) -> Traits:
+        if name not in self._surveys:
+            self._surveys[name] = super()._survey(name, dataset, collator)
+        return self._surveys[name]
 
+    def _tell_of_early_stop(self) -> None:
+        """A warm-up is meant to stop at the switch."""
 
-def warm_up(trainer: Any, steps: int) -> None:
-    """Train to the switch, and leave a checkpoint there."""
-    trainer.add_callback(_StopAtSwitch(steps))
-    _train_in_part(trainer)
+    def _compare_plans(self, then: dict[str, Any], now: dict[str, Any], file: Path) -> None:
+        """A branch is meant to differ from its warm-up."""
 
+    def warm_up(self, steps: int) -> None:
+        """Train to the switch, and leave a checkpoint there."""
+        self.add_callback(_StopAtSwitch(steps))
+        self.train()
 
-def finish(trainer: Any, checkpoint: Path | None) -> float:
-    """Train from the switch to the end. Returns the seconds of a step."""
-    trainer.add_callback(timer := _StepTimer())
-    _train_in_part(trainer, checkpoint)
-    return statistics.fmean(timer.seconds[1:] or timer.seconds or [0])  # the first may compile
+    def finish(self, checkpoint: Path | None) -> float:
+        """Train from the switch to the end. Returns the seconds of a step."""
+        self.add_callback(timer := _StepTimer())
+        self.train(checkpoint and str(checkpoint))
+        return statistics.fmean(timer.seconds[1:] or timer.seconds or [0])  # the first may compile
 
-
-def predict(trainer: Any, rows: list[dict[str, Any]], split: str) -> list[Any]:
-    """Each row's text, or its labels in IOB2. It goes through `evaluate`, so that a card can show the scores."""
-    order = sorted(range(len(rows)), key=lambda index: len(str(rows[index])))  # like lengths need little padding
-    decoded = []
-    trainer.compute_metrics = lambda seen: decoded.append(seen.predictions) or {}  # type: ignore[func-returns-value]
-    trainer.evaluate([rows[index] for index in order], metric_key_prefix=split)
-    found = dict(zip(order, to_lists(torch.as_tensor(decoded[0]).reshape(len(rows), -1)), strict=True))
-    outputs = [found[index] for index in range(len(rows))]
-    if trainer.head.task == "seq2seq":
-        return [trainer.text_tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs]
-    labels, scheme = trainer.head.labels, trainer.head.traits.scheme
-    return [convert([labels[i] for i in ids], scheme, "IOB2") for ids in outputs]
+    def decoded(self, rows: list[dict[str, Any]], split: str) -> list[Any]:
+        """Each row's text, or its labels in IOB2. Their scores are kept for a card."""
+        order = sorted(range(len(rows)), key=lambda index: len(str(rows[index])))  # like lengths need little padding
+        output = self.predict([rows[index] for index in order], metric_key_prefix=split)
+        self._file_scores(self._weights_key(), rows, output.metrics, split)
+        found = dict(zip(order, to_lists(torch.as_tensor(output.predictions).reshape(len(rows), -1)), strict=True))
+        outputs = [found[index] for index in range(len(rows))]
+        if self.head.task == "seq2seq":
+            return [self.text_tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs]
+        labels, scheme = self.head.labels, self.head.traits.scheme
+        return [convert([labels[i] for i in ids], scheme, "IOB2") for ids in outputs]

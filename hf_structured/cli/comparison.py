@@ -7,15 +7,17 @@ import statistics
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..objectives.presets import unknown
+from ..objectives.presets import PRESETS, unknown
+from ..spaces.context import Traits
 from ..training import bootstrap, run_folder
 from ..training.cards import CARD_FILE
 from ..training.schedule import has_two_schedules
-from . import branch
+from .branch import BranchTrainer
 from .job import build_trainer, card_details
 from .recipe import Recipe
 from .settings import typed
@@ -82,6 +84,7 @@ class Comparison:
         if self.split not in self.splits:
             raise ValueError(f"compare scores the {self.split} data, and there is none. Give {self.split}_file.")
         self.data = _digest({split: corpus.rows for split, corpus in self.splits.items()})
+        self._surveys: dict[str, dict[str, Traits]] = {}
         self.has_spans = self.splits[self.split].scheme not in (None, "plain")
         fitting = ["bleu", "exact_match"] if self.recipe.task == "seq2seq" else ["f1", "accuracy"][not self.has_spans :]
         self.metric = options["metric"] or fitting[0]
@@ -107,16 +110,18 @@ class Comparison:
                 raise ValueError(f"The branch {name} changes the task or the data, which all branches must share")
         return branches
 
-    def _trainer(self, settings: dict[str, Any], seed: int, folder: Path | str) -> Any:
+    def _trainer(self, settings: dict[str, Any], seed: int, folder: Path | str) -> BranchTrainer:
         recipe = Recipe.from_settings(settings)
         options = recipe.training_options | _UNATTENDED | {"seed": seed, "output_dir": str(folder)}
-        trainer = build_trainer(replace(recipe, training_options=options), self.splits)
+        surveys = self._surveys.setdefault(_digest([recipe.model_name_or_path, recipe.model_options]), {})
+        make = partial(BranchTrainer, surveys=surveys)
+        trainer = build_trainer(replace(recipe, training_options=options), self.splits, make)
         trainer.eval_dataset = None  # only the end of each branch is scored
         if trainer.args.world_size > 1:
             raise ValueError("compare runs in one process. To use several devices, give each its own seeds.")
         return trainer
 
-    def _warm_up(self, settings: dict[str, Any], seed: int, trainer: Any) -> Path | None:
+    def _warm_up(self, settings: dict[str, Any], seed: int, trainer: BranchTrainer) -> Path | None:
         """The checkpoint at the switch, shared by all branches that differ only after it."""
         step = trainer.phases.switch_step(trainer._planned_steps)
         if step == 0:
@@ -127,11 +132,11 @@ class Comparison:
         folder = self.folder / "warm-ups" / f"{_digest([early, self.data])}-seed{seed}"
         checkpoint = folder / f"checkpoint-{step}"
         if not run_folder.is_whole(checkpoint):
-            branch.warm_up(self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder), step)
+            self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up(step)
         return checkpoint
 
     def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
-        key = _digest([settings, self.split, self.data, __version__])  # another version may have other presets
+        key = _digest([settings, self.split, self.data, __version__, PRESETS])
         return self.folder / "branches" / f"{key}-seed{seed}.json"
 
     def _model_folder(self, name: str, seed: int) -> Path | None:
@@ -147,8 +152,8 @@ class Comparison:
     def _train(self, name: str, seed: int, scratch: str) -> None:
         settings, rows, model = self.branches[name], self.splits[self.split].rows, self._model_folder(name, seed)
         trainer = self._trainer(settings, seed, scratch)
-        seconds = branch.finish(trainer, self._warm_up(settings, seed, trainer))
-        predictions = branch.predict(trainer, rows, self.split)
+        seconds = trainer.finish(self._warm_up(settings, seed, trainer))
+        predictions = trainer.decoded(rows, self.split)
         result = {"training": trainer.head.options["training"], "seconds_per_step": seconds, "predictions": predictions}
         if model:
             trainer.args.output_dir = str(model)
@@ -157,7 +162,7 @@ class Comparison:
             trainer.create_model_card(**details)
         if self.has_spans and trainer.head.traits.scheme == "plain":
             trainer.head.options["scheme"] = "IOB2"
-            result["constrained"] = branch.predict(trainer, rows, self.split)
+            result["constrained"] = trainer.decoded(rows, self.split)
         file = self._result_file(settings, seed)
         file.parent.mkdir(exist_ok=True)
         file.with_suffix(".part").write_text(json.dumps(result), encoding="utf-8")
@@ -168,9 +173,9 @@ class Comparison:
         self.folder.mkdir(parents=True, exist_ok=True)
         jobs = [(name, seed) for seed in self.seeds for name in self.branches]
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            missing = {name: seed for name, seed in jobs if not self._is_done(name, seed)}
-            for name, seed in list(missing.items())[1:]:  # refuse a bad branch now, not after the others have trained
-                self._trainer(self.branches[name], seed, scratch)
+            missing = {_digest(self.branches[name]): name for name, seed in jobs if not self._is_done(name, seed)}
+            for name in list(missing.values())[1:]:  # refuse a bad branch now, not after the others have trained
+                self._trainer(self.branches[name], self.seeds[0], scratch)
             for name, seed in jobs:
                 if not self._is_done(name, seed):
                     print(f"Training {name}, seed {seed}", file=sys.stderr)

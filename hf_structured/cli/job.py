@@ -1,5 +1,6 @@
 """From a recipe to a trainer, and from a trained model to its saved results."""
 
+from collections.abc import Callable
 from typing import Any
 
 from transformers import AutoTokenizer, set_seed
@@ -44,7 +45,7 @@ def label_options(recipe: Recipe, splits: dict[str, Corpus]) -> dict[str, Any]:
     return {} if labels <= set(known) else {"id2label": sorted(labels)}
 
 
-def build_trainer(recipe: Recipe, splits: dict[str, Corpus]) -> StructuredTrainer:
+def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[..., Any] = StructuredTrainer) -> Any:
     for key, value in (("model_name_or_path", recipe.model_name_or_path), ("train_file", splits.get("train"))):
         if value is None:
             raise ValueError(f"Training needs {key}")
@@ -54,7 +55,7 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus]) -> StructuredTraine
     set_seed(args.seed)  # before the new layers are drawn
     options = recipe.model_options | label_options(recipe, splits)
     model = TASKS[recipe.task].auto_class.from_pretrained(recipe.model_name_or_path, **{"dtype": "float32", **options})
-    trainer = StructuredTrainer(
+    trainer = make(
         model if recipe.lora is None else with_lora(model, recipe.lora),
         args,
         train_dataset=splits["train"].rows,
@@ -62,10 +63,7 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus]) -> StructuredTraine
         processing_class=AutoTokenizer.from_pretrained(recipe.model_name_or_path, trust_remote_code=False),
     )
     if "test" in splits:
-        try:
-            trainer.data_collator.survey(splits["test"].rows)
-        except ValueError as error:
-            raise ValueError(f"In the test data: {error}") from None
+        trainer._survey("test", splits["test"].rows, trainer.data_collator)
     return trainer
 
 

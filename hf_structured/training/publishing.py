@@ -66,7 +66,10 @@ class Publishing(Trainer):
         key = self._weights_key()
         metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
         data = self.eval_dataset if eval_dataset is None else eval_dataset
-        data = self.eval_dataset[data] if isinstance(data, str) else data
+        self._file_scores(key, self.eval_dataset[data] if isinstance(data, str) else data, metrics, metric_key_prefix)
+        return metrics
+
+    def _file_scores(self, key: int, data: Any, metrics: dict[str, Any], metric_key_prefix: str) -> None:
         prefix = f"{metric_key_prefix}_"
         values = {
             name.removeprefix(prefix): float(value)
@@ -78,7 +81,6 @@ class Publishing(Trainer):
             unnamed = "validation" if data is self.eval_dataset else "other"
             split = unnamed if metric_key_prefix == "eval" else metric_key_prefix.removeprefix("eval_")
             self._scores_by_weights.setdefault(key, {})[split] = Scores(len(data) if has_length(data) else None, values)
-        return metrics
 
     def _saved_scores(self) -> dict[str, Scores]:
         return self._scores_by_weights.get(self._weights_key(), {})

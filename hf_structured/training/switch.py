@@ -129,7 +129,7 @@ class Switch(Trainer):
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
         state = self.state
         if self._switch is not None and state.global_step <= self._switch < state.max_steps:
-            tell(self.args, f"Training stopped at step {state.global_step}, before the structured phase began.")
+            self._tell_of_early_stop()
         elif self._switch is not None and self._latest and self._evaluated_loss(state.global_step) is None:
             self._warn_of_collapse(self._probe(decode=True), "the latest training rows")
         self._latest.clear()
@@ -139,6 +139,9 @@ class Switch(Trainer):
         if self.args.load_best_model_at_end and state.best_model_checkpoint is not None:
             output.metrics.update(self._report_best())
         return output
+
+    def _tell_of_early_stop(self) -> None:
+        tell(self.args, f"Training stopped at step {self.state.global_step}, before the structured phase began.")
 
     def _report_best(self) -> dict[str, int]:
         state, metric = self.state, self.args.metric_for_best_model

@@ -15,7 +15,7 @@ from transformers.trainer_utils import has_length, unwrap_peft_model
 from ..data.collators import Collator, collator_for
 from ..models.head import Head
 from ..objectives.base import Likelihood, Loss
-from ..spaces.context import Context
+from ..spaces.context import Context, Traits
 from .arguments import StructuredTrainingArguments
 from .checkpoints import Checkpoints
 from .evaluation import Result, batch_results, main_metric, mean_loss, task_scores
@@ -93,7 +93,7 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
         source = self.processing_class or getattr(self.data_collator, "tokenizer", None)
         return getattr(source, "tokenizer", source)
 
-    def _survey_data(self) -> Any:
+    def _survey_data(self) -> Traits:
         """Check every row that can be read ahead, and return the traits of the space that training will see."""
         traits, collator = self.head.traits, self.data_collator
         if type(collator) in (DataCollatorForSeq2Seq, DataCollatorForTokenClassification):  # these only pad
@@ -103,16 +103,17 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
         if has_length(self.train_dataset):
             self.train_dataset = row_for_each_reference(self.train_dataset)
         evaluated = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-        for name, dataset in [*(("validation", dataset) for dataset in evaluated), ("training", self.train_dataset)]:
-            if has_length(dataset):
-                if len(dataset) == 0:
-                    raise ValueError(f"The {name} data has no rows")
-                try:
-                    found = collator.survey(rows_of(dataset))
-                except ValueError as error:
-                    raise ValueError(f"In the {name} data: {error}") from None
-                traits = found if name == "training" else traits
-        return traits
+        for dataset in filter(has_length, evaluated):
+            self._survey("validation", dataset, collator)
+        return self._survey("training", self.train_dataset, collator) if has_length(self.train_dataset) else traits
+
+    def _survey(self, name: str, dataset: Any, collator: Collator) -> Traits:
+        if len(dataset) == 0:
+            raise ValueError(f"The {name} data has no rows")
+        try:
+            return collator.survey(rows_of(dataset))
+        except ValueError as error:
+            raise ValueError(f"In the {name} data: {error}") from None
 
     def _set_signature_columns_if_needed(self) -> None:
         if self._signature_columns is None:

@@ -1,10 +1,13 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import hf_structured as hs
 from hf_structured.cli.main import main
+from hf_structured.data.collators import TaggingCollator
+from hf_structured.objectives.presets import PRESETS
 from hf_structured.training import bootstrap
 from hf_structured.training.scores import text_scores
 from tests.cli.workspace import flags, tagging_settings
@@ -34,6 +37,18 @@ def test_a_branch_equals_the_unbroken_run_and_is_trained_once(tmp_path, monkeypa
     assert branches["softmax"]["scores"] != branches["softmax_constrained"]["scores"]
     assert "| softmax_constrained |" in capsys.readouterr().out
     assert (tmp_path / "out" / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_rows_are_checked_once_and_changed_presets_train_again(tmp_path, monkeypatch):
+    command = ["compare", *flags(**tagging_settings(tmp_path)), "--compare.seeds=1", "--compare.branches=hinge"]
+    with mock.patch.object(TaggingCollator, "survey", autospec=True, side_effect=TaggingCollator.survey) as survey:
+        assert main(command) == 0
+    assert survey.call_count == 2  # the training and the validation rows
+
+    monkeypatch.setitem(PRESETS["tagger"], "hinge", {"mle_weight": 0.9})
+    assert main(command) == 0
+    branches = json.loads((tmp_path / "out" / "comparison.json").read_text())["branches"]
+    assert branches["hinge"]["training"]["mle_weight"] == 0.9
 
 
 def test_a_bad_branch_is_refused_before_any_trains(tmp_path, capsys):
