@@ -1,7 +1,9 @@
 """What every head adds to a Transformers task class."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
@@ -26,6 +28,11 @@ def check_format_version(options: dict[str, Any]) -> None:
             f"This checkpoint has format version {options['format_version']}, and this release of hf_structured "
             f"reads up to {FORMAT_VERSION}. Upgrade hf_structured."
         )
+
+
+@cache
+def _arguments(method: Callable[..., Any]) -> tuple[str, ...]:
+    return tuple(inspect.signature(method).parameters)[1:]
 
 
 @dataclass
@@ -87,7 +94,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         """The best output for each row, padded with -100."""
         inputs.pop("references", None)
         decoding = {key: inputs.pop(key) for key in self.decoding_options if key in inputs}
-        known = [*self.decoding_options, *list(inspect.signature(type(self).forward).parameters)[1:]]
+        known = [*self.decoding_options, *_arguments(type(self).forward)]
         for key in inputs.keys() - {*known, "token_type_ids"}:  # tokenizers add it, whatever the backbone reads
             raise unknown("argument of decode:", key, known)
         return self(*args, **inputs, decoding=decoding).decoded
