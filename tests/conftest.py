@@ -13,6 +13,13 @@ def pytest_addoption(parser):
     parser.addoption("--corpora", type=Path, help="folder of public corpora; tests that need it are skipped without it")
 
 
+def pytest_runtest_setup(item):
+    import torch  # after the thread count is set
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
 def pytest_collection_finish():
     # Every Trainer.train() collects garbage, and would walk through all the imported modules each time.
     gc.collect()

@@ -137,8 +137,9 @@ def sample(
 ) -> Tensor:
     """Exact samples [batch, k, length], as a function of `uniforms` in [0, 1) of that shape. Padded like `viterbi`."""
     chain = emissions, transitions, start, end, mask
-    fused = getattr(_backend(chain, uniforms), "sample", None)
-    return fused(chain, uniforms) if fused else reference.sample(*chain, uniforms)
+    if (backend := _backend(chain, uniforms)) is None:
+        return reference.sample(*chain, uniforms)
+    return backend.sample(chain, uniforms)
 
 
 @_untraced

@@ -40,15 +40,15 @@ class LogPartition(torch.autograd.Function):
 class Marginals(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, backend: Any, *chain: Tensor) -> Tensor:
-        ctx.covariances = getattr(backend, "covariances", None)
+        ctx.backend = backend
         ctx.save_for_backward(*chain)
         return backend.expectations(chain, True, False)[1]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() or ctx.covariances is None:
+        if torch.is_grad_enabled():
             return None, *_through_reference(reference.marginals, ctx.saved_tensors, grad), None
-        return None, *_split(*ctx.covariances(ctx.saved_tensors, grad)), None
+        return None, *_split(*ctx.backend.covariances(ctx.saved_tensors, grad)), None
 
 
 class PathScores(torch.autograd.Function):

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from accelerate.utils import send_to_device
 
 from hf_structured.kernels import dispatch
 
@@ -9,13 +10,27 @@ from hf_structured.kernels import dispatch
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 
-@pytest.fixture(params=["interpreted"] if INTERPRETED else ["reference", "numba"])
+class OnGpu:
+    """A backend that takes CPU tensors to the Triton programs and back."""
+
+    def __init__(self, programs):
+        self.programs = programs
+
+    def __getattr__(self, name):
+        function = getattr(self.programs, name)
+        return lambda *arguments: send_to_device(function(*send_to_device(arguments, "cuda")), "cpu")
+
+
+@pytest.fixture(
+    params=["interpreted"] if INTERPRETED else ["reference", "numba", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 def backend(request, monkeypatch):
     """Send CPU tensors to each backend in turn."""
     module = None
     if request.param != "reference":
-        module = dispatch._load_backend("cuda" if INTERPRETED else "cpu")
+        module = dispatch._load_backend("cpu" if request.param == "numba" else "cuda")
         assert module is not None
+        module = OnGpu(module) if request.param == "gpu" else module
     monkeypatch.setattr(dispatch, "_load_backend", lambda device_type: module)
     return request.param
 

@@ -83,7 +83,9 @@ def test_viterbi_breaks_ties_alike_everywhere(kind):
 
 
 @pytest.mark.parametrize("kind", ["holed", "constrained", "huge_constrained", "far_apart"])
-def test_sample_frequencies(kind):
+def test_sample_frequencies(backend, kind):
+    if backend == "interpreted":
+        pytest.skip("too many draws for the interpreter")
     chain, draws = random_chain(kind, shape=(6, 4, 3)), 10_000
     uniforms = torch.rand(6, draws, 4, generator=torch.Generator().manual_seed(0))
     uniforms[:, 0], uniforms[:, 1] = 0, 1 - 2**-24
@@ -92,6 +94,23 @@ def test_sample_frequencies(kind):
         assert set(seen) <= set(row.paths or [(-100,) * 4])
         for path, chance in zip(row.paths, row.probabilities().tolist(), strict=True):
             assert abs(seen[path] - chance * draws) <= 4.5 * (draws * chance * (1 - chance)) ** 0.5 + 2
+
+
+@pytest.mark.parametrize("kind", ["constrained", "huge_constrained", "strided", "one_tag"])
+def test_a_sample_inverts_each_tags_distribution_given_the_later_tags(kind):
+    chain = random_chain(kind)
+    uniforms = torch.rand(6, 3, 5, generator=torch.Generator().manual_seed(0))
+    drawn = kernels.sample(*chain, uniforms)
+    for row, paths, draws in zip(enumerate_chain(*chain), drawn.tolist(), uniforms.tolist(), strict=True):
+        for path, numbers in zip(paths, draws, strict=True):
+            assert tuple(path) in (row.paths or [(-100,) * 5])
+            chances = dict(zip(row.paths, row.probabilities().tolist(), strict=True))
+            for t in (t for t, tag in enumerate(path) if tag != -100):
+                alike = [
+                    (other[t], chance) for other, chance in chances.items() if list(other[t + 1 :]) == path[t + 1 :]
+                ]
+                below, through, total = (sum(c for tag, c in alike if tag < n) for n in (path[t], path[t] + 1, inf))
+                assert below <= numbers[t] * total <= through
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -184,14 +203,16 @@ def test_more_tags_than_a_vector_or_a_tile(backend, kind, tags):
     for name in "log_partition", "marginals":
         found, expected = getattr(kernels, name)(*chain), getattr(reference, name)(*chain)
         assert_close((found, gradients(found, chain)), (expected, gradients(expected, chain)))
-    assert_close(kernels.topk(*chain, 2), reference.topk(*chain, 2))
+    assert_close(kernels.topk(*chain, 5), reference.topk(*chain, 5))
+    uniforms = torch.rand(len(chain[4]), 2, chain[4].shape[1], generator=torch.Generator().manual_seed(0))
+    assert kernels.sample(*chain, uniforms).equal(reference.sample(*chain, uniforms))
     single = *(table.float() for table in chain[:4]), chain[4]
     assert_close(kernels.topk(*single, 2)[1], reference.topk(*chain, 2)[1].float())
 
 
 def test_long_rows_in_float32(backend):
     """With equal transitions the positions are independent, which gives the answer in closed form."""
-    length = {"numba": 200_000, "reference": 600, "interpreted": 60}[backend]
+    length = {"numba": 200_000, "gpu": 200_000, "reference": 600, "interpreted": 60}[backend]
     emissions = torch.randn(1, length, 5, generator=torch.Generator().manual_seed(0)) + 300
     mask = torch.ones(1, length, dtype=torch.bool)
     chain = emissions.requires_grad_(), torch.full((5, 5), log(2)), torch.zeros(5), torch.zeros(5), mask

@@ -17,8 +17,9 @@ def test_contract_in_the_interpreter():
     pytest.importorskip("triton")
     contract = Path(__file__).with_name("test_contract.py")
     # Leave out what Triton has no program for, and the cases that repeat others: the interpreter is slow.
-    repeats = "plain holed huge- far_apart -30 -8- -17-huge -33- -70-huge -130- second_derivatives strided-marginals"
-    fused = f"not (entropy or sample or messages or {' or '.join(repeats.split())})"
+    repeats = "plain holed huge- far_apart -constrained-30 strided-30 -8- -17-huge -33- -70-huge -130-"
+    repeats += " second_derivatives"
+    fused = f"not (entropy or messages or {' or '.join(repeats.split())})"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(contract), "-k", fused]
     result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-5000:]
@@ -35,6 +36,7 @@ def test_every_launch_compiles(capability, tags, dtype, monkeypatch, tmp_path):
     from hf_structured.kernels import cuda
 
     names = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64", torch.uint8: "*u8"}
+    names[torch.int32] = "*i32"
     binaries = []
 
     def compile_instead(program, count, *arguments, num_warps, **constants):
@@ -48,8 +50,9 @@ def test_every_launch_compiles(capability, tags, dtype, monkeypatch, tmp_path):
     chain = random_chain("plain", shape=(2, 3, tags), dtype=dtype)
     for marginals, counts in (False, False), (True, False), (True, True):
         cuda.expectations(chain, marginals, counts)
-    cuda.best_paths(chain, 1)
+    cuda.covariances(chain, chain[0].detach())
+    cuda.sample(chain, torch.rand(2, 1, 3))
     paths, scores = cuda.best_paths(chain, 2)
     cuda.score_paths(chain, paths)
     cuda.count_paths(chain, paths, scores)
-    assert len(binaries) == 7 and all(binary.startswith(b"\x7fELF") for binary in binaries)
+    assert len(binaries) == 10 and all(binary.startswith(b"\x7fELF") for binary in binaries)

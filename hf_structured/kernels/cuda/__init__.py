@@ -9,9 +9,8 @@ import torch
 import triton
 from torch import Tensor
 
-from .. import reference
 from ..reference import IGNORE, Chain
-from . import programs
+from . import paths, sums
 
 _TILE = 4096  # transitions in registers at once: 16 for each thread of eight warps
 
@@ -36,7 +35,7 @@ def _scratch(emissions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return emissions.new_empty(shape), emissions.new_empty(shape), emissions.new_empty(shape[:2], dtype=torch.int64)
 
 
-def expectations(chain: Chain, marginals: bool, counts: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _expectations(chain: Chain, scratch: tuple[Tensor, ...], marginals: bool, counts: bool) -> tuple[Tensor, ...]:
     emissions = chain[0]
     batch, length, tags = emissions.shape
     outputs = (
@@ -44,18 +43,47 @@ def expectations(chain: Chain, marginals: bool, counts: bool) -> tuple[Tensor, T
         emissions.new_zeros(batch, length if marginals else 0, tags),
         emissions.new_zeros(batch, tags + 2 if counts else 0, tags),
     )
-    arguments = *_inputs(chain), *_scratch(emissions), *outputs, length
-    _launch(programs.expectations, batch, *arguments, MARGINALS=marginals, COUNTS=counts, **_tiling(tags))
+    arguments = *_inputs(chain), *scratch, *outputs, length
+    _launch(sums.expectations, batch, *arguments, MARGINALS=marginals, COUNTS=counts, **_tiling(tags))
     return outputs
 
 
+def expectations(chain: Chain, marginals: bool, counts: bool) -> tuple[Tensor, ...]:
+    return _expectations(chain, _scratch(chain[0]), marginals, counts)
+
+
+def covariances(chain: Chain, costs: Tensor) -> tuple[Tensor, Tensor]:
+    (batch, length, tags), mask, scratch = chain[0].shape, chain[4], _scratch(chain[0])
+    marginals = _expectations(chain, scratch, True, False)[1]
+    centred = (costs - (marginals * costs).sum(2, keepdim=True)).where(mask[:, :, None], 0).contiguous()
+    before, onward, moves = centred.clone(), marginals * centred, costs.new_empty(batch, tags, tags)
+    arguments = _inputs(chain)[1], *scratch, mask.sum(1), marginals, before, onward, moves, length
+    _launch(sums.covariances, batch, *arguments, **_tiling(tags))
+    per_position = onward + marginals * (before - centred)
+    # A row's start and end scores count as often as the emissions at its first and last kept positions.
+    seen = mask.cumsum(1)[:, :, None]
+    ends = [per_position.where(seen == place, 0).sum((0, 1))[None] for place in (1, seen[:, -1:])]
+    return per_position, torch.cat([moves.sum(0), *ends])
+
+
+def sample(chain: Chain, uniforms: Tensor) -> Tensor:
+    (batch, k, length), tags = uniforms.shape, len(chain[2])
+    alphas, _, kept = scratch = _scratch(chain[0])
+    totals = _expectations(chain, scratch, False, False)[0]
+    _, transitions, _, end, _ = _inputs(chain)
+    drawn = torch.full(uniforms.shape, IGNORE, device=uniforms.device)
+    arguments = transitions, end, alphas, kept, chain[4].sum(1), totals, uniforms.contiguous(), drawn, length, k
+    _launch(sums.sample, batch * k, *arguments, TAGS=tags, WIDTH=_tiling(tags)["WIDTH"], num_warps=1)
+    return drawn
+
+
 def best_paths(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
-    if k > 2:
-        return reference.topk(*chain, k)
     emissions = chain[0]
     batch, length, tags = emissions.shape
+    losses = emissions.new_full((batch, k - 1, length), torch.inf, dtype=torch.float64)
+    scratch = *_scratch(emissions), losses, torch.empty_like(losses, dtype=torch.int32)
     outputs = emissions.new_full((batch, k, length), IGNORE, dtype=torch.int64), emissions.new_empty(batch, k)
-    _launch(programs.best_paths, batch, *_inputs(chain), *_scratch(emissions), *outputs, length, K=k, **_tiling(tags))
+    _launch(paths.best_paths, batch, *_inputs(chain), *scratch, *outputs, length, k, **_tiling(tags))
     return outputs
 
 
@@ -63,7 +91,7 @@ def score_paths(chain: Chain, tags: Tensor) -> Tensor:
     batch, k, length = tags.shape
     scores = chain[0].new_empty(batch, k)
     arguments = *_inputs(chain), tags.contiguous(), scores, length, k
-    _launch(programs.score_paths, batch * k, *arguments, TAGS=len(chain[2]), num_warps=1)
+    _launch(paths.score_paths, batch * k, *arguments, TAGS=len(chain[2]), num_warps=1)
     return scores
 
 
@@ -77,5 +105,5 @@ def count_paths(chain: Chain, tags: Tensor, weights: Tensor) -> tuple[Tensor, Te
         per_position,
         per_table,
     )
-    _launch(programs.count_paths, batch, *arguments, length, tags.shape[1], TAGS=size, num_warps=1)
+    _launch(paths.count_paths, batch, *arguments, length, tags.shape[1], TAGS=size, num_warps=1)
     return per_position, per_table.sum(0)
