@@ -127,6 +127,10 @@ def unused_weights(folder):
     )
 
 
+def grouped(folder):
+    return invariance("tagger-exact", folder, train_sampling_strategy="group_by_length")
+
+
 def uneven_files(rows):
     """A stream of two files, one three times as long as the other."""
     cut = len(rows) // 4
@@ -285,7 +289,7 @@ SCENARIOS = {
     **{f"streaming/{case}": partial(streaming, case) for case in ONE_FOR_EACH_HEAD},
     **{f"evaluation/{head}": partial(evaluation, head) for head in HEADS},
     **{f"resumed/{case}": partial(resumed, case) for case in ("tagger-reinforce", "decoder-raml")},
-    **{work.__name__: work for work in (no_violation, unused_weights, evaluated_first, refusals)},
+    **{work.__name__: work for work in (no_violation, unused_weights, grouped, evaluated_first, refusals)},
     **{f"fsdp/{way}/{case}": partial(sharded, way, case) for way in ("loaded", "accelerate") for case in SHARDED},
     **{f"fsdp/awkward/{case}": partial(awkward, case, sharded=True) for case in SHARDED},
     **{f"fsdp/bf16/{case}": partial(sharded_in_bf16, case) for case in ONE_FOR_EACH_HEAD},
