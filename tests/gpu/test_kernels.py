@@ -1,0 +1,57 @@
+"""The Triton programs at sizes that fill several warps and tiles, where a race between threads would show."""
+
+from math import inf
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hf_structured import kernels
+from hf_structured.kernels import reference
+from tests.kernels.chains import gradients, random_chain
+
+pytestmark = pytest.mark.gpu
+
+# Less than a warp, a whole tile, several tiles, and more rows than the GPU has processors.
+SHAPES = [(64, 200, 9), (8, 50, 64), (8, 50, 65), (6, 20, 300), (600, 12, 17)]
+
+
+def on_gpu(chain):
+    return *(table.detach().cuda().requires_grad_() for table in chain[:4]), chain[4].cuda()
+
+
+def answers(backend, chain, paths):
+    sums = backend.log_partition(*chain), backend.marginals(*chain), backend.path_scores(*chain, paths.clamp(min=0))
+    return [backend.topk(*chain, 4)[1], *sums, *(part for value in sums for part in gradients(value, chain))]
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize("kind", ["constrained", "huge_constrained"])
+def test_float32_follows_the_reference_in_float64_and_repeats_exactly(shape, kind):
+    single = random_chain(kind, shape=shape, dtype=torch.float32)
+    chain, exact = on_gpu(single), (*(table.double() for table in single[:4]), single[4])
+    paths, uniforms = kernels.topk(*chain, 4)[0], torch.rand(shape[0], 3, shape[1], device="cuda")
+    found, expected = answers(kernels, chain, paths), answers(reference, exact, paths.cpu())
+    tolerance = 1e-4 if kind == "constrained" else 3e-3
+    assert_close([part.cpu().double() for part in found], expected, rtol=tolerance / 10, atol=tolerance)
+    assert_close(expected[3].where(expected[0] > -inf, -inf), expected[0], rtol=tolerance / 10, atol=tolerance)
+
+    drawn = kernels.sample(*chain, uniforms)
+    for _ in range(20):
+        assert_close(answers(kernels, chain, paths), found, rtol=0, atol=0)
+        assert kernels.topk(*chain, 4)[0].equal(paths)
+        assert kernels.sample(*chain, uniforms).equal(drawn)
+
+
+def test_no_kernel_waits_for_the_device():
+    chain = on_gpu(random_chain("constrained", dtype=torch.float32))
+    uniforms = torch.rand(6, 2, 5, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        scores = kernels.path_scores(*chain, kernels.sample(*chain, uniforms).clamp(min=0))
+        total = scores.sum() + kernels.log_partition(*chain).sum() + kernels.marginals(*chain)[:, :, 0].sum()
+        total.backward()
+        kernels.topk(*chain, 3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert chain[1].grad.isfinite().all()
