@@ -84,7 +84,8 @@ def decoder() -> None:
     searches = {
         name: lambda batch, search=search: search(**sources(batch), **settings) for name, search in searches.items()
     }
-    compare(f"t5-small, {BEAMS} beams for {TOKENS} tokens", searches, batch)
+    with torch.autocast(DEVICE, torch.bfloat16):  # around the whole search, so that both cast their weights once
+        compare(f"t5-small, {BEAMS} beams for {TOKENS} tokens", searches, batch)
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(LAUNCH_LIMIT + 120), pytest.
 def launch(folder, pattern):
     """The ranks meet through a file and talk over loopback."""
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+    shared["CUDA_VISIBLE_DEVICES"] = ""  # or a sharded model would ask for a GPU on each rank
     shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     command, ranks = [sys.executable, "-m", scenarios.__name__, folder, pattern], []
     try:

@@ -12,6 +12,7 @@ from hf_structured.data.collators import collator_for
 from hf_structured.objectives.presets import resolve
 from hf_structured.spaces.context import Context
 from tests import lookup, tiny
+from tests.runs import trained
 from tests.training.test_matrix import HEADS, MATRIX
 
 pytestmark = pytest.mark.gpu
@@ -69,9 +70,8 @@ def test_pipelines(head, options, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["t5", "bart", "pegasus"])
-def test_greedy_search_with_bf16_weights_finds_what_generate_does(kind):
-    model = tiny.seq2seq(kind).to("cuda", torch.bfloat16)
-    inputs = tiny.tokenizer()(["a b", "rome city ann lee d"], padding=True, return_tensors="pt").to("cuda")
-    options = {"num_beams": 1, "max_new_tokens": 5}
-    decoded, generated = model.decode(**inputs, **options), model.generate(**inputs, **options)[:, 1:]
-    assert decoded.clamp(min=0).equal(generated)
+def test_beam_search_with_bf16_weights_finds_the_learnt_targets(kind, tmp_path):
+    settings = {"rows": 64, "max_steps": 60, "learning_rate": 1e-2, "per_device_train_batch_size": 16}
+    model = trained(tmp_path, "decoder", tiny.seq2seq(kind), **settings).model.to("cuda", torch.bfloat16)
+    found = hs.pipeline("seq2seq", model, tiny.tokenizer())(["b", "c city city"])
+    assert [row["generated_text"] for row in found] == ["bob lee", "oslo city rome"]

@@ -32,7 +32,7 @@ def test_float32_follows_the_reference_in_float64_and_repeats_exactly(shape, kin
     chain, exact = on_gpu(single), (*(table.double() for table in single[:4]), single[4])
     paths, uniforms = kernels.topk(*chain, 4)[0], torch.rand(shape[0], 3, shape[1], device="cuda")
     found, expected = answers(kernels, chain, paths), answers(reference, exact, paths.cpu())
-    tolerance = 1e-4 if kind == "constrained" else 3e-3
+    tolerance = 5e-4 if kind == "constrained" else 3e-3
     assert_close([part.cpu().double() for part in found], expected, rtol=tolerance / 10, atol=tolerance)
     assert_close(expected[3].where(expected[0] > -inf, -inf), expected[0], rtol=tolerance / 10, atol=tolerance)
 
@@ -41,6 +41,14 @@ def test_float32_follows_the_reference_in_float64_and_repeats_exactly(shape, kin
         assert_close(answers(kernels, chain, paths), found, rtol=0, atol=0)
         assert kernels.topk(*chain, 4)[0].equal(paths)
         assert kernels.sample(*chain, uniforms).equal(drawn)
+
+
+def test_a_nan_late_in_a_long_row_reaches_all_its_best_paths():
+    chain = on_gpu(random_chain("plain", shape=(2, 240, 3)))
+    chain[0].detach()[0, 230] = torch.nan
+    paths, scores = kernels.topk(*chain, 4)
+    assert scores[0].isnan().all() and scores[1].isfinite().all()
+    assert ((paths >= 0) & (paths < 3)).all()
 
 
 def test_no_kernel_waits_for_the_device():

@@ -15,6 +15,13 @@ pytestmark = pytest.mark.gpu
 
 RUN = {**PLAIN_SGD, "objective": "softmax_margin", "mle_steps": 1, "max_steps": 2, "dataloader_pin_memory": True}
 
+# Transformers 5.17 has only the second name.
+CHECKPOINTING = next(
+    name
+    for name in ("activation_checkpointing", "gradient_checkpointing")
+    if hasattr(hs.StructuredTrainingArguments, name)
+)
+
 
 def on_gpu(*args, **settings):
     trainer = trained(*args, use_cpu=False, **settings)
@@ -29,7 +36,7 @@ def error_of_update(folder, head, model, **settings):
 
 
 @pytest.mark.parametrize("head", HEADS)
-@pytest.mark.parametrize("settings", [{}, {"activation_checkpointing": True}, {"dataloader_num_workers": 2}], ids=str)
+@pytest.mark.parametrize("settings", [{}, {CHECKPOINTING: True}, {"dataloader_num_workers": 2}], ids=str)
 def test_float32_makes_the_cpus_update(tmp_path, head, settings):
     assert error_of_update(tmp_path, head, HEADS[head][0](), **settings) < 1e-3
 

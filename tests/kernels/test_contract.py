@@ -114,7 +114,9 @@ def test_a_sample_inverts_each_tags_distribution_given_the_later_tags(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_messages(kind):
+def test_messages(backend, kind):
+    if backend == "gpu":
+        pytest.skip("messages are computed on the CPU")
     emissions, transitions, start, end, mask = chain = random_chain(kind)
     log_alpha, log_beta = kernels.messages(*chain)
     assert not log_alpha.requires_grad and not log_alpha[~mask].any() and not log_beta[~mask].any()

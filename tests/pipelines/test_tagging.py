@@ -117,7 +117,7 @@ def test_a_stock_tagger_is_constrained_and_left_as_it_was(tmp_path):
 def test_a_saved_crf_is_used_and_never_lost(tmp_path):
     pipe = hs.pipeline("ner", random_tagger(), tiny.tokenizer())
     pipe.save_pretrained(tmp_path)
-    assert hs.pipeline("ner", model=tmp_path)(TEXTS) == pipe(TEXTS)
+    assert hs.pipeline("ner", model=tmp_path, device="cpu")(TEXTS) == pipe(TEXTS)
     with pytest.raises(ValueError, match="left its CRF behind"):
         hs.pipeline("ner", transformers.AutoModelForTokenClassification.from_pretrained(tmp_path))
     with pytest.raises(ValueError, match="model for token-classification, not text-classification"):

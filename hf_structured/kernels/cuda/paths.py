@@ -19,7 +19,9 @@ def _take_least(values, size):
     first = tl.full([], 0, tl.int64)
     while first < size:
         places = first + tl.arange(0, _SCANNED)
-        low, at = tl.min(tl.load(values + places, places < size, other=INF), 0, return_indices=True)
+        some = tl.load(values + places, places < size, other=INF)
+        # With a NaN, threads would disagree on the least, and then take different branches.
+        low, at = tl.min(tl.where(some < INF, some, INF), 0, return_indices=True)
         index = tl.where(low < least, first + at, index)
         least = tl.where(low < least, low, least)
         first += _SCANNED
