@@ -99,7 +99,7 @@ class Comparison:
         for name, own in ({BASELINE: ""} | given).items():
             if name.startswith("softmax") and name in _NAMED and self.recipe.task != "token-classification":
                 raise ValueError(f"The branch {name} is for taggers")
-            own = own or {}
+            own = {} if typed(name, own, Any) is None else own  # blank, null and ~ alike
             if not isinstance(own, dict):
                 raise ValueError(f"The branch {name} must hold recipe keys or nothing, not {own!r}")
             # The recipe's objective settings belong to the recipe's objective.

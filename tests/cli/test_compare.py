@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 import hf_structured as hs
+from hf_structured.cli.comparison import Comparison
 from hf_structured.cli.main import main
+from hf_structured.cli.settings import read_settings
 from hf_structured.data.collators import TaggingCollator
 from hf_structured.objectives.presets import PRESETS
 from hf_structured.training import bootstrap
@@ -55,6 +57,13 @@ def test_a_bad_branch_is_refused_before_any_trains(tmp_path, capsys):
     assert main(["compare", *flags(**tagging_settings(tmp_path)), "--compare.branches=hinge,ramal"]) == 1
     assert "Did you mean 'raml'" in capsys.readouterr().err
     assert not (tmp_path / "out" / "warm-ups").exists()
+
+
+def test_a_branch_without_settings_may_be_blank_or_null(tmp_path):
+    recipe = tmp_path / "recipe.yaml"
+    recipe.write_text("compare:\n  branches:\n    hinge:\n    raml: null\n    perceptron: ~\n")
+    branches = Comparison(read_settings([str(recipe), *flags(**tagging_settings(tmp_path))])).branches
+    assert [settings["objective"] for settings in branches.values()] == ["mle", "hinge", "raml", "perceptron"]
 
 
 def test_the_interval_of_a_mean_difference_is_the_textbook_one():
