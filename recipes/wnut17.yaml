@@ -20,7 +20,7 @@ per_device_eval_batch_size: 64
 logging_steps: 25
 
 compare:
-  branches: [softmax, softmax_constrained, hinge]
+  branches: [softmax, softmax_constrained, mle_no_dropout, hinge]
   seeds: [1, 2]
 
 card:
