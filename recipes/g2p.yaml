@@ -38,3 +38,4 @@ compare:
 card:
   dataset: SIGMORPHON 2021 English G2P
   data_credit: Ashby et al. 2021, from Wiktionary; CC BY-SA 3.0
+  example: l a t t i c e
