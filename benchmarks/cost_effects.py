@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from hf_structured.cli.comparison import Comparison
-from hf_structured.cli.settings import read_settings
-from hf_structured.training.scores import tagging_scores
+from hf_structured.cli.flags import read_settings
+from hf_structured.tasks import TASKS
+from hf_structured.workflows.compare.experiment import Comparison
 
 RECIPES = Path(__file__).parent.parent / "recipes"
 PRICED = [("NNP", "NN"), ("VBN", "VBD"), ("JJ", "NN")]  # gold, predicted
@@ -41,11 +41,11 @@ def confusions(predicted: list[list[str]], gold: list[list[str]]) -> dict[str, f
     pairs = [pair for row in zip(gold, predicted, strict=True) for pair in zip(*row, strict=True)]
     counts: dict[str, float] = {f"{true}→{wrong}": pairs.count((true, wrong)) for true, wrong in PRICED}
     counts["the three reversed"] = sum(pairs.count((wrong, true)) for true, wrong in PRICED)
-    return counts | {"accuracy": 100 * tagging_scores(predicted, gold, "plain")["accuracy"]}
+    return counts | {"accuracy": 100 * TASKS["token-classification"].score(predicted, gold, "plain")["accuracy"]}
 
 
 def entity_scores(predicted: list[list[str]], gold: list[list[str]]) -> dict[str, float]:
-    scores = tagging_scores(predicted, gold, "IOB2")
+    scores = TASKS["token-classification"].score(predicted, gold, "IOB2")
     return {name: 100 * scores[name] for name in ("precision", "recall", "f1")}
 
 

@@ -14,7 +14,7 @@ import torch
 from timing import hardware, markdown_table, megabytes, peak_bytes
 
 import hf_structured as hs
-from hf_structured.schemes import label_inventory
+from hf_structured.formats.schemes import label_inventory
 
 
 def measured(function):

@@ -20,9 +20,8 @@ import yaml
 from rapidfuzz.distance import Levenshtein
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
-from hf_structured.data.pairs import read_pairs
-from hf_structured.training.scores import text_scores
+from hf_structured.formats.pairs import read_pairs
+from hf_structured.tasks import collator_for, task_named
 
 from .timing import hardware, markdown_table, milliseconds
 
@@ -75,7 +74,7 @@ def predict(trainer, rows):
 
 
 def edit_rate(texts, rows):
-    return 100 * text_scores(texts, [row["references"] for row in rows])["edit_rate"]
+    return 100 * task_named("seq2seq").score(texts, [row["references"] for row in rows])["edit_rate"]
 
 
 def difference(texts, others, rows):

@@ -20,13 +20,13 @@ from transformers.modeling_outputs import TokenClassifierOutput
 
 import hf_structured as hs
 from benchmarks.timing import hardware, markdown_table, median_seconds, megabytes, milliseconds, peak_bytes
-from hf_structured.data.collators import collator_for
-from hf_structured.models.encoded import EncodedBatch
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.objectives.presets import resolve
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.decoder import DecoderSpace
+from hf_structured.spaces.decoder.space import DecoderSpace
 from hf_structured.spaces.outputs import to_lists
+from hf_structured.tasks import collator_for
+from hf_structured.tasks.seq2seq.encoded import EncodedBatch
 from hf_structured.training.dropout import dropout_sites, without_dropout
 
 BATCH, BEAMS, MAX_NEW_TOKENS = 16, 4, 96

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
-    "spaces.chain": ["LinearChain"],
-    "spaces.crf": ["CRF"],
+    "spaces.chain.space": ["LinearChain"],
+    "spaces.chain.crf": ["CRF"],
     "objectives.base": ["Objective"],
     "objectives.likelihood": ["GlobalLikelihood", "SoftmaxMargin", "TeacherForcing"],
     "objectives.margin": ["Hinge", "Perceptron", "SummedPerceptron", "TokenHinge"],
@@ -17,17 +17,20 @@ _EXPORTS = {
     "objectives.text_costs": ["BLEU", "ChrF", "EditDistance", "TextCost"],
     "objectives.searches": ["Beam", "Exact", "Sample"],
     "objectives.roll_ins": ["DynamicOracle", "InputDropout", "ScheduledSampling"],
-    "models.auto": [
-        "AutoStructuredModelForSeq2SeqLM",
-        "AutoStructuredModelForSequenceClassification",
-        "AutoStructuredModelForTokenClassification",
-    ],
-    "data.tagged": ["load_tagged"],
-    "data.pairs": ["load_pairs"],
+    "tasks.tagging.head": ["AutoStructuredModelForTokenClassification"],
+    "tasks.seq2seq.auto": ["AutoStructuredModelForSeq2SeqLM"],
+    "tasks.classification.head": ["AutoStructuredModelForSequenceClassification"],
+    "formats.tagged": ["load_tagged"],
+    "formats.pairs": ["load_pairs"],
     "training.arguments": ["StructuredTrainingArguments"],
-    "training.metrics": ["ClassMetric", "TaggingMetric", "TextMetric"],
+    "tasks.metrics": ["ClassMetric", "TaggingMetric", "TextMetric"],
     "training.trainer": ["StructuredTrainer"],
-    "pipelines.factory": ["pipeline"],
+    "workflows.pipeline": ["pipeline"],
+    "workflows.inspect": ["inspect"],
+    "workflows.train": ["train"],
+    "workflows.evaluate": ["evaluate"],
+    "workflows.predict": ["predict"],
+    "workflows.compare": ["compare"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

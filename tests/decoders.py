@@ -6,9 +6,9 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.models.encoded import EncodedBatch
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.decoder import DecoderSpace
+from hf_structured.spaces.decoder.space import DecoderSpace
+from hf_structured.tasks.seq2seq.encoded import EncodedBatch
 from tests import tiny
 
 END = 1

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 import hf_structured as hs
+from hf_structured.tasks import TASKS
 
 ROOT = Path(hs.__file__).parent
-LAYERS = ["schemes", "kernels", "spaces", "objectives", "models", "data", "training", "pipelines", "cli", "demo"]
+LAYERS = ["messages", "formats", "spaces", "objectives", "models", "tasks", "hub", "training", "serving", "workflows"]
+LAYERS += ["cli", "demo"]
 
 
 def imports(path):
@@ -34,6 +36,28 @@ def test_imports_run_one_way():
             top, second, *_ = [*name.split("."), ""]
             assert not (top == "hf_structured" and second in LAYERS[rank + 1 :]), f"{path} imports {name}"
             assert not (top == "transformers" and rank < LAYERS.index("models")), f"{path} imports {name}"
+            assert not (top == "torch" and rank < LAYERS.index("spaces")), f"{path} imports {name}"
+
+
+def outside(*folders):
+    """Each node of the modules that lie in none of these folders."""
+    for path in ROOT.rglob("*.py"):
+        if path.relative_to(ROOT).parts[0] not in folders:
+            yield from ((path, node) for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+
+
+def test_only_the_tasks_know_their_names_and_their_heads():
+    heads = [head for task in TASKS.values() for head in task.auto_class.heads]
+    names = {*TASKS, *(head.head_name for head in heads), *(head.__name__ for head in heads)}
+    for path, node in outside("tasks", "demo"):
+        assert not (isinstance(node, ast.Constant) and node.value in names), f"{path}:{node.lineno}"
+        if isinstance(node, ast.Compare):  # nor a name that the list above lacks, such as that of a space
+            sides = [ast.unparse(side) for side in (node.left, *node.comparators)]
+            is_name = any(side.endswith((".task", "task.name", "traits.name", ".head_name")) for side in sides)
+            assert not (is_name and any(side[0] in "'(" for side in sides)), f"{path}:{node.lineno}"
+    folders = {type(task).__module__.rpartition(".")[0] + "." for task in TASKS.values()}
+    for path in {path for path, _ in outside("tasks")}:
+        assert not [name for name in imports(path) if name.startswith(tuple(folders))], path
 
 
 def test_every_public_name_exists():

@@ -9,8 +9,8 @@ from pathlib import Path
 import datasets
 import pytest
 
+from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
-from hf_structured.cli.settings import read_settings
 from hf_structured.demo import __main__ as demo
 from tests import tiny
 from tests.cli.workspace import QUICK, base_model, flags, write_columns, write_json_lines
@@ -101,8 +101,8 @@ def test_the_g2p_script_makes_what_its_recipe_needs(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_demo_reports_both_sides_of_the_switch(stand_ins, tmp_path, monkeypatch, capsys):
-    jobs = {name: job._replace(model=str(stand_ins[job.task][0])) for name, job in demo.JOBS.items()}
-    monkeypatch.setattr(demo, "JOBS", jobs)
+    jobs = {name: job._replace(model=str(stand_ins[job.task][0])) for name, job in demo.DEMOS.items()}
+    monkeypatch.setattr(demo, "DEMOS", jobs)
     monkeypatch.setattr(sys, "argv", ["demo", *flags(output_dir=tmp_path, mle_steps=2, **QUICK)])
     demo.main()
     report = capsys.readouterr().out

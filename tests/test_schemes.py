@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from hf_structured.schemes import (
+from hf_structured.formats.schemes import (
     Span,
     convert,
     illegal_positions,

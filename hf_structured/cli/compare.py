@@ -2,7 +2,7 @@
 
 import argparse
 
-from .settings import read_settings
+from .flags import read_settings
 
 HELP = "set objectives beside continued MLE, from one warm-up and at equal steps"
 TAKES_SETTINGS = True
@@ -28,12 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
-    from .comparison import Comparison
-    from .comparison_report import write_report
+    from ..workflows.compare import compare
 
-    comparison = Comparison(settings)
-    figures = comparison.run()
-    print(write_report(comparison.folder, figures))
+    figures = compare(**settings)
+    print(figures["table"])
     for branch in figures["branches"].values():
         for folder in branch["models"]:
             print(f"Kept: {folder}")

@@ -2,7 +2,8 @@
 
 import argparse
 
-from .flags import add_flags, input_path
+from ..workflows.evaluate import evaluate
+from .flags import add_options, arguments_of
 from .terminal import print_json, table
 
 HELP = "score a trained model on a file with answers"
@@ -10,16 +11,12 @@ HELP = "score a trained model on a file with answers"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
-    add_flags(parser, "any format that train reads", without=["top_k"])
+    add_options(parser, "any format that train reads", without="list")
     parser.epilog = "example:\n  hf-structured evaluate runs/ner test.conll"
 
 
 def run(arguments: argparse.Namespace) -> None:
-    input_path(arguments)
-    from .predictor import Predictor
-    from .scoring import score_file
-
-    report = score_file(Predictor(arguments))
+    report = evaluate(**arguments_of(arguments, "json"))
     if arguments.json:
         print_json(report)
         return

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from ..data.corpus import first_few
-from .settings import read_settings
+from ..messages import first_few
+from .flags import read_settings
 from .terminal import print_json, table
 
 HELP = "check a recipe's data before training"
@@ -18,19 +18,6 @@ example:
   hf-structured inspect --task token-classification --train_file train.conll --validation_file dev.conll
 """
 
-# What to say of each finding that has a count and lines.
-_FINDINGS = {
-    "illegal_gold": "gold tags that break the scheme, and are repaired",
-    "repeated": "rows that repeat an earlier row's input",
-    "also_in_train": "rows whose input is also in train",
-    "also_in_validation": "rows whose input is also in validation",
-    "beyond_window": "rows beyond the model's window of {window} tokens, {outcome}",
-    "targets_beyond_limit": "rows with a target beyond the {limit} tokens that the model writes, which train refuses",
-    "targets_beyond_slots": "rows with a target too long for slots_per_token={slots_per_token}, which have no loss",
-    "unreadable_inputs": "rows with input that the tokenizer does not know",
-    "unwritable_targets": "rows with a target that the tokenizer cannot write",
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [RECIPE.yaml] [--key value ...] [--json]"
@@ -41,10 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _remarks(split: dict[str, Any]) -> Iterator[str]:
     if missing := split.get("labels_missing_from_train"):
         yield f"labels missing from train: {first_few(missing)}"
-    for key, text in _FINDINGS.items():
-        if (finding := split.get(key)) and finding["count"]:
+    for key, finding in split.items():
+        if key != "labels" and isinstance(finding, dict) and finding["count"]:
             examples = f"; such as {first_few([*map(repr, finding['examples'])])}" if finding.get("examples") else ""
-            yield f"{text.format(**finding)}: {finding['count']:,} (line {first_few(finding['lines'], 5)}{examples})"
+            yield f"{finding['text']}: {finding['count']:,} (line {first_few(finding['lines'], 5)}{examples})"
 
 
 def _text(report: dict[str, Any]) -> str:
@@ -63,10 +50,9 @@ def _text(report: dict[str, Any]) -> str:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
-    from .findings import examine
-    from .recipe import Recipe
+    from ..workflows.inspect import inspect
 
-    report = examine(Recipe.from_settings(settings))
+    report = inspect(**settings)
     if arguments.json:
         print_json(report)
     else:

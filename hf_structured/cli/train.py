@@ -2,14 +2,15 @@
 
 import argparse
 
-from .settings import read_settings
+from ..tasks import TASKS
+from .flags import read_settings
 
 HELP = "train a model from a YAML recipe or from flags"
 TAKES_SETTINGS = True
 KEYS = """\
 Every key can stand in the recipe or follow it as --key value; flags win.
 
-  task                  token-classification, seq2seq or text-classification
+  task                  {tasks}
   model_name_or_path    a Hub name or a folder
   output_dir            where the model, trainer_state.json and all_results.json go
   overwrite_output_dir  start afresh; otherwise an unfinished run there resumes, and a finished one is kept
@@ -32,14 +33,13 @@ example:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [RECIPE.yaml] [--key value ...]"
-    parser.epilog = KEYS
+    parser.epilog = KEYS.replace("{tasks}", ", ".join(TASKS))
 
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
-    from .job import train_and_score
-    from .recipe import Recipe
+    from ..workflows.train import train
 
-    for name, value in train_and_score(Recipe.from_settings(settings)).items():
+    for name, value in train(**settings).items():
         if name.startswith(("eval_", "test_")) and not name.endswith(("_runtime", "_second", "_time")):
             print(f"{name:20} {value:.4f}")

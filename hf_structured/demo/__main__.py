@@ -10,7 +10,7 @@ from ..cli.main import main as command
 from .samples import date_pairs, tagged_sentences
 
 
-class Job(NamedTuple):
+class Demo(NamedTuple):
     task: str
     model: str
     write: Callable[[int, bool], str]
@@ -19,8 +19,8 @@ class Job(NamedTuple):
     examples: tuple[str, ...]
 
 
-JOBS = {
-    "entities": Job(
+DEMOS = {
+    "entities": Demo(
         "token-classification",
         "google/bert_uncased_L-2_H-128_A-2",
         tagged_sentences,
@@ -28,7 +28,7 @@ JOBS = {
         ("f1", "precision", "recall"),
         ("Professor Dorvalo visited Lake Geneva last spring.", "Perth Airlines hired Kamirsel on Monday."),
     ),
-    "dates": Job(
+    "dates": Demo(
         "seq2seq",
         "google-t5/t5-small",
         date_pairs,
@@ -39,15 +39,15 @@ JOBS = {
 }
 
 
-def train(job: Job, folder: Path, extra_flags: list[str]) -> None:
+def train(demo: Demo, folder: Path, extra_flags: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, count, held_out in (("train", 1000, False), ("validation", 64, True)):
-        (folder / f"{name}.tsv").write_text(job.write(count, held_out), encoding="utf-8")
+        (folder / f"{name}.tsv").write_text(demo.write(count, held_out), encoding="utf-8")
     settings = {
-        **{"task": job.task, "model_name_or_path": job.model, "objective": "hinge", "logging_steps": 20},
+        **{"task": demo.task, "model_name_or_path": demo.model, "objective": "hinge", "logging_steps": 20},
         **{"train_file": folder / "train.tsv", "validation_file": folder / "validation.tsv"},
         **{"output_dir": folder / "model", "overwrite_output_dir": True, "save_strategy": "no"},
-        **{"per_device_train_batch_size": 16, "per_device_eval_batch_size": 32, **job.settings},
+        **{"per_device_train_batch_size": 16, "per_device_eval_batch_size": 32, **demo.settings},
     }
     if status := command(["train", *(f"--{key}={value}" for key, value in settings.items()), *extra_flags]):
         raise SystemExit(status)
@@ -57,17 +57,17 @@ def _shown(item: dict[str, Any]) -> str:
     return item["generated_text"] if "generated_text" in item else f"{item['word']} ({item['entity_group']})"
 
 
-def report(job: Job, folder: Path) -> list[str]:
+def report(demo: Demo, folder: Path) -> list[str]:
     from .. import pipeline
 
     history = json.loads((folder / "model" / "trainer_state.json").read_text(encoding="utf-8"))["log_history"]
     at_switch, *_, at_end = (entry for entry in history if "eval_loss" in entry)
-    lines = ["", f"{job.model}, on synthetic {folder.name}"]
+    lines = ["", f"{demo.model}, on synthetic {folder.name}"]
     for title, entry in (("before the switch (likelihood)", at_switch), ("after the switch (hinge)", at_end)):
-        scores = "  ".join(f"{name} {entry[f'eval_{name}']:.3f}" for name in job.metrics)
+        scores = "  ".join(f"{name} {entry[f'eval_{name}']:.3f}" for name in demo.metrics)
         lines.append(f"  step {entry['step']:3}, {title:31} {scores}")
-    predict = pipeline(job.task, model=str(folder / "model"))
-    for text in job.examples:
+    predict = pipeline(demo.task, model=str(folder / "model"))
+    for text in demo.examples:
         found = [_shown(item) for item in predict(text)]
         lines.append(f"  {text}  ->  {', '.join(found)}")
     return lines
@@ -78,9 +78,9 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, default=Path("runs/demo"))
     arguments, extra_flags = parser.parse_known_args()
     lines = []
-    for name, job in JOBS.items():
-        train(job, arguments.output_dir / name, extra_flags)
-        lines += report(job, arguments.output_dir / name)
+    for name, demo in DEMOS.items():
+        train(demo, arguments.output_dir / name, extra_flags)
+        lines += report(demo, arguments.output_dir / name)
     print(*lines, sep="\n")
     print("\nThe later scores also reflect the further steps. `hf-structured compare` gives MLE the same steps.")
 

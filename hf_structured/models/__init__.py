@@ -1,1 +1,1 @@
-"""The heads: the only place that knows a backbone."""
+"""What every head shares."""

@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file, is_peft_available
 
-from ..objectives.presets import unknown
+from ..messages import unknown
 from .remote import read_config
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class _SaveWithHead:
 def _head_modules(model: Any) -> list[str]:
     """What an adapter must hold in full: our modules, a classifier's layers, and whatever was drawn at random."""
     names = {*model.own_modules, *model.new_modules}
-    if model.task != "seq2seq":
+    if model.has_labels:
         outside = ((name, child) for name, child in model.named_children() if child is not model.base_model)
         names |= {name for name, child in outside if next(child.parameters(), None) is not None}
     return sorted(name for name in names if not _inside(name.rpartition(".")[0], names))
@@ -134,10 +134,10 @@ def saved_config(name: Any, hub: dict[str, Any]) -> Any:
         return read_config(name, **hub)
     if file := find_file(name, HEAD_CONFIG_FILE, hub):
         return read_config(file)
-    return saved_config(*_base(name, hub))
+    return saved_config(*base_of(name, hub))
 
 
-def _base(name: Any, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def base_of(name: Any, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """An adapter's base model, and the Hub options for it."""
     settings = json.loads(Path(cached_file(name, ADAPTER_CONFIG_NAME, **hub)).read_bytes())
     base = settings.get("base_model_name_or_path")
@@ -173,20 +173,19 @@ def _without_load_reports() -> Iterator[None]:
 
 def load_adapter(auto_class: Any, name: Any, hub: dict[str, Any], kwargs: dict[str, Any]) -> Any:
     """Our own adapter as a `PeftModel` that can train on; a stock model's, which has no CRF, merged into its base."""
-    from .head import RECORDS, check_format_version
+    from .head import RECORDS
 
-    peft, (base, base_hub) = _peft(), _base(name, hub)
+    peft, (base, base_hub) = _peft(), base_of(name, hub)
     wants_info = kwargs.pop("output_loading_info", False)
     is_ours = find_file(name, HEAD_CONFIG_FILE, hub) is not None
     config = saved_config(name, hub)
-    recorded = config.structured if is_ours else {}
-    check_format_version(recorded)
+    recorded = auto_class.heads[0].upgraded(config.structured) if is_ours else {}
     tied = ValueError(
         f"The adapter {name} is tied to its task ({recorded.get('task')}) and labels. To change them, "
         "load it as it is, call merge_and_unload(), save that model and start from it."
     )
     if is_ours:
-        if recorded["task"] != auto_class.head.task:
+        if recorded["task"] != auto_class.heads[0].task:
             raise tied
         kwargs = {key: value for key, value in recorded.items() if key not in RECORDS} | kwargs | {"config": config}
     with _without_load_reports():

@@ -1,6 +1,7 @@
 """Load any backbone with one of the heads."""
 
 import copy
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -9,20 +10,21 @@ from transformers.models.auto.auto_factory import _get_model_class
 
 from .adapters import is_adapter, load_adapter
 from .classes import head_class
-from .classifier import ClassifierHead
 from .head import Head
-from .one_pass import OnePassHead
 from .relabel import relabel
-from .remote import read_config, warn_of_argmax
-from .seq2seq import Seq2SeqHead
-from .tagger import TaggerHead
+from .remote import read_config
 
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
-class _AutoHead:
-    head: ClassVar[type[Head]]
-    stock_auto: ClassVar[str]
+class AutoHead:
+    """Loads the `heads` of one task, of which the first is the default."""
+
+    heads: ClassVar[tuple[type[Head], ...]]
+
+    @classmethod
+    def option_defaults(cls) -> dict[str, Any]:
+        return {key: value for head in reversed(cls.heads) for key, value in head.defaults.items()}
 
     def __init__(self) -> None:
         raise TypeError(f"Use {type(self).__name__}.from_pretrained(name) or .from_config(config)")
@@ -44,11 +46,11 @@ class _AutoHead:
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
         """Load a base model, a stock fine-tuned one, one of ours or an adapter. The head's options are keywords."""
-        name = pretrained_model_name_or_path
-        hub = {key: kwargs.pop(key) for key in _HUB_OPTIONS if key in kwargs}
+        name, head = os.path.expanduser(pretrained_model_name_or_path), cls.heads[0]
+        hub = {key: kwargs.pop(key) for key in HUB_OPTIONS if key in kwargs}
         kwargs.pop("trust_remote_code", None)
-        if kwargs.get("_from_auto") and cls.head is TaggerHead:
-            warn_of_argmax()
+        if kwargs.get("_from_auto"):
+            head.opened_by_stock_class()
         if is_adapter(name, hub):
             return load_adapter(cls, name, hub, kwargs)
         saved = read_config(name, **hub)
@@ -56,7 +58,7 @@ class _AutoHead:
         config.structured = copy.deepcopy(getattr(saved, "structured", None))
         _override(config, kwargs)
 
-        relabelled = cls.head.task != "seq2seq" and config.id2label != saved.id2label
+        relabelled = head.has_labels and config.id2label != saved.id2label
         if relabelled and config.structured:
             config.structured.pop("scheme", None)
         if relabelled and config.num_labels != saved.num_labels:
@@ -72,20 +74,21 @@ class _AutoHead:
     def _configure(cls, config: Any, kwargs: dict[str, Any]) -> Any:
         """Move the head's options from `kwargs` into `config.structured`, and return the class to build."""
         options = getattr(config, "structured", None) or {}
-        if options.get("task", cls.head.task) != cls.head.task:
+        if options.get("task", cls.heads[0].task) != cls.heads[0].task:
             options = {}
-        given = {key: kwargs.pop(key) for key in cls.head.defaults if key in kwargs}
+        given = {key: kwargs.pop(key) for key in cls.option_defaults() if key in kwargs}
         head: Any
         head, config.structured = cls._choose_head(options, given)
         _override(config, kwargs)
-        mapping = getattr(transformers, cls.stock_auto)._model_mapping
+        mapping = getattr(transformers, head.stock_auto)._model_mapping
         if type(config) not in mapping:
-            raise ValueError(f"Transformers has no {cls.head.task} model for {config.model_type!r} backbones")
+            raise ValueError(f"Transformers has no {head.task} model for {config.model_type!r} backbones")
         return head_class(head, _get_model_class(config, mapping))
 
     @classmethod
     def _choose_head(cls, saved: dict[str, Any], given: dict[str, Any]) -> tuple[type[Head], dict[str, Any]]:
-        return cls.head, saved | given
+        head = next((head for head in cls.heads if head.head_name == saved.get("head")), cls.heads[0])
+        return head, saved | given
 
 
 def _override(config: Any, kwargs: dict[str, Any]) -> None:
@@ -104,49 +107,3 @@ def _override(config: Any, kwargs: dict[str, Any]) -> None:
     for key in [key for key in kwargs if hasattr(config, key) and key not in ("dtype", "torch_dtype")]:
         if key not in ("quantization_config", "distributed_config"):
             setattr(config, key, kwargs.pop(key))
-
-
-class AutoStructuredModelForTokenClassification(_AutoHead):
-    """A tagger with a linear-chain CRF over words. Options: `scheme`, `window`."""
-
-    head = TaggerHead
-    stock_auto = "AutoModelForTokenClassification"
-
-
-class _EitherDecoder(Head):
-    """Never built: it names the options of both seq2seq heads."""
-
-    task = "seq2seq"
-    defaults = OnePassHead.defaults | Seq2SeqHead.defaults
-
-
-class AutoStructuredModelForSeq2SeqLM(_AutoHead):
-    """An encoder-decoder. Options: `decoder`, `source_prefix`, `max_source_length`, and those of the decoder.
-
-    `decoder="autoregressive"`, the default, has `normalization`. `decoder="crf"` runs the decoder once, and has
-    `slots_per_token`, `candidates`, `transition_rank` and `bidirectional`.
-    """
-
-    head = _EitherDecoder
-    stock_auto = "AutoModelForSeq2SeqLM"
-
-    @classmethod
-    def _choose_head(cls, saved: dict[str, Any], given: dict[str, Any]) -> tuple[type[Head], dict[str, Any]]:
-        heads = {head.defaults["decoder"]: head for head in (Seq2SeqHead, OnePassHead)}
-        before = saved.get("decoder", "autoregressive")
-        decoder = given.get("decoder", before)
-        if not isinstance(decoder, str) or decoder not in heads:
-            raise ValueError(f"decoder must be 'autoregressive' or 'crf', not {decoder!r}")
-        head = heads[decoder]
-        if foreign := sorted(given.keys() - head.defaults.keys()):
-            raise ValueError(f"decoder={decoder!r} has no option {', '.join(foreign)}. Drop it, or change the decoder.")
-        if decoder != before:  # the checkpoint then serves as a stock one would
-            saved = {key: value for key, value in saved.items() if key in head.defaults}
-        return head, saved | given
-
-
-class AutoStructuredModelForSequenceClassification(_AutoHead):
-    """A classifier of whole texts that trains on any objective. Its checkpoints are stock ones."""
-
-    head = ClassifierHead
-    stock_auto = "AutoModelForSequenceClassification"

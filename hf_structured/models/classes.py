@@ -2,16 +2,12 @@
 
 import inspect
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import transformers
 
-from .classifier import ClassifierHead
-from .one_pass import OnePassHead
-from .seq2seq import Seq2SeqHead
-from .tagger import TaggerHead
-
-HEADS: dict[str, Any] = {head.__name__: head for head in (TaggerHead, Seq2SeqHead, OnePassHead, ClassifierHead)}
+HEADS: dict[str, Any] = {}  # by class name; each head enters itself
 
 
 @cache
@@ -46,6 +42,10 @@ def head_class(head: Any, stock: Any) -> Any:
 def __getattr__(name: str) -> Any:
     """Find a class by its qualified name, as pickle does."""
     head, _, stock = name.partition("_")
+    if head and head not in HEADS:  # our heads are imported with their Auto classes
+        package = import_module(__name__.partition(".")[0])
+        for auto in (public for public in package.__all__ if public.startswith("AutoStructured")):
+            getattr(package, auto)
     if head not in HEADS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return head_class(HEADS[head], getattr(transformers, stock))

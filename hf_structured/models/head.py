@@ -10,24 +10,18 @@ import torch
 from torch import Tensor
 from transformers.utils import ModelOutput
 
+from ..messages import unknown
 from ..objectives.base import Likelihood, Loss
-from ..objectives.presets import unknown
+from ..objectives.presets import Presets
 from ..spaces.base import Space
 from ..spaces.context import Context, Traits
 from .adapters import KeepsHeadUnderPeft
+from .classes import HEADS
 from .remote import NOTICE, OpensInTransformers
 
-FORMAT_VERSION = 1
-RECORDS = ("format_version", "task", "training")
+FORMAT_VERSION = 2
+RECORDS = ("format_version", "task", "head", "training")
 """The entries of `config.structured` that the library writes; the others are the head's options."""
-
-
-def check_format_version(options: dict[str, Any]) -> None:
-    if options.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint has format version {options['format_version']}, and this release of hf_structured "
-            f"reads up to {FORMAT_VERSION}. Upgrade hf_structured."
-        )
 
 
 @cache
@@ -52,6 +46,11 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     """
 
     task: ClassVar[str]
+    head_name: ClassVar[str]  # as the config names it
+    stock_auto: ClassVar[str]  # the Transformers Auto class whose models it extends
+    our_auto: ClassVar[str]  # the class that loads it, with its module
+    has_labels: ClassVar[bool] = True  # whether it chooses among `config.id2label`, and not from the vocabulary
+    presets: ClassVar[Presets] = {}
     defaults: ClassVar[dict[str, Any]] = {}  # the options in `config.structured`
     extra_inputs: ClassVar[tuple[str, ...]] = ()
     own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
@@ -59,16 +58,38 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     stock_class: ClassVar[Any]
     accepts_loss_kwargs = False  # or Trainer would skip dividing by the accumulation steps
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "head_name" in vars(cls):
+            HEADS[cls.__name__] = cls
+
     def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
-        given = getattr(config, "structured", None) or {}
-        check_format_version(given)
+        given = self.upgraded(getattr(config, "structured", None) or {})
         for key in given.keys() - {*self.defaults, *RECORDS}:
             raise unknown(f"{self.task} option", key, self.defaults)
-        config.structured = {**self.defaults, **given, "task": self.task, "format_version": FORMAT_VERSION}
+        records = {"task": self.task, "head": self.head_name, "format_version": FORMAT_VERSION}
+        config.structured = self.defaults | given | records
         super().__init__(config, *args, **kwargs)
         self._keys_to_ignore_on_load_unexpected |= {NOTICE}
         if "format_version" not in given:  # a stock checkpoint: our modules are expected to be new
             self._keys_to_ignore_on_load_missing |= {rf"^{name}\." for name in self.own_modules}
+
+    @classmethod
+    def upgraded(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """A saved `config.structured`, with what its format version left unsaid."""
+        if options.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise ValueError(
+                f"This checkpoint has format version {options['format_version']}, and this release of hf_structured "
+                f"reads up to {FORMAT_VERSION}. Upgrade hf_structured."
+            )
+        return options
+
+    @classmethod
+    def opened_by_stock_class(cls) -> None:
+        """Called when a stock Auto class asks for this head, perhaps on behalf of a stock pipeline."""
+
+    def adopt_stock_weights(self, device: torch.device) -> None:
+        """Give the own modules, still empty, the values with which a stock model's weights serve untrained."""
 
     @property
     def traits(self) -> Traits:
@@ -92,7 +113,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     @torch.no_grad()
     def decode(self, *args: Any, **inputs: Any) -> Tensor:
         """The best output for each row, padded with -100."""
-        inputs.pop("references", None)
+        inputs = {key: value for key, value in inputs.items() if key not in ("references", "answers")}
         decoding = {key: inputs.pop(key) for key in self.decoding_options if key in inputs}
         known = [*self.decoding_options, *_arguments(type(self).forward)]
         for key in inputs.keys() - {*known, "token_type_ids"}:  # tokenizers add it, whatever the backbone reads

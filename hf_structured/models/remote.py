@@ -1,6 +1,5 @@
 """What a checkpoint holds for people who open it with a stock Transformers class, and what we never run from one."""
 
-import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,28 +11,18 @@ if TYPE_CHECKING:
 else:
     _Stock = object
 
-logger = logging.getLogger(__name__)
 
 STUB_FILE = "modeling_structured.py"
 NOTICE = "The CRF was NOT loaded: install hf_structured and pass trust_remote_code=True"
 """The name of an empty tensor. A stock class runs none of our code, but it prints the names that it cannot place."""
 
-STOCK_AUTO = {
-    "token-classification": "AutoModelForTokenClassification",
-    "seq2seq": "AutoModelForSeq2SeqLM",
-    "text-classification": "AutoModelForSequenceClassification",
-}
 _STUB = '''\
-"""With trust_remote_code=True, Transformers loads this checkpoint through the installed hf_structured."""
+"""With trust_remote_code=True, Transformers loads this checkpoint through the installed {package}."""
 
-from hf_structured import {name}
+from {package} import {name}
 
 __all__ = ["{name}"]
 '''
-
-
-def our_auto(task: str) -> str:
-    return STOCK_AUTO[task].replace("AutoModel", "AutoStructuredModel")
 
 
 class OpensInTransformers(_Stock):
@@ -42,14 +31,14 @@ class OpensInTransformers(_Stock):
     config: Any
 
     def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> Any:
-        module, name = STUB_FILE.removesuffix(".py"), our_auto(self.task)
+        module, (package, name) = STUB_FILE.removesuffix(".py"), self.our_auto.rsplit(".", 1)
         given = self.config.__dict__.pop("auto_map", None) or {}
         entries = {auto: target for auto, target in given.items() if not str(target).startswith(f"{module}.")}
         if self._needs_stub:
-            entries[STOCK_AUTO[self.task]] = f"{module}.{name}"
+            entries[self.stock_auto] = f"{module}.{name}"
             if self.should_save_on_this_rank(is_main_process):
                 Path(save_directory).mkdir(parents=True, exist_ok=True)
-                Path(save_directory, STUB_FILE).write_text(_STUB.format(name=name), encoding="utf-8")
+                Path(save_directory, STUB_FILE).write_text(_STUB.format(package=package, name=name), encoding="utf-8")
         if entries:
             self.config.auto_map = entries
         return super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
@@ -70,14 +59,6 @@ class OpensInTransformers(_Stock):
     def _get_files_timestamps(self, working_dir: Any) -> dict[str, float]:
         # `save_pretrained(push_to_hub=True)` uploads what is not listed here, and the stub is written earlier.
         return {file: time for file, time in super()._get_files_timestamps(working_dir).items() if file != STUB_FILE}
-
-
-def warn_of_argmax() -> None:
-    """For a tagger that a stock Auto class asked for, perhaps on behalf of the stock pipeline."""
-    logger.warning(
-        "This tagger comes with its CRF, which model.decode and hf_structured.pipeline use. "
-        "An argmax over its logits, as in transformers.pipeline, does not."
-    )
 
 
 def read_config(name: Any, **hub: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..schemes import read_spans
+from ..formats.schemes import read_spans
 from ..spaces.base import Space, TokenCosts
 from ..spaces.context import Context, Traits
 from ..spaces.outputs import PAD, lengths, same_length, to_lists

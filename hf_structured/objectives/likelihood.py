@@ -39,8 +39,8 @@ class TeacherForcing(Objective):
 
     def check(self, traits: Traits) -> None:
         require_steps(self, traits)
-        if self.roll_in is not None and traits.name == "classifier":
-            raise ValueError("A classifier has no history for a roll-in to change. Use 'mle' or TokenHinge.")
+        if self.roll_in is not None and not traits.history:
+            raise ValueError(f"A {traits.name} has no history for a roll-in to change. Use 'mle' or TokenHinge.")
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
         steps = Steps(gold, gold[..., None]) if self.roll_in is None else self.roll_in(space, gold)

@@ -1,14 +1,14 @@
-"""Objectives by name: each head's default settings, and the nested form that recipes use."""
+"""Objectives by name: a head's presets with the user's settings over them, and the nested form that recipes use."""
 
-import difflib
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Any
 
+from ..messages import unknown
 from ..spaces.context import Traits
-from ..spaces.decoder import SELF_NORMALIZATION
+from ..spaces.decoder.space import SELF_NORMALIZATION
 from .base import Likelihood, Objective
 from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne
 from .likelihood import GlobalLikelihood, SoftmaxMargin, TeacherForcing
@@ -51,8 +51,10 @@ NAMES: dict[str, dict[str, type]] = {
     },
 }
 
-_DECODER_LIST: dict[str, Any] = {"search": {"name": "beam", "k": 4, "normalize_length": True}, "mle_weight": 0.3}
-_CHAIN: dict[str, dict[str, Any]] = {
+Presets = dict[str, dict[str, Any]]
+"""A head's tuned settings for each objective's name."""
+
+EXACT_PRESETS: Presets = {  # what the heads with exact search start from
     "perceptron": {"mle_weight": 0.5},
     "summed_perceptron": {"mle_weight": 0.5},
     "hinge": {"mle_weight": 0.5},
@@ -60,35 +62,6 @@ _CHAIN: dict[str, dict[str, Any]] = {
     "reinforce": {"mle_weight": 0.3},
     "raml": {"corruption_rate": 0.02},
 }
-_HALF_HAMMING = {"name": "hamming", "scale": 0.5}  # wider margins lose F1
-PRESETS: dict[str, dict[str, dict[str, Any]]] = {
-    "tagger": {
-        **_CHAIN,
-        "hinge": {"cost": _HALF_HAMMING, "mle_weight": 0.5},
-        "softmax_margin": {"cost": _HALF_HAMMING},
-        "token_hinge": {"mle_weight": 0.5},
-    },
-    "lattice": _CHAIN,
-    "classifier": {"perceptron": {"mle_weight": 0.5}, "summed_perceptron": {"mle_weight": 0.5}},
-    "decoder": {
-        "global_likelihood": _DECODER_LIST,
-        "perceptron": {**_DECODER_LIST, "mle_weight": 0.7},
-        "summed_perceptron": {**_DECODER_LIST, "mle_weight": 0.7},
-        "token_hinge": {"mle_weight": 0.3},
-        "hinge": {**_DECODER_LIST, "cost": "edit_distance"},
-        "softmax_margin": {**_DECODER_LIST, "cost": "edit_distance"},
-        "minimum_risk": {**_DECODER_LIST, "cost": "edit_distance"},
-        "reinforce": {"cost": "edit_distance", "mle_weight": 0.3},
-        "raml": {"corruption_rate": 0.02},
-    },
-}
-
-
-def unknown(kind: str, name: object, known: Collection[str], meant: str | None = None) -> ValueError:
-    """The error for a misspelt name, with the nearest known one."""
-    nearest = [meant] if meant else difflib.get_close_matches(str(name).lower(), known, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(known) or 'none'}."
-    return ValueError(f"Unknown {kind} {name!r}. {hint}")
 
 
 def _imported(name: str) -> Any:
@@ -138,7 +111,7 @@ def _merged(preset: Any, given: Any) -> Any:
 
 def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Objective, float]:
     """The objective called `name` as this head presets it, with `overrides`, and the preset `mle_weight`."""
-    settings = dict(PRESETS[traits.name].get(name, {}))
+    settings = dict(traits.presets.get(name, {}))
     mle_weight = settings.pop("mle_weight", 0.0)
     if not traits.exact and not traits.normalized:
         if "search" in settings:

@@ -7,13 +7,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from ..messages import check_count
 from ..spaces.base import Space
 from ..spaces.context import Traits
-from ..spaces.decoder import DecoderSpace
+from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import lengths
 from .base import Objective
 from .costs import Cost, Hamming, TokenCost, as_cost, require_positive
-from .searches import require_count
 from .text_costs import EditDistance
 
 DEFAULT_RATE = 0.05
@@ -49,7 +49,7 @@ class RAML(Objective):
         if self.corruption_rate is not None and self.corruption_rate >= 1:
             raise ValueError(f"RAML: corruption_rate must be below 1, not {self.corruption_rate}")
         if self.samples is not None:
-            require_count(self, "samples")
+            check_count(f"{type(self).__name__}: samples", self.samples)
         require_positive(self.cost, "scale")
 
     def _by_edits(self, traits: Traits) -> bool:

@@ -5,18 +5,13 @@ from typing import cast
 
 from torch import Tensor
 
+from ..messages import check_count
 from ..spaces.base import ExactSpace, Space
 from ..spaces.context import Traits
-from ..spaces.decoder import DecoderSpace
+from ..spaces.decoder.space import DecoderSpace
 from .base import Objective
 from .costs import Cost, TokenCost, ZeroOne, as_cost
 from .hypotheses import Candidates, WholeSpace
-
-
-def require_count(owner: object, name: str) -> None:
-    value = getattr(owner, name)
-    if not isinstance(value, int) or value < 1:
-        raise ValueError(f"{type(owner).__name__}: {name} must be a whole number of at least 1, not {value!r}")
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Beam:
     early_update: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        require_count(self, "k")
+        check_count(f"{type(self).__name__}: k", self.k)
         if self.normalize_length and self.early_update:
             raise ValueError("Beam: early_update compares prefixes of one length; drop normalize_length")
 
@@ -78,7 +73,7 @@ class Sample:
     k: int = 4
 
     def __post_init__(self) -> None:
-        require_count(self, "k")
+        check_count(f"{type(self).__name__}: k", self.k)
 
     def check(self, traits: Traits, cost: Cost | None) -> None:
         pass

@@ -1,7 +1,7 @@
 """What an objective may need to know besides scores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,15 +12,17 @@ from torch import Tensor
 class Traits:
     """What a head's output space can do, known before any batch, so that bad pairings are refused early."""
 
-    name: str  # "tagger", "classifier", "decoder" or "lattice": picks the presets
+    name: str  # what a message calls it
     size: int  # choices at each position
     exact: bool  # dynamic programming reaches every output
     stepwise: bool = True  # has logits for each position given the history
+    history: bool = True  # an output has more than one position
     text: bool = False  # outputs are a tokenizer's ids
     normalized: bool = False  # scores are log-probabilities
     partial: bool = False  # the gold is a set of outputs
     labels: tuple[str, ...] = ()
     scheme: str = "plain"
+    presets: Mapping[str, Any] = field(default_factory=dict, compare=False)  # tuned settings, by the objective's name
 
 
 class Context:

@@ -1,1 +1,1 @@
-"""Arguments, trainer, metrics and model cards."""
+"""The trainer and its arguments. It is blind to the task."""

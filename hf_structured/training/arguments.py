@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import SchedulerType, TrainingArguments
 
-from ..objectives.presets import unknown
+from ..messages import unknown
 
 
 def _setting(default: Any, text: str) -> Any:

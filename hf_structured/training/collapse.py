@@ -12,7 +12,7 @@ NEARLY_ALL = 0.9
 
 def _content(model: Any, tokenizer: Any, ids: list[int]) -> tuple[int, ...]:
     """What an output says. It is empty for a text of special tokens, and for a sentence with no entity."""
-    if model.task == "seq2seq":
+    if model.traits.text:
         special = tokenizer.all_special_ids if tokenizer is not None else [model.config.eos_token_id]
         return tuple(token for token in ids if token not in special)
     labels, spans = model.traits.labels, model.traits.scheme != "plain"
@@ -26,7 +26,7 @@ def _output_signs(model: Any, tokenizer: Any, results: list[Result]) -> dict[str
     if len(due) >= MIN_ROWS and due.count(()) >= NEARLY_ALL * len(due):
         return {"empty": f"{due.count(())} of the {len(due)} outputs that should hold something are empty"}
     output, times = Counter(predicted).most_common(1)[0]
-    if not output or (model.task != "seq2seq" and len(output) > 1):  # the same few tags in each sentence are normal
+    if not output or (not model.traits.text and len(output) > 1):  # the same few tags in each sentence are normal
         return {}
     if len(gold) >= MIN_ROWS and times >= NEARLY_ALL * len(gold) and gold.count(output) <= 0.75 * times:
         return {"constant": f"the output is constant, the same for {times} of {len(gold)} rows"}

@@ -18,12 +18,12 @@ from transformers import utils as names
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import has_length
 
+from ..hub import cards, plots
+from ..hub.cards import CardDetails, Run, Scores
 from ..models.adapters import HEAD_CONFIG_FILE, check_trainable
 from ..models.remote import STUB_FILE
 from ..models.sharding import is_sharded
-from . import cards, plots
-from .cards import CardDetails, Run, Scores
-from .evaluation import main_metric
+from ..tasks import task_of
 
 logger = logging.getLogger(__name__)
 
@@ -105,9 +105,8 @@ class Publishing(Trainer):
         folder.mkdir(parents=True, exist_ok=True)
         run, record = self._run(), self.head.options.get("training")
         if run.step and record:
-            metric = (
-                "loss" if self.args.prediction_loss_only else main_metric(self.head, self.text_tokenizer is not None)
-            )
+            metric = task_of(self.head).main_metric(self.head, self.text_tokenizer is not None)
+            metric = "loss" if self.args.prediction_loss_only else metric
             score = run.scores["validation"].values.get(metric) if "validation" in run.scores else None
             phases = (cards.name_of(record["mle_objective"]), cards.name_of(record["objective"]))
             history, switch = self.state.log_history, cards.switch_step(record)

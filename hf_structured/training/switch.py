@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer
 
+from .batches import REAL_ROWS
 from .collapse import collapse_signs
 from .dropout import dropout_sites, without_dropout
 from .evaluation import Result, mean_loss
-from .loading import REAL_ROWS
 from .ranks import tell
 from .schedule import TwoSchedules, has_two_schedules, move_to
 

@@ -12,23 +12,26 @@ from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassificat
 from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length, unwrap_peft_model
 
-from ..data.collators import Collator, collator_for
 from ..models.head import Head
 from ..objectives.base import Likelihood, Loss
 from ..spaces.context import Context, Traits
+from ..tasks import collator_for, task_of
+from ..tasks.collator import ANSWERS, Collator
 from .arguments import StructuredTrainingArguments
+from .batches import REAL_ROWS, Batches, rows_of, training_rows
 from .checkpoints import Checkpoints
-from .evaluation import Result, batch_results, main_metric, mean_loss, task_scores
-from .loading import REAL_ROWS, Loading, row_for_each_reference, rows_of
+from .devices import Devices
+from .evaluation import Result, batch_results, mean_loss, task_scores
 from .phases import Phases
 from .publishing import Publishing
-from .setups import Setups
 from .switch import Switch
 
 logger = logging.getLogger(__name__)
 
+_PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
 
-class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Trainer):
+
+class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Trainer):
     """`Trainer` for the structured heads: likelihood for `mle_steps`, then the objective.
 
     It takes the stock arguments, and `objective`: an object such as `Hinge()`, or any function
@@ -64,6 +67,10 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
         self.head.config.use_cache = True  # the stock trainer turns it off, and it would be saved that way
 
         has_tokenizer = self.text_tokenizer is not None
+        if self.train_dataset is not None:
+            is_readable = has_length(self.train_dataset) and (data_collator is None or type(data_collator) in _PADDERS)
+            rows = rows_of(self.train_dataset) if is_readable else ()
+            task_of(self.head).record_conventions(self.head, self.text_tokenizer, rows)
         if data_collator is None:
             self.data_collator = collator_for(self.head, self.text_tokenizer)
         self.phases = Phases.from_arguments(args, objective, self._survey_data(), has_tokenizer)
@@ -75,7 +82,8 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
             self.phases.switch_step(self._planned_steps)  # refuses a switch beyond the run
         if args.metric_for_best_model is not None and not args.metric_was_chosen and not args.prediction_loss_only:
             first_set = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
-            args.metric_for_best_model, args.greater_is_better = first_set + main_metric(self.head, has_tokenizer), True
+            metric = task_of(self.head).main_metric(self.head, has_tokenizer)
+            args.metric_for_best_model, args.greater_is_better = first_set + metric, True
 
         self._micro_step = 0
         self._step_loss = torch.zeros(())
@@ -96,12 +104,12 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
     def _survey_data(self) -> Traits:
         """Check every row that can be read ahead, and return the traits of the space that training will see."""
         traits, collator = self.head.traits, self.data_collator
-        if type(collator) in (DataCollatorForSeq2Seq, DataCollatorForTokenClassification):  # these only pad
+        if type(collator) in _PADDERS:
             collator = collator_for(self.head, self.text_tokenizer)
         if not isinstance(collator, Collator):
             return traits
         if has_length(self.train_dataset):
-            self.train_dataset = row_for_each_reference(self.train_dataset)
+            self.train_dataset = training_rows(self.train_dataset, collator)
         evaluated = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
         for dataset in filter(has_length, evaluated):
             self._survey("validation", dataset, collator)
@@ -161,7 +169,7 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
-        inputs = dict(inputs)
+        inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, objective=objective, context=context, return_dict=True)
@@ -206,7 +214,7 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
     ) -> tuple[Tensor | None, list[Result]]:
         """The decoded outputs, and a result for each row that has labels."""
         inputs = {key: value for key, value in self._prepare_inputs(inputs).items() if key != REAL_ROWS}
-        references, labels = inputs.pop("references", None), inputs.get("labels")
+        answers, labels = inputs.pop(ANSWERS, inputs.pop("references", None)), inputs.get("labels")
         settings = {
             "num_beams": self.args.generation_num_beams,
             "max_new_tokens": self.args.generation_max_length,
@@ -222,7 +230,7 @@ class StructuredTrainer(Switch, Checkpoints, Loading, Setups, Publishing, Traine
                 decoding=decoding if decode else None,
                 return_dict=True,
             )
-        results = [] if labels is None else batch_results(output, self.head.count_gold(inputs), labels, references)
+        results = [] if labels is None else batch_results(output, self.head.count_gold(inputs), labels, answers)
         return output.get("decoded"), results
 
     def prediction_step(

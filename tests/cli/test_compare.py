@@ -1,17 +1,19 @@
 import json
+from collections import Counter
 from unittest import mock
 
 import numpy as np
 import pytest
+import sacrebleu
 
 import hf_structured as hs
-from hf_structured.cli.comparison import Comparison
+from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
-from hf_structured.cli.settings import read_settings
-from hf_structured.data.collators import TaggingCollator
-from hf_structured.objectives.presets import PRESETS
-from hf_structured.training import bootstrap
-from hf_structured.training.scores import text_scores
+from hf_structured.tasks import TASKS
+from hf_structured.tasks.tagging.collator import TaggingCollator
+from hf_structured.tasks.tagging.presets import PRESETS
+from hf_structured.workflows.compare import bootstrap
+from hf_structured.workflows.compare.experiment import Comparison
 from tests.cli.workspace import flags, tagging_settings
 
 
@@ -47,7 +49,7 @@ def test_rows_are_checked_once_and_changed_presets_train_again(tmp_path, monkeyp
         assert main(command) == 0
     assert survey.call_count == 2  # the training and the validation rows
 
-    monkeypatch.setitem(PRESETS["tagger"], "hinge", {"mle_weight": 0.9})
+    monkeypatch.setitem(PRESETS, "hinge", {"mle_weight": 0.9})
     assert main(command) == 0
     branches = json.loads((tmp_path / "out" / "comparison.json").read_text())["branches"]
     assert branches["hinge"]["training"]["mle_weight"] == 0.9
@@ -67,22 +69,21 @@ def test_a_branch_without_settings_may_be_blank_or_null(tmp_path):
 
 
 def test_the_interval_of_a_mean_difference_is_the_textbook_one():
-    rng, metric = np.random.default_rng(1), bootstrap.METRICS["exact_match"]
+    rng = np.random.default_rng(1)
     baseline = rng.random(2000) < 0.5
     system = np.where(rng.random(2000) < 0.1, rng.random(2000) < 0.7, baseline)
     gain = 100 * (system.astype(float) - baseline)
-    counts = (np.stack([right, np.ones(2000)], -1)[None] for right in (system, baseline))
+    runs = ([[Counter(right=int(hit), rows=1) for hit in right]] for right in (system, baseline))
+    scores = (bootstrap.resampled_scores(run, lambda tally: 100 * tally["right"] / tally["rows"]) for run in runs)
     reach = 1.96 * gain.std() / 2000**0.5
-    assert bootstrap.paired_interval(metric, *counts) == pytest.approx(
-        (gain.mean() - reach, gain.mean() + reach), abs=0.12
-    )
+    assert bootstrap.paired_interval(*scores) == pytest.approx((gain.mean() - reach, gain.mean() + reach), abs=0.12)
 
 
 def test_bleu_from_row_counts_is_corpus_bleu():
     predictions, references = ["a b c d e", "b c"], [["a b c d f g", "a b c"], ["b c d"]]
-    metric = bootstrap.METRICS["bleu"]
-    (score,) = bootstrap.seed_scores(metric, bootstrap.row_counts(metric, [predictions], references))
-    assert score == pytest.approx(text_scores(predictions, references)["bleu"])
+    scores, by_position = TASKS["seq2seq"].score(predictions, references), [["a b c d f g", "b c d"], ["a b c", None]]
+    assert scores["bleu"] == pytest.approx(sacrebleu.corpus_bleu(predictions, by_position).score)
+    assert scores["chrf"] == pytest.approx(sacrebleu.corpus_chrf(predictions, by_position).score)
 
 
 @pytest.mark.parametrize("lora", [None, "{r: 2}"])

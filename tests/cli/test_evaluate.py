@@ -3,7 +3,7 @@ import json
 import pytest
 
 import hf_structured as hs
-from hf_structured.schemes import label_inventory
+from hf_structured.formats.schemes import label_inventory
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
 

@@ -5,8 +5,8 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.cli.main import main
-from hf_structured.cli.writers import render
-from hf_structured.data.tagged import read_tagged
+from hf_structured.formats.tagged import read_tagged
+from hf_structured.formats.writers import render
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
 

@@ -7,11 +7,11 @@ import threading
 import pytest
 
 import hf_structured as hs
+from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
-from hf_structured.cli.recipe import Recipe
-from hf_structured.cli.settings import read_settings
-from hf_structured.data.splits import Sources
-from hf_structured.data.tagged import read_tagged, tagged_rows
+from hf_structured.formats.splits import Sources
+from hf_structured.formats.tagged import read_tagged, tagged_rows
+from hf_structured.workflows.recipe import Recipe
 from tests import tiny
 from tests.cli.workspace import QUICK, base_model, flags, tagging_settings, write_aligned, write_json_lines
 

@@ -40,7 +40,12 @@ def command(recipe, output, kill_at=None):
 
 def sweep(folder, recipe, kills):
     folder = Path(folder)
-    for module in ("hf_structured.cli.job", "datasets", "matplotlib.figure", "transformers.models.bert.modeling_bert"):
+    for module in (
+        "hf_structured.workflows.train",
+        "datasets",
+        "matplotlib.figure",
+        "transformers.models.bert.modeling_bert",
+    ):
         import_module(module)
     tiny.tagger().decode(input_ids=torch.tensor([[4]]), word_mask=torch.tensor([[True]]))  # loads the kernels
     gc.freeze()

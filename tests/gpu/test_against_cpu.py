@@ -8,9 +8,9 @@ from accelerate.utils import send_to_device
 from torch.testing import assert_close
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
 from hf_structured.objectives.presets import resolve
 from hf_structured.spaces.context import Context
+from hf_structured.tasks import collator_for
 from tests import lookup, tiny
 from tests.runs import trained
 from tests.training.test_matrix import HEADS, MATRIX

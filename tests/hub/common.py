@@ -11,8 +11,7 @@ from huggingface_hub import ModelCard
 
 import hf_structured as hs
 from hf_structured.cli.main import main
-from hf_structured.cli.recipe import TASKS
-from hf_structured.data.collators import collator_for
+from hf_structured.tasks import TASKS, collator_for
 from tests import tiny
 
 

@@ -6,7 +6,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 import hf_structured as hs
-from hf_structured.training.plots import training_figure
+from hf_structured.hub.plots import training_figure
 from tests import tiny
 from tests.hub.common import card_scores, read_card, run_command, run_examples, save_backbone, trainer
 

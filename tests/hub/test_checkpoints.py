@@ -9,7 +9,6 @@ import transformers
 from safetensors.torch import load_file
 
 import hf_structured as hs
-from hf_structured.models.remote import STOCK_AUTO
 from tests import tiny
 from tests.hub.common import auto_class, behaviour, scrambled, warnings_logged
 
@@ -36,8 +35,8 @@ def test_a_stored_format_1_checkpoint_keeps_its_predictions(loader):
 
 def test_a_later_format_is_refused(tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    change_config(tmp_path, structured={"format_version": 2, "task": "token-classification", "new_option": 1})
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    change_config(tmp_path, structured={"format_version": 3, "task": "token-classification", "new_option": 1})
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         Tagger.from_pretrained(tmp_path)
 
 
@@ -46,7 +45,7 @@ def test_stock_classes_are_told_of_the_crf_and_get_it_when_trusted(head, tmp_pat
     build, rows = tiny.HEADS[head]
     model = scrambled(build())
     model.save_pretrained(tmp_path)
-    stock = getattr(transformers, STOCK_AUTO[model.task])
+    stock = getattr(transformers, model.stock_auto)
     with warnings_logged() as messages:
         assert type(stock.from_pretrained(tmp_path)) is model.stock_class
     assert ("trust_remote_code=True" in "".join(messages)) == bool(model.own_modules)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from accelerate.utils import send_to_device
 
-from hf_structured.kernels import dispatch
+from hf_structured.spaces.chain.kernels import dispatch
 
 # Triton must be told to interpret before it is imported, so test_triton.py runs these tests again in a new process.
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"

@@ -7,8 +7,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hf_structured import kernels
-from hf_structured.kernels import reference
+from hf_structured.spaces.chain import kernels
+from hf_structured.spaces.chain.kernels import reference
 from tests.kernels.chains import KINDS, gradients, random_chain
 from tests.oracles import enumerate_chain
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hf_structured import kernels
-from hf_structured.kernels import dispatch
-from hf_structured.kernels.cpu import runtime
+from hf_structured.spaces.chain import kernels
+from hf_structured.spaces.chain.kernels import dispatch
+from hf_structured.spaces.chain.kernels.cpu import runtime
 from tests.kernels.chains import gradients, random_chain
 
 

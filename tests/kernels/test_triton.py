@@ -33,7 +33,7 @@ def test_every_launch_compiles(capability, tags, dtype, monkeypatch, tmp_path):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from hf_structured.kernels import cuda
+    from hf_structured.spaces.chain.kernels import cuda
 
     names = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64", torch.uint8: "*u8"}
     names[torch.int32] = "*i32"

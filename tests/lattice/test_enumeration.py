@@ -8,8 +8,8 @@ import torch
 
 import hf_structured as hs
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.lattice import Lattice
-from hf_structured.spaces.lattice_slots import Choices, connect, place
+from hf_structured.spaces.lattice.slots import Choices, connect, place
+from hf_structured.spaces.lattice.space import Lattice
 from tests import tiny
 
 PAD = -100

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
+from hf_structured.tasks import collator_for
 from tests import tiny
 
 SETTINGS = {"learning_rate": 1e-2, "per_device_train_batch_size": 16}

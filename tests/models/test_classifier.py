@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
+from hf_structured.tasks import collator_for
 from tests import tiny
 
 

@@ -8,8 +8,8 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
-from hf_structured.schemes import illegal_positions, label_inventory
+from hf_structured.formats.schemes import illegal_positions, label_inventory
+from hf_structured.tasks import collator_for
 from tests import tiny
 
 Auto = hs.AutoStructuredModelForTokenClassification

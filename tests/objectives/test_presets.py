@@ -1,18 +1,19 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 import hf_structured as hs
 from hf_structured.objectives.base import check_objective
 from hf_structured.objectives.presets import NAMES, build, describe, resolve
-from hf_structured.spaces.context import Traits
+from tests import tiny
 
 TRAITS = {
-    "tagger": Traits("tagger", 3, exact=True, labels=("O", "B-X", "I-X"), scheme="IOB2"),
-    "partial": Traits("tagger", 3, exact=True, partial=True),
-    "classifier": Traits("classifier", 2, exact=True, labels=("no", "yes")),
-    "decoder": Traits("decoder", 9, exact=False, text=True, normalized=True),
-    "global": Traits("decoder", 9, exact=False, text=True),
+    "tagger": tiny.tagger(labels=["O", "B-X", "I-X"]).traits,
+    "partial": replace(tiny.tagger().traits, partial=True),
+    "classifier": tiny.classifier(labels=["no", "yes"]).traits,
+    "decoder": tiny.seq2seq().traits,
+    "global": tiny.seq2seq(normalization="global").traits,
 }
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.models.encoded import EncodedBatch
-from hf_structured.spaces.decoder import DecoderSpace
+from hf_structured.spaces.decoder.space import DecoderSpace
+from hf_structured.tasks.seq2seq.encoded import EncodedBatch
 from tests import tiny
 from tests.objectives.worlds import (
     EOS,

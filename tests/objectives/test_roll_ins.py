@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.spaces.edits import optimal_continuations
+from hf_structured.spaces.decoder.edits import optimal_continuations
 from hf_structured.spaces.outputs import from_lists
 from tests.objectives.worlds import (
     EOS,

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from hf_structured.pipelines import posterior as module
-from hf_structured.pipelines.posterior import Posterior
-from hf_structured.schemes import Span, label_inventory, legal_moves, read_spans
+from hf_structured.formats.schemes import Span, label_inventory, legal_moves, read_spans
+from hf_structured.tasks.tagging import posterior as module
+from hf_structured.tasks.tagging.posterior import Posterior
 
 INVENTORIES = [
     *((scheme, label_inventory("XY", scheme)) for scheme in ("IOB2", "IOB1", "IO", "IOBES", "BILOU")),

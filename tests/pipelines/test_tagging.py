@@ -5,8 +5,8 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
-from hf_structured.schemes import illegal_positions, label_inventory, read_spans
+from hf_structured.formats.schemes import illegal_positions, label_inventory, read_spans
+from hf_structured.tasks import collator_for
 from tests import lookup, tiny
 
 TEXTS = [" ".join(row["tokens"]) for row in tiny.tagged_rows(9)]

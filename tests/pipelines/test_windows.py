@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
 from hf_structured.models import windows
+from hf_structured.tasks import collator_for
 from tests import tiny
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from hf_structured.data import words as module
-from hf_structured.data.words import WordEncoder
-from hf_structured.pipelines import texts
-from hf_structured.pipelines.texts import join_words, split_text
+from hf_structured.formats import texts
+from hf_structured.formats.texts import join_words, split_text
+from hf_structured.models import words as module
+from hf_structured.models.words import WordEncoder
 from tests import tiny
 
 
@@ -107,7 +107,7 @@ def test_words_get_the_tokens_of_running_text_and_one_position_each(kind):
 
 def test_a_tagger_trained_elsewhere_is_read_at_the_first_piece():
     tokenizer = sentence_piece()
-    assert word_pieces(tokenizer, WordEncoder(tokenizer, skip_space_marks=False)(["a", "or"])) == ["▁a", "▁"]
+    assert word_pieces(tokenizer, WordEncoder(tokenizer, "first_piece")(["a", "or"])) == ["▁a", "▁"]
 
 
 def test_a_word_that_spells_a_special_token_is_text():

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.spaces.beam import beam_search
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.prefixes import prefix_ids
-from hf_structured.spaces.vocabulary import best_tokens
+from hf_structured.spaces.decoder.beam import beam_search
+from hf_structured.spaces.decoder.prefixes import prefix_ids
+from hf_structured.spaces.decoder.vocabulary import best_tokens
 from tests import decoders
 from tests.decoders import END, SOURCES, listed
 

@@ -8,9 +8,9 @@ import torch
 from transformers import TrainerCallback
 
 import hf_structured as hs
-from hf_structured.data.collators import collator_for
 from hf_structured.objectives.base import Mixture
 from hf_structured.objectives.presets import resolve
+from hf_structured.tasks import collator_for
 from tests import tiny
 
 SOLVED = 0.9

@@ -3,8 +3,10 @@ import random
 
 import pytest
 
-from hf_structured.schemes import label_inventory
-from hf_structured.training.scores import class_scores, label_scores, tagging_scores, text_scores
+import hf_structured as hs
+from hf_structured.formats.schemes import label_inventory
+from hf_structured.tasks import TASKS
+from hf_structured.tasks.scores import figures
 
 WNUT17_F1 = {
     "arcada": 39.98,
@@ -15,6 +17,22 @@ WNUT17_F1 = {
     "spinningbytes.txt": 40.78,
     "uh_ritual": 41.86,
 }
+
+
+def tagging_scores(*arguments):
+    return hs.TaggingMetric()._compute(*arguments)
+
+
+def label_scores(*arguments):
+    return TASKS["token-classification"].score(*arguments)["labels"]
+
+
+def class_scores(*arguments):
+    return figures(TASKS["text-classification"].score(*arguments))
+
+
+def text_scores(*arguments):
+    return figures(TASKS["seq2seq"].score(*arguments))
 
 
 def noisy_tags(labels, seed):
@@ -96,7 +114,7 @@ def test_misaligned_input_is_refused(score, arguments, message):
 def test_metric_classes_gather_batches():
     import evaluate
 
-    from hf_structured.training.metrics import ClassMetric, TaggingMetric, TextMetric
+    from hf_structured.tasks.metrics import ClassMetric, TaggingMetric, TextMetric
 
     predicted, gold = noisy_tags(label_inventory(["PER"], "IOBES"), seed=2)
     metric = TaggingMetric()

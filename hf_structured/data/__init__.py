@@ -1,1 +1,0 @@
-"""Readers, word alignment and collators."""

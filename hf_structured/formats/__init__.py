@@ -1,0 +1,1 @@
+"""Files in and out, and tagging schemes. Nothing here needs torch."""

@@ -1,0 +1,102 @@
+"""Where a run's train, validation and test data come from."""
+
+import gzip
+import hashlib
+import random
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .corpus import Corpus
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass
+class Sources:
+    """Files, named from `data_dir` (a folder or a URL) if it is given, or a `datasets` name."""
+
+    train_file: str | None = None
+    validation_file: str | None = None
+    test_file: str | None = None
+    train_target_file: str | None = None
+    validation_target_file: str | None = None
+    test_target_file: str | None = None
+    data_dir: str | None = None
+    dataset_name: str | None = None
+    dataset_config_name: str | None = None
+    dataset_revision: str | None = None
+    max_train_samples: int | None = None
+    max_eval_samples: int | None = None
+
+    def load(
+        self, read_file: Callable[..., Corpus], read_dataset: Callable[..., Corpus], options: dict[str, Any]
+    ) -> dict[str, Corpus]:
+        files = {split: (getattr(self, f"{split}_file"), getattr(self, f"{split}_target_file")) for split in SPLITS}
+        for split, (source, target) in files.items():
+            if target and not source:
+                raise ValueError(f"{split}_target_file needs its {split}_file")
+        if bool(self.dataset_name) == any(source for source, _ in files.values()):
+            raise ValueError("Name the data one way: with train_file and the other files, or with dataset_name")
+        if self.dataset_name:
+            options = {key: value for key, value in options.items() if key != "encoding"}
+            splits = {split: read_dataset(rows, **options) for split, rows in self._datasets().items()}
+        else:
+            splits = {
+                split: read_file(self._locate(source), target_path=target and self._locate(target), **options)
+                for split, (source, target) in files.items()
+                if source
+            }
+        limits = dict.fromkeys(SPLITS, self.max_eval_samples) | {"train": self.max_train_samples}
+        return {split: _sample(corpus, limits[split]) for split, corpus in splits.items()}
+
+    def _datasets(self) -> dict[str, Any]:
+        from datasets import load_dataset
+
+        found = load_dataset(self.dataset_name, self.dataset_config_name, revision=self.dataset_revision)
+        names = {"train": ["train"], "validation": ["validation", "dev", "valid"], "test": ["test"]}
+        return {split: found[name] for split in SPLITS for name in reversed(names[split]) if name in found}
+
+    def _locate(self, name: str) -> Path:
+        if self.data_dir and _is_url(self.data_dir) and not Path(name).is_absolute():
+            name = f"{self.data_dir.rstrip('/')}/{name}"
+        if _is_url(name):
+            return _download(name)
+        path = Path(self.data_dir or "").expanduser() / Path(name).expanduser()
+        # A local copy of a gzipped source is usually unpacked.
+        unpacked = path.with_suffix("")
+        return unpacked if path.suffix == ".gz" and not path.exists() and unpacked.exists() else path
+
+
+def _is_url(name: str) -> bool:
+    return name.startswith(("https://", "http://"))
+
+
+def _download(url: str) -> Path:
+    """A cached, unpacked copy that keeps the file's name, from which its format is read."""
+    from filelock import FileLock
+    from huggingface_hub import cached_assets_path
+
+    folder = cached_assets_path("hf_structured", "downloads", hashlib.sha256(url.encode()).hexdigest()[:16])
+    path = folder / url.rsplit("/", 1)[-1].removesuffix(".gz")
+    with FileLock(folder / "lock"):
+        if not path.exists():
+            try:
+                with urllib.request.urlopen(url, timeout=60) as response:
+                    content = response.read()
+            except OSError as error:
+                raise OSError(f"Cannot download {url}: {error}. Set data_dir to a local copy.") from None
+            (folder / "partial").write_bytes(gzip.decompress(content) if url.endswith(".gz") else content)
+            (folder / "partial").replace(path)
+    return path
+
+
+def _sample(corpus: Corpus, limit: int | None) -> Corpus:
+    """At most `limit` rows, in their order. They are drawn, always alike, since a file's first rows are often alike."""
+    if limit is None or limit >= len(corpus.rows):
+        return corpus
+    if limit < 1:
+        raise ValueError(f"max_train_samples and max_eval_samples must be at least 1, not {limit}")
+    return corpus.subset(sorted(random.Random(0).sample(range(len(corpus.rows)), limit)))

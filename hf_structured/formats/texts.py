@@ -1,0 +1,64 @@
+"""A text's words, and where they stand in it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from .word_breaks import word_offsets
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_SLICE = 100_000
+MAX_WORDS, MAX_CHARACTERS = 1_000_000, 10_000_000  # in one text
+
+
+def check_size(words: int = 0, characters: int = 0) -> None:
+    for size, limit, unit in ((words, MAX_WORDS, "words"), (characters, MAX_CHARACTERS, "characters")):
+        if size > limit:
+            raise ValueError(f"The text has more than {limit:,} {unit}, which is the limit. Split it.")
+
+
+class Words(NamedTuple):
+    text: str
+    offsets: list[tuple[int, int]]
+
+    @property
+    def tokens(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.offsets]
+
+
+def checked_text(text: Any) -> str:
+    if not isinstance(text, str):
+        raise ValueError(f"Expected a string, not {type(text).__name__}.")
+    check_size(characters=len(text))
+    if half := _SURROGATE.search(text):
+        raise ValueError(f"Character {half.start()} is half a character, as a cut emoji leaves. Remove it.")
+    return text
+
+
+def split_text(text: str) -> Words:
+    """Split as annotated text is split for training. What is invisible is no word."""
+    if len(checked_text(text)) > MAX_WORDS:
+        _refuse_early(text)
+    offsets = [span for span in word_offsets(text) if unicodedata.category(text[span[0]]) not in ("Cc", "Cf")]
+    check_size(words=len(offsets))
+    return Words(text, offsets)
+
+
+def _refuse_early(text: str) -> None:
+    """Count lower bounds of the words, so that a text far past the limit is never split in full."""
+    check_size(words=len(text.split(maxsplit=MAX_WORDS)))
+    count = 0
+    for start in range(0, len(text), _SLICE):
+        count += len(word_offsets(text[start : start + _SLICE])) - 2  # a cut through 1.50 makes three words of it
+        check_size(words=count)
+
+
+def join_words(words: Sequence[str], delimiter: str) -> Words:
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        raise ValueError("With is_split_into_words, a text is a list of strings.")
+    check_size(words=len(words))
+    starts = accumulate((len(word) + len(delimiter) for word in words), initial=0)
+    offsets = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
+    return Words(checked_text(delimiter.join(words)), offsets)

@@ -1,1 +1,0 @@
-"""Transformers pipelines that decode with the structured heads."""

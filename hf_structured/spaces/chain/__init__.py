@@ -1,0 +1,1 @@
+"""One tag for each word: the linear-chain CRF."""

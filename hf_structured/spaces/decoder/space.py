@@ -1,0 +1,153 @@
+"""The outputs of an autoregressive decoder."""
+
+import math
+from contextlib import closing
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from ..base import Neighbours, Space, TokenCosts
+from ..context import Context, Traits
+from ..outputs import PAD, draw, lengths, trim
+from ..steps import PickAndNormalize, StepScores, spread_steps
+from . import edits
+from .backbone import Backbone
+from .beam import Beams, beam_search
+from .prefixes import distinct, prefix_ids
+
+SELF_NORMALIZATION = 0.1
+"""Weight of Σ (log Zₜ)² in a globally normalised decoder's likelihood."""
+
+
+def search_limits(gold: Tensor) -> Tensor:
+    """How long a candidate may grow in training. It depends on the row alone, so batching changes nothing."""
+    return lengths(gold) * 5 // 4 + 3
+
+
+def self_normalized_likelihood(steps: StepScores) -> Tensor:
+    """Cross-entropy with each log Zₜ pulled to zero, so that raw logits can be searched like log-probabilities."""
+    picked, log_normalizers = steps
+    return (log_normalizers - picked[..., 0] + SELF_NORMALIZATION * log_normalizers.square()).sum(-1)
+
+
+class DecoderSpace(Space):
+    """S(Y) is the sum of the tokens' log-probabilities or, unless `traits.normalized`, of their raw logits.
+
+    An output ends with an end token, or at its row's entry in `limits` `[batch]`.
+    """
+
+    def __init__(self, backbone: Backbone, traits: Traits, limits: Tensor, context: Context) -> None:
+        self.backbone = backbone
+        self.limits = limits.clamp(1, backbone.max_length)
+        self.context = context
+        self._traits = traits
+        self._passes: list[tuple[Tensor, StepScores]] = []
+
+    @property
+    def traits(self) -> Traits:
+        return self._traits
+
+    def step_logits(self, history: Tensor, withheld: Tensor | None = None, at: Tensor | None = None) -> Tensor:
+        hidden = self.backbone.hidden(history[:, None], withheld)
+        return self.backbone.project(hidden if at is None else hidden[at[history != PAD]])
+
+    def _forced(self, outputs: Tensor) -> StepScores:
+        """Teacher-force `outputs`. Each tensor is run once, so a margin and a likelihood share the gold's pass."""
+        for known, steps in self._passes:
+            if known is outputs:
+                return steps
+        listed = trim(outputs if outputs.dim() == 3 else outputs[:, None])
+        hidden = self.backbone.hidden(listed)
+        if listed.shape[1] == 1:
+            picked, log_normalizers = self._pick(hidden, listed[listed != PAD][:, None])
+        else:
+            picked, log_normalizers = self._pick_listed(hidden, listed)
+        steps = spread_steps(picked, log_normalizers, outputs, outputs[..., None])
+        if torch.is_grad_enabled():
+            self._passes.append((outputs, steps))
+        return steps
+
+    def _pick(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        return PickAndNormalize.apply(self.backbone.project(hidden), tokens)
+
+    def _pick_listed(self, hidden: Tensor, listed: Tensor) -> tuple[Tensor, Tensor]:
+        """`_pick` for the steps of `listed` `[batch, k, length]`, holding one candidate's worth of logits at a time."""
+        k, steps = listed.shape[1], listed != PAD
+        first, places = distinct(prefix_ids(listed)[steps])
+        if not hidden[first[places]].equal(hidden):  # under dropout, equal prefixes lead to different states
+            first = places = torch.arange(len(hidden), device=hidden.device)
+        # Each state is projected once, and read at the distinct tokens that follow it.
+        tokens = listed[steps]
+        pairs, pair_of_step = (places * self.traits.size + tokens).unique(return_inverse=True)
+        states = pairs // self.traits.size
+        columns = torch.arange(len(pairs), device=pairs.device) - torch.searchsorted(states, states)
+        targets = tokens.new_zeros(len(first), int(columns.max()) + 1 if len(columns) else 1)
+        targets[states, columns] = pairs % self.traits.size
+        # The number of chunks follows from k alone, since FSDP needs the same calls on every rank.
+        *early, last = zip(hidden[first].tensor_split(k), targets.tensor_split(k), strict=True)
+        # The backward pass starts with the last chunk, and recomputes the logits of the others.
+        parts = [*(checkpoint(self._pick, *chunk, use_reentrant=False) for chunk in early), self._pick(*last)]
+        picked, log_normalizers = (torch.cat(part) for part in zip(*parts, strict=True))
+        return picked[places, columns[pair_of_step], None], log_normalizers[places]
+
+    def log_prob(self, outputs: Tensor) -> Tensor:
+        steps = self._forced(outputs)
+        return (steps.targets[..., 0] - steps.log_normalizers).sum(-1)
+
+    def score(self, outputs: Tensor) -> Tensor:
+        return self.log_prob(outputs) if self.traits.normalized else self._forced(outputs).targets[..., 0].sum(-1)
+
+    def likelihood(self, gold: Tensor) -> Tensor:
+        return -self.log_prob(gold) if self.traits.normalized else self_normalized_likelihood(self._forced(gold))
+
+    def beam(
+        self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        found = beam_search(self.backbone, k, self.limits, self.traits.normalized, float(normalize_length), gold, costs)
+        return found.outputs, found.scores
+
+    def early_beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> Beams:
+        """`beam`, but a row stops where its gold leaves the beam; the gold comes back cut there."""
+        return beam_search(self.backbone, k, self.limits, self.traits.normalized, 0.0, gold, costs, early_update=True)
+
+    @torch.no_grad()
+    def sample(self, k: int) -> Tensor:
+        limits = self.limits.repeat_interleave(k)
+        outputs = limits.new_full((len(limits), int(limits.max())), PAD)
+        uniforms = self.context.uniforms(*outputs.shape, device=outputs.device)
+        end_tokens = outputs.new_tensor(self.backbone.end_tokens)
+        live = torch.arange(len(outputs), device=outputs.device)
+        parents = live // k
+        with closing(self.backbone.start()) as state:
+            logits = state.step(None)[parents]
+            for position in range(outputs.shape[1]):
+                tokens = outputs[live, position] = draw(logits, uniforms[live, position])
+                going = (~torch.isin(tokens, end_tokens) & (limits[live] > position + 1)).nonzero()[:, 0]
+                if not len(going):
+                    break
+                if position == 0 or len(going) < len(live):
+                    state.select(parents[going] if position == 0 else going)
+                live, logits = live[going], state.step(tokens[going])
+        return trim(outputs).unflatten(0, (-1, k))
+
+    @property
+    def _ordinary(self) -> Tensor:
+        return self.backbone.ordinary_tokens(self.context.tokenizer)
+
+    @property
+    def alternatives(self) -> int:
+        return int(self._ordinary.sum()) - 1
+
+    def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
+        """As `Space.neighbours`, for costs that price every replacement alike."""
+        weight = math.exp(-float(costs(gold.new_tensor(0), gold.new_tensor(1))))
+        return edits.substitutions(gold, k, weight, self._ordinary, self.context)
+
+    def edited(self, gold: Tensor, k: int, cost: float) -> tuple[Tensor, Tensor]:
+        """`k` outputs made by edit scripts drawn in proportion to exp(-cost · edits), and their numbers of edits."""
+        outputs, counts = edits.edit_scripts(gold, k, math.exp(-cost), self._ordinary, self.context)
+        return outputs[..., : self.backbone.max_length], counts
+
+    def best_next(self, history: Tensor, gold: Tensor) -> Tensor:
+        return edits.optimal_continuations(history, gold)

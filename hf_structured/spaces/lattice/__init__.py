@@ -1,0 +1,1 @@
+"""One label for each slot: the one-pass decoder's outputs."""

@@ -1,0 +1,151 @@
+"""The outputs of a one-pass decoder: one label for each slot, chosen from that slot's candidates."""
+
+import copy
+from math import inf
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from ..base import ExactSpace, Neighbours, TokenCosts
+from ..context import Context, Traits
+from ..outputs import PAD, to_lists, trim
+from . import kernels
+
+MOST_PATHS = 1024
+"""How many paths `k_best` reads before it stops looking for further texts."""
+
+
+class KBest(NamedTuple):
+    """Distinct outputs, best first. Where a row has fewer than `k`, the rest are padding and score -inf."""
+
+    tokens: Tensor  # [batch, k, length]
+    log_probs: Tensor  # [batch, k], of the best path that writes each output
+    confidences: Tensor  # [batch, k, length]: the probability that the token's slot holds it; zero at padding
+
+
+def lattice_traits(vocabulary: int) -> Traits:
+    """The labels are the tokens and, after them, the blank."""
+    return Traits("lattice", vocabulary + 1, exact=True, stepwise=False, text=True)
+
+
+def pack(values: Tensor, kept: Tensor, fill: float = PAD) -> Tensor:
+    """Move the `kept` entries of the last dimension to its left, and fill the rest."""
+    order = (~kept).byte().argsort(dim=-1, stable=True)
+    return values.masked_fill(~kept, fill).gather(-1, order)
+
+
+class Lattice(ExactSpace):
+    """A chain over slots whose states each write a label. No two paths write the same labels.
+
+    Args:
+        labels: `[batch, slots, states]`: a token, the blank, or -100 throughout a slot past the row's end.
+        emissions, edges: The scores, as `kernels.lattice` takes them.
+        ordinary: Boolean `[vocabulary]`: the tokens that `neighbours` may write or replace.
+        alternatives: How many labels a slot offers besides any one.
+    """
+
+    def __init__(
+        self, labels: Tensor, emissions: Tensor, edges: Tensor, ordinary: Tensor, alternatives: int, context: Context
+    ) -> None:
+        self.labels, self.emissions, self.edges = labels, emissions, edges
+        self.ordinary, self.blank = ordinary, len(ordinary)
+        self._alternatives = alternatives
+        self.context = context
+
+    @property
+    def traits(self) -> Traits:
+        return lattice_traits(self.blank)
+
+    @property
+    def alternatives(self) -> int:
+        return self._alternatives
+
+    def _written(self, paths: Tensor) -> Tensor:
+        return self.labels.gather(2, paths.mT).mT
+
+    def _paths(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The states that write `outputs` `[batch, k, slots]`, and whether there are any, `[batch, k]`."""
+        matches = (self.labels[:, None] == outputs[..., None]) & (self.emissions != -inf)[:, None]
+        moves = self.edges != -inf
+        steps = [matches[:, :, 0].max(2)]
+        for match, move in zip(matches.unbind(2)[1:], moves.unbind(1), strict=True):
+            steps.append((match & move.take_along_dim(steps[-1].indices[..., None], 1)).max(2))
+        found, states = (torch.stack(part, 2) for part in zip(*steps, strict=True))
+        return states, found.all(2)
+
+    def score(self, outputs: Tensor) -> Tensor:
+        """S(Y) for slot labels; -inf for an output that is not on the lattice."""
+        if outputs.dim() == 2:
+            return self.score(outputs[:, None])[:, 0]
+        paths, found = self._paths(outputs)
+        return kernels.path_scores(self.emissions, self.edges, paths).masked_fill(~found, -inf)
+
+    def log_partition(self) -> Tensor:
+        return kernels.log_partition(self.emissions, self.edges)
+
+    def marginals(self) -> Tensor:
+        """Each state's probability, `[batch, slots, states]`; zero past the row's end."""
+        return kernels.marginals(self.emissions, self.edges).masked_fill(self.labels == PAD, 0)
+
+    def topk(self, k: int) -> tuple[Tensor, Tensor]:
+        paths, scores = kernels.topk(self.emissions, self.edges, k)
+        return self._written(paths).masked_fill((scores == -inf)[..., None], PAD), scores
+
+    def argmax(self) -> Tensor:
+        """The Viterbi path's labels, `[batch, slots]`."""
+        return self.topk(1)[0][:, 0]
+
+    def sample(self, k: int) -> Tensor:
+        batch, slots, _ = self.labels.shape
+        uniforms = self.context.uniforms(batch, k, slots, device=self.labels.device)
+        return self._written(kernels.sample(self.emissions, self.edges, uniforms))
+
+    def position_costs(self, gold: Tensor, costs: TokenCosts) -> Tensor:
+        return costs(gold[..., None], self.labels).to(self.emissions.dtype)
+
+    def shifted(self, scores: Tensor) -> Self:
+        lattice = copy.copy(self)
+        lattice.emissions = self.emissions + scores
+        return lattice
+
+    def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
+        """As `Space.neighbours`, among each slot's candidates. Special tokens are neither written nor replaced."""
+        editable = torch.nn.functional.pad(self.ordinary, (0, 1), value=True)
+        edits = editable[self.labels.clamp(min=0)] & editable[gold.clamp(min=0)][..., None]
+        allowed = (edits | (self.labels == gold[..., None])) & (self.emissions != -inf)
+        payoff = copy.copy(self)
+        payoff.emissions = (-self.position_costs(gold, costs)).masked_fill(~allowed, -inf)
+        payoff.edges = self.edges.detach().where(self.edges == -inf, 0)
+        outputs = payoff.sample(k)
+        return Neighbours(outputs, payoff.log_prob(outputs), (outputs != gold[:, None]).sum(-1))
+
+    def _is_token(self, outputs: Tensor) -> Tensor:
+        return (outputs != self.blank) & (outputs != PAD)
+
+    def resolve(self, outputs: Tensor) -> Tensor:
+        return pack(outputs, self._is_token(outputs))
+
+    @torch.no_grad()
+    def k_best(self, k: int) -> KBest:
+        """The `k` best texts. Paths that differ only in where their blanks are count once."""
+        paths = k
+        while True:
+            outputs, scores = self.topk(paths)
+            new = torch.tensor([_first_of_each(row) for row in self.resolve(outputs)], device=scores.device)
+            new &= scores != -inf
+            if paths >= MOST_PATHS or ((new.sum(1) >= k) | (scores[:, -1] == -inf)).all():
+                break
+            paths = min(4 * paths, MOST_PATHS)
+        chosen = (~new).byte().argsort(dim=1, stable=True)[:, :k]
+        missing = ~new.gather(1, chosen)
+        outputs = outputs.take_along_dim(chosen[..., None], 1).masked_fill(missing[..., None], PAD)
+        log_probs = (scores.gather(1, chosen) - self.log_partition()[:, None]).masked_fill(missing, -inf)
+        confidences = self.marginals().gather(2, self._paths(outputs)[0].mT).mT
+        tokens = trim(self.resolve(outputs))
+        return KBest(tokens, log_probs, pack(confidences, self._is_token(outputs), 0)[..., : tokens.shape[2]])
+
+
+def _first_of_each(outputs: Tensor) -> list[bool]:
+    first: dict[tuple[int, ...], int] = {}
+    return [first.setdefault(tuple(output), index) == index for index, output in enumerate(to_lists(outputs))]

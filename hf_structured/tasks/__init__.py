@@ -1,0 +1,40 @@
+"""One object for each task, and the table that names them. Importing it loads neither torch nor Transformers."""
+
+from typing import Any
+
+from ..messages import unknown
+from .base import Task
+from .classification.task import Classification
+from .seq2seq.task import Seq2Seq
+from .tagging.task import Tagging
+
+TASKS: dict[str, Task] = {task.name: task for task in (Tagging(), Seq2Seq(), Classification())}
+
+
+def register(task: Task) -> None:
+    """Add a task of your own."""
+    TASKS[task.name] = task
+
+
+def task_named(name: Any) -> Task:
+    named = {alias: task for task in TASKS.values() for alias in (task.name, *task.aliases)}
+    if not isinstance(name, str) or name not in named:
+        raise unknown("task", name, named)
+    return named[name]
+
+
+def task_of(model: Any) -> Task:
+    return task_named(model.task)
+
+
+def trained_task(config: Any) -> str | None:
+    """The task that a checkpoint has a head for, if its config tells."""
+    if name := (getattr(config, "structured", None) or {}).get("task"):
+        return name
+    # A class's name says more than the kind of backbone: BART also comes as a classifier.
+    named = (task for task in TASKS.values() for name in config.architectures or () if name.endswith(task.endings))
+    return next((task.name for task in (*named, *(task for task in TASKS.values() if task.is_built_in(config)))), None)
+
+
+def collator_for(model: Any, tokenizer: Any) -> Any:
+    return task_of(model).collator(model, tokenizer)

@@ -1,0 +1,140 @@
+"""What the rest of the package asks of a task."""
+
+import logging
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, ClassVar, NamedTuple
+
+from ..formats.corpus import Corpus
+from .predictor import Predictor
+from .scores import Scores, Tally, check_sizes, label_table, total
+
+logger = logging.getLogger(__name__)
+
+Answer = Any
+"""An output as a person reads it: tags, a text, a class."""
+
+Report = dict[str, Any]
+
+
+class lazily:
+    """A task's part that needs torch, as `module:name` beside the task. It is imported on first use."""
+
+    def __init__(self, name: str) -> None:
+        self.module, self.name = name.split(":")
+
+    def __set_name__(self, owner: type, _: str) -> None:
+        self.package = sys.modules[owner.__module__].__package__
+
+    def __get__(self, *_: Any) -> Any:
+        return getattr(import_module(f".{self.module}", self.package), self.name)
+
+
+class Baseline(NamedTuple):
+    """A branch that `compare` knows by name."""
+
+    settings: dict[str, Any]
+    zeroed: bool = False  # the head's own modules start at zero, whatever the checkpoint holds
+    decoding: Mapping[str, Any] = {}  # the head's options that change after training, where the data has spans
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    endings: ClassVar[tuple[str, ...]] = ()  # of the names of stock classes that are trained for it
+
+    auto_class: Any  # an `AutoHead`
+    collator: Any  # a `Collator` class
+    pipeline: Any  # (model=, tokenizer=, task=, device=, **options) -> a Transformers `Pipeline`
+    read_file: Any  # (path, *, target_path, **options) -> Corpus; the annotated options are keys of a recipe
+    read_dataset: Any = None  # (rows, **options) -> Corpus
+    predictor: type[Predictor] = Predictor
+
+    input_key: ClassVar[str] = "text"  # of a row
+    gold_key: ClassVar[str] = "label"
+    needs_tokenizer: ClassVar[tuple[str, ...]] = ()  # the scores that mean nothing without one
+    baselines: ClassVar[dict[str, Baseline]] = {}
+
+    # In a card.
+    noun: ClassVar[str] = "model"
+    hub_name: ClassVar[str | None] = None  # in its results, if the Hub has no pipeline of the task's name
+    example: ClassVar[Any] = "Ada Lovelace visited Paris."  # never a row of the data, which may be private
+
+    def card_note(self, model: Any) -> str | None:
+        return None
+
+    # Loading.
+
+    def is_built_in(self, config: Any) -> bool:
+        """Whether this backbone does the task with no head of its own."""
+        return False
+
+    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+        """What the head's options imply for the reader."""
+        return {}
+
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+        """The labels to load a model with: none if its `known` ones cover the data, so that it keeps its head."""
+        return {}
+
+    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:  # noqa: B027
+        """Note in the model's options what prediction must do as training does. `rows` may be empty."""
+
+    # Answers and their scores. `scheme` is how the predictions mark spans.
+
+    @abstractmethod
+    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> Answer:
+        """What an output of `model.decode`, without its padding, says."""
+
+    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> Answer | None:
+        """The gold of a tokenized row, from its labels; None if it is partial."""
+        return self.answer(model, tokenizer, ids)
+
+    def gold_answers(self, corpus: Corpus) -> list[Answer | None]:
+        return [row[self.gold_key] for row in corpus.rows]
+
+    @abstractmethod
+    def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Tally]: ...
+
+    @abstractmethod
+    def summary(self, tally: Tally, scheme: str) -> Scores:
+        """The scores, as floats, of the rows whose tallies add up to this one."""
+
+    @abstractmethod
+    def compared_metrics(self, scheme: str) -> dict[str, float]:
+        """The scores that `compare` offers, the default first, each with the factor that makes it points."""
+
+    def main_metric(self, model: Any, has_tokenizer: bool) -> str:
+        """The score that picks the best model, unless the user names another."""
+        return next(iter(self.compared_metrics(model.traits.scheme)))
+
+    def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Tally]:
+        """The tally of each row whose gold is whole."""
+        check_sizes(predicted, gold)
+        whole = [index for index, answer in enumerate(gold) if answer is not None]
+        if len(whole) < len(gold):
+            logger.warning("%d partly labelled rows are left out of the scores.", len(gold) - len(whole))
+        return self.tallies([predicted[i] for i in whole], [gold[i] for i in whole], scheme)
+
+    def score(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str = "plain") -> Scores:
+        """The scores of training, `evaluate`, `compare` and the card; the `rows` scored; and any `labels`' table."""
+        if not (tallies := self.scored_rows(predicted, gold, scheme)):
+            return {"rows": 0}
+        labels = label_table(summed := total(tallies))
+        return self.summary(summed, scheme) | {"rows": len(tallies)} | ({"labels": labels} if labels else {})
+
+    # For `inspect`.
+
+    def words(self, row: Mapping[str, Any]) -> list[str]:
+        given = row[self.input_key]
+        return given.split() if isinstance(given, str) else given
+
+    def describe(self, corpus: Corpus) -> Report:
+        """Figures and findings of one split, and its `labels` with their counts."""
+        return {}
+
+    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+        """The same, of how the split suits a model that has no weights."""
+        return {}

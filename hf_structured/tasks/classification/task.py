@@ -1,0 +1,81 @@
+"""The classification task."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ...formats.corpus import Corpus
+from ...formats.labelled import labelled_rows, read_labelled
+from ..base import Report, Task, lazily
+from ..findings import input_fit, token_ids
+from ..predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
+from ..scores import Scores, Tally, label_table, match_tally, micro_f1
+
+logger = logging.getLogger(__name__)
+
+
+class ClassPredictor(Predictor):
+    options = Predictor.options | {
+        "text_column": Option("input", int | str, "the texts, by name or counted from 1"),
+        "label_column": Option("gold", int | str, "the classes"),
+    }
+    answer_key = "label"
+
+    def read_gold(self, file: Path, **options: Any) -> Corpus:
+        corpus = super().read_gold(file, **options)
+        self.check_labels(file, set(self.task.gold_answers(corpus)), set(map(str, self.config.id2label.values())))
+        return corpus
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        texts, window = [row["text"] for row in corpus.rows], pipe.model.window
+        lengths = [len(ids) for ids in token_ids(pipe.tokenizer, texts)]
+        if cut := sum(length > window for length in lengths):
+            logger.warning("%d texts are cut at the model's window of %d tokens.", cut, window)
+        order = sorted(range(len(texts)), key=lambda index: -lengths[index])
+        size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
+        found = pipe((texts[index] for index in order), batch_size=size, truncation=True, max_length=window)
+        return ((index, {"text": texts[index], **result}) for index, result in zip(order, found, strict=True))
+
+
+class Classification(Task):
+    name, endings, noun = "text-classification", ("ForSequenceClassification",), "classifier"
+    auto_class = lazily("head:AutoStructuredModelForSequenceClassification")
+    collator = lazily("collator:TextCollator")
+    read_file, read_dataset = staticmethod(read_labelled), staticmethod(labelled_rows)
+    predictor = ClassPredictor
+
+    def pipeline(self, model: Any, **options: Any) -> Any:
+        from transformers import TextClassificationPipeline
+        from transformers.trainer_utils import unwrap_peft_model
+
+        return TextClassificationPipeline(model=unwrap_peft_model(model), **options)  # it checks the class's name
+
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+        labels = {row["label"] for corpus in splits.values() for row in corpus.rows}
+        return {} if labels <= set(known) else {"id2label": sorted(labels)}
+
+    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> str:
+        return str(model.config.id2label[ids[0]])
+
+    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> str | None:
+        return self.answer(model, tokenizer, ids) if ids else None
+
+    def tallies(self, predicted: Sequence[str], gold: Sequence[str], scheme: str) -> list[Tally]:
+        return [match_tally([(found,)], [(wanted,)]) for found, wanted in zip(predicted, gold, strict=True)]
+
+    def summary(self, tally: Tally, scheme: str) -> Scores:
+        """`f1` is averaged over the labels that are predicted or gold."""
+        return {"accuracy": micro_f1(tally)["recall"], "f1": fmean(row["f1"] for row in label_table(tally).values())}
+
+    def compared_metrics(self, scheme: str) -> dict[str, float]:
+        return {"accuracy": 100, "f1": 100}
+
+    def describe(self, corpus: Corpus) -> Report:
+        return {"labels": dict(Counter(self.gold_answers(corpus)).most_common())}
+
+    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+        lengths = [len(ids) for ids in token_ids(tokenizer, [row["text"] for row in corpus.rows])]
+        return input_fit(corpus, [*map(self.words, corpus.rows)], tokenizer, lengths, model.window, "which are cut")

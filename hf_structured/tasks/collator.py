@@ -1,0 +1,81 @@
+"""Rows of text, or rows that are already tokenized, as padded batches for each head."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..spaces.context import Traits
+from ..spaces.outputs import PAD
+
+Row = Mapping[str, Any]
+ANSWERS = "answers"
+"""A batch's entry for the rows' gold answers, where `labels` cannot hold them whole. The model never gets it."""
+_LISTED = ("references", ANSWERS)
+
+
+class Collator:
+    """Pads on the right. It holds no model, so that data-loader workers can take a copy."""
+
+    columns: ClassVar[tuple[str, ...]]  # what a row of text may hold; the first one it must
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.traits = model.traits
+        pad_ids = (getattr(source, "pad_token_id", None) for source in (tokenizer, model.config))
+        self.pad_id = next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
+
+    def encode(self, row: Row) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def survey(self, rows: Iterable[Row]) -> Traits:
+        """Read a whole data set before training: refuse bad rows, report altered ones, say what its gold is like."""
+        for _ in self._numbered(rows, self.features):
+            pass
+        return self.traits
+
+    def training_rows(self, row: Row) -> list[Row]:
+        """The rows that one row of the data trains as."""
+        return [row]
+
+    def is_text(self, row: Row) -> bool:
+        if any(key in row for key in ("input_ids", "inputs_embeds", "input_features")):
+            return False
+        if self.columns[0] not in row:
+            raise ValueError(f"A row needs the column {self.columns[0]!r}, or 'input_ids'; it has {list(row)}")
+        if self.tokenizer is None:
+            raise ValueError("Rows of text need the tokenizer: give it to the trainer as processing_class")
+        return True
+
+    def _numbered(self, rows: Iterable[Row], read: Any) -> Iterable[tuple[int, Any]]:
+        for number, row in enumerate(rows):
+            try:
+                yield number, read(row)
+            except ValueError as error:
+                raise ValueError(f"Row {number}: {error}") from None
+
+    def features(self, row: Row) -> dict[str, Any]:
+        if self.is_text(row):
+            return self.encode(row)
+        return {key: value for key, value in row.items() if key not in self.columns or key == "references"}
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        return self.pad([self.features(row) for row in rows])
+
+    def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        batch: dict[str, Any] = {}
+        for key in sorted(rows[0], key=lambda key: key in _LISTED):  # batch sizes are read from the first entry
+            values = [row[key] for row in rows]
+            batch[key] = values if key in _LISTED else self._stack(key, values)
+        if "input_ids" in batch and "attention_mask" not in batch:
+            batch["attention_mask"] = self._stack("attention_mask", [[1] * len(row["input_ids"]) for row in rows])
+        return batch
+
+    def _stack(self, key: str, values: list[Any]) -> Tensor:
+        tensors = [torch.as_tensor(value, dtype=torch.long if key == "labels" else None) for value in values]
+        if tensors[0].dim() == 0:
+            return torch.stack(tensors)
+        fill = PAD if key == "labels" else self.pad_id if key.endswith("input_ids") else 0
+        dtype = next((tensor.dtype for tensor in tensors if len(tensor)), torch.long)
+        return torch.nn.utils.rnn.pad_sequence([t.to(dtype) for t in tensors], batch_first=True, padding_value=fill)

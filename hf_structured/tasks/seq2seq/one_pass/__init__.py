@@ -1,0 +1,1 @@
+"""The decoder that runs once, with a CRF over its slots."""

@@ -1,0 +1,90 @@
+"""Tagged words as batches."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...formats.texts import check_size
+from ...messages import first_few
+from ...models.words import WordEncoder
+from ...spaces.context import Traits
+from ...spaces.outputs import PAD
+from ..collator import ANSWERS, Collator, Row
+from .tag_ids import TagEncoder
+
+logger = logging.getLogger(__name__)
+
+
+class TaggingCollator(Collator):
+    """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids."""
+
+    columns = ("tokens", "tags")
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        self.tags = TagEncoder(self.traits.labels, self.traits.scheme)
+        self.word_position = model.options["word_position"]
+
+    @cached_property
+    def words(self) -> WordEncoder:
+        return WordEncoder(self.tokenizer, self.word_position)
+
+    def _gold(self, row: Row) -> tuple[list[list[int]], bool]:
+        if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
+            raise ValueError("'tokens' and 'tags' must be lists of the same length")
+        check_size(words=len(row["tokens"]))
+        return self.tags(row["tags"])
+
+    def encode(self, row: Row) -> dict[str, Any]:
+        features: dict[str, Any] = self.words(row["tokens"])
+        if "tags" not in row:
+            return features
+        choices, _ = self._gold(row)
+        if self.traits.scheme == "IO":  # it merges entities that touch, which the scores must not
+            features[ANSWERS] = None if any(len(ids) > 1 for ids in choices) else [*map(self.tags.name, row["tags"])]
+        positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
+        features["labels"] = [PAD] * len(features["word_mask"])
+        for position, ids in zip(positions, choices, strict=True):
+            if len(ids) == 1:
+                features["labels"][position] = ids[0]
+            else:
+                features.setdefault("allowed_tags", self._no_limits(features))[position] = False
+                features["allowed_tags"][position, ids] = True
+        return features
+
+    def _no_limits(self, features: dict[str, Any]) -> Tensor:
+        return torch.ones(len(features["input_ids"]), self.traits.size, dtype=torch.bool)
+
+    def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        if any("allowed_tags" in row for row in rows):
+            rows = [{"allowed_tags": self._no_limits(row), **row} for row in rows]
+        return super().pad(rows)
+
+    def _inspect(self, row: Row) -> tuple[bool, bool]:
+        """Whether the row's gold is partial, and whether it needs repair."""
+        if self.is_text(row):
+            if "tags" not in row:
+                raise ValueError(f"'tokens' needs its 'tags'; the row has {list(row)}")
+            choices, repaired = self._gold(row)
+            return any(len(ids) > 1 for ids in choices), repaired
+        if "labels" not in row:
+            return True, False
+        labels = torch.as_tensor(row["labels"]).tolist()
+        if any(is_word and label == PAD for is_word, label in zip(row.get("word_mask", ()), labels, strict=False)):
+            return True, False
+        return False, self.tags([label for label in labels if label != PAD])[1]
+
+    def survey(self, rows: Iterable[Row]) -> Traits:
+        found = dict(self._numbered(rows, self._inspect))
+        if broken := [number for number, (_, repaired) in found.items() if repaired]:
+            logger.warning(
+                "%d rows have gold tags that break the scheme, repaired by the conlleval rule (rows %s).",
+                len(broken),
+                first_few(broken),
+            )
+        return replace(self.traits, partial=any(partial for partial, _ in found.values()))

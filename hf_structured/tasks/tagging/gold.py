@@ -1,0 +1,55 @@
+"""Turn a batch's `labels` and `allowed_tags` into gold that a constrained chain can score."""
+
+import warnings
+
+import torch
+from torch import Tensor
+
+from ...spaces.chain.space import LinearChain, PartiallyLabelledChain
+from ...spaces.outputs import PAD
+from .tag_ids import TagEncoder
+
+
+def with_gold(chain: LinearChain, labels: Tensor | None, allowed_tags: Tensor | None) -> tuple[LinearChain, Tensor]:
+    """The chain to train on and its gold. A word whose label is -100 may have any tag in `allowed_tags`."""
+    gold = torch.full_like(chain.mask, PAD, dtype=torch.long) if labels is None else chain.prepare(labels)
+    unknown = chain.mask & (gold == PAD)
+    if allowed_tags is None and not unknown.any():
+        return chain, _repaired(chain, gold)
+    tags = torch.arange(chain.emissions.shape[-1], device=gold.device)
+    allowed = (gold[..., None] == tags) | unknown[..., None]
+    if allowed_tags is not None:
+        allowed &= checked_shape(chain, allowed_tags)
+    require_paths(chain.constraints().restricted(allowed).argmax(), chain)
+    return (PartiallyLabelledChain(chain, allowed) if unknown.any() else chain), gold
+
+
+def checked_shape(chain: LinearChain, allowed_tags: Tensor) -> Tensor:
+    if allowed_tags.shape != chain.emissions.shape:
+        raise ValueError(
+            f"allowed_tags must be [batch, length, tags] = {list(chain.emissions.shape)}, "
+            f"not {list(allowed_tags.shape)}"
+        )
+    return allowed_tags.bool()
+
+
+def require_paths(paths: Tensor, chain: LinearChain) -> None:
+    blocked = ((paths == PAD) & chain.mask).any(1).nonzero()[:, 0].tolist()
+    if blocked:
+        raise ValueError(
+            f"In row {blocked[0]} of the batch, no tag sequence is both legal in {chain.context.scheme} "
+            "and within the given labels and allowed_tags"
+        )
+
+
+@torch.no_grad()
+def _repaired(chain: LinearChain, gold: Tensor) -> Tensor:
+    """`gold` with the conlleval rule applied to rows that break the scheme, whose loss would be infinite."""
+    labels, scheme = chain.context.labels, chain.context.scheme
+    if scheme == "plain":
+        return gold
+    for row in (chain.score(gold) == -torch.inf).nonzero()[:, 0].tolist():
+        warnings.warn(f"Some gold tags break the {scheme} scheme; repaired by the conlleval rule.", stacklevel=1)
+        repaired, _ = TagEncoder(labels, scheme)(gold[row, chain.mask[row]].tolist())
+        gold[row, chain.mask[row]] = gold.new_tensor(repaired)[:, 0]
+    return gold

@@ -1,0 +1,123 @@
+"""Entities and tags, with character offsets and exact probabilities."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...formats.schemes import Span, read_spans
+from ...formats.texts import Words, join_words, split_text
+from ...messages import check_count, unknown
+from ..pipeline import BatchedPipeline, Encoded
+from .posterior import Posterior
+
+MAX_TOP_K = 1000
+MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text
+# Code for the stock pipeline names one of the last four to get entities. A word has one tag here, so they are alike.
+STRATEGIES = ("none", "simple", "first", "average", "max")
+
+Entry = dict[str, Any]
+
+
+class TaggingPipeline(BatchedPipeline):
+    """Constrained Viterbi over the words of a whole text.
+
+    A text gives a list of `entity_group`, `score`, `word`, `start` and `end`: one for each entity or, where the tags
+    mark no spans, for each word. An entity's score is the probability of exactly that span and type.
+
+    Args:
+        is_split_into_words: A text is a list of words; offsets count in those words joined by `delimiter`.
+        aggregation_strategy: "none" gives every word, with its tag as `entity`, its `index` and the tag's marginal.
+        ignore_labels: Types or tags to leave out.
+        top_k: Gives the best taggings as a list of `score`, the whole tagging's probability, and `entities`.
+    """
+
+    reading_options = ("is_split_into_words", "delimiter", "top_k")
+    writing_options = ("aggregation_strategy", "ignore_labels", "top_k")
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        if options.get("aggregation_strategy") not in (None, *STRATEGIES):
+            raise unknown("aggregation_strategy", options["aggregation_strategy"], STRATEGIES)
+        if isinstance(options.get("ignore_labels"), str):
+            options["ignore_labels"] = [options["ignore_labels"]]
+        if options.get("top_k") is not None:
+            check_count("top_k", options["top_k"])
+        if (options.get("top_k") or 1) > MAX_TOP_K:
+            raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {options['top_k']}")
+        return super()._sanitize_parameters(**options)
+
+    def _is_one_input(self, inputs: Any, is_split_into_words: bool = False, **reading: Any) -> bool:
+        is_words = (
+            is_split_into_words and isinstance(inputs, list | tuple) and (not inputs or isinstance(inputs[0], str))
+        )
+        return is_words or super()._is_one_input(inputs)
+
+    def preprocess(
+        self, text: Any, is_split_into_words: bool = False, delimiter: str = " ", top_k: int | None = None
+    ) -> Encoded:
+        if isinstance(text, list | tuple) and not is_split_into_words:
+            raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
+        words = join_words(text, delimiter) if is_split_into_words else split_text(text)
+        if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
+            raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
+        return Encoded(words, self.collator.words(words.tokens) if words.offsets else None)
+
+    def _forward(self, rows: Sequence[Encoded]) -> list[Posterior]:
+        batch = self._batch(rows)
+        word_mask = batch.pop("word_mask").bool()
+        logits = self.model(**batch, return_dict=True).logits
+        chain = self.model.chain(logits, word_mask.to(logits.device))
+        transitions, start, end = (scores.detach().cpu() for scores in (chain.transitions, chain.start, chain.end))
+        return [
+            Posterior(emissions, transitions, start, end, chain.context.labels, chain.context.scheme)
+            for emissions in chain.emissions[chain.mask].cpu().split(word_mask.sum(1).tolist())
+        ]
+
+    def postprocess(
+        self,
+        output: tuple[Words, Posterior | None],
+        aggregation_strategy: str | None = None,
+        ignore_labels: Collection[str] | None = None,
+        top_k: int | None = None,
+    ) -> list[Entry]:
+        words, posterior = output
+        if posterior is None:
+            return []
+        paths = posterior.best_paths(top_k or 1)
+        if aggregation_strategy == "none":
+            key, taggings = "entity", [_tags(words, posterior, path) for path in paths]
+        else:
+            key, taggings = "entity_group", _entities(words, posterior, paths)
+        taggings = [[entry for entry in entries if entry[key] not in (ignore_labels or ())] for entries in taggings]
+        if top_k is None:
+            return taggings[0]
+        scores = map(posterior.path_probability, paths)
+        return [{"score": score, "entities": entries} for score, entries in zip(scores, taggings, strict=True)]
+
+
+def _place(words: Words, first: int, stop: int) -> Entry:
+    start, end = words.offsets[first][0], words.offsets[stop - 1][1]
+    return {"word": words.text[start:end], "start": start, "end": end}
+
+
+def _tags(words: Words, posterior: Posterior, path: np.ndarray) -> list[Entry]:
+    return [
+        {"entity": posterior.labels[tag], "score": score, "index": index, **_place(words, index, index + 1)}
+        for index, (tag, score) in enumerate(zip(path.tolist(), posterior.tag_probabilities(path), strict=True))
+    ]
+
+
+def _entities(words: Words, posterior: Posterior, paths: np.ndarray) -> list[list[Entry]]:
+    names = [[posterior.labels[tag] for tag in path] for path in paths.tolist()]
+    if posterior.scheme == "plain":
+        spans = [[Span(name, index, index + 1) for index, name in enumerate(tags)] for tags in names]
+        scores: dict[Span, float] = {}
+        for row, path in zip(spans, paths, strict=True):
+            scores |= zip(row, posterior.tag_probabilities(path), strict=True)
+    else:
+        spans = [read_spans(tags, posterior.scheme) for tags in names]
+        scores = posterior.span_probabilities(span for row in spans for span in row)
+    return [
+        [{"entity_group": span.label, "score": scores[span], **_place(words, span.start, span.end)} for span in row]
+        for row in spans
+    ]

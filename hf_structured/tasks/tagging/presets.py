@@ -1,0 +1,11 @@
+"""What the objectives' names mean on a tagger."""
+
+from ...objectives.presets import EXACT_PRESETS, Presets
+
+_HALF_HAMMING = {"name": "hamming", "scale": 0.5}  # wider margins lose F1
+PRESETS: Presets = {
+    **EXACT_PRESETS,
+    "hinge": {"cost": _HALF_HAMMING, "mle_weight": 0.5},
+    "softmax_margin": {"cost": _HALF_HAMMING},
+    "token_hinge": {"mle_weight": 0.5},
+}

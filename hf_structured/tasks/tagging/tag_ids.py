@@ -1,0 +1,71 @@
+"""A row's gold tags as the model's label ids."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ...formats.schemes import (
+    EITHER,
+    UNKNOWN,
+    convert,
+    illegal_positions,
+    is_open,
+    legal_moves,
+    resolve_scheme,
+    split_tag,
+)
+
+
+class TagEncoder:
+    """Converts span tags of any scheme to the model's. Where they are no labels, `?` is any tag and `A|B` either."""
+
+    def __init__(self, labels: Sequence[str], scheme: str) -> None:
+        self.labels, self.scheme = labels, scheme
+        self.ids = {label: index for index, label in enumerate(labels)}
+        self.spellings = {label.replace("_", "-", 1): label for label in labels if split_tag(label)[1]}  # B_PER
+        self.spellings |= {label: label for label in labels}
+        self.transitions, self.start, self.end = legal_moves(labels, scheme)
+
+    def __call__(self, tags: Sequence[Any]) -> tuple[list[list[int]], bool]:
+        """The ids that each word may have, and whether the tags had to be repaired."""
+        names = [self.name(tag) for tag in tags]
+        if any(name not in self.ids and is_open(name) for name in names):
+            choices = [self._choices(name) for name in names]
+            if not self._has_path(choices):
+                raise ValueError(f"No legal {self.scheme} sequence fits the partial labels {' '.join(names)}")
+            return choices, False
+        if all(name in self.ids for name in names) and self._has_path(choices := [[self.ids[n]] for n in names]):
+            return choices, False
+        converted = [self.spellings.get(name, name) for name in convert(names, self.scheme, self.scheme)]
+        if (missing := set(converted) - set(self.ids)) and set(names) <= set(self.ids):
+            raise ValueError(f"Repairing gold that breaks {self.scheme} needs {sorted(missing)}: add them to id2label")
+        return [self._choices(name) for name in converted], self._is_broken(names)
+
+    def name(self, tag: Any) -> str:
+        if tag is None or isinstance(tag, str):
+            return UNKNOWN if tag is None else tag
+        if not 0 <= operator.index(tag) < len(self.labels):
+            raise ValueError(f"The tag id {tag} is outside the model's {len(self.labels)} labels")
+        return self.labels[tag]
+
+    def _choices(self, name: str) -> list[int]:
+        if name in self.ids:
+            return [self.ids[name]]
+        if name == UNKNOWN:
+            return list(self.ids.values())
+        if unknown := [part for part in name.split(EITHER) if part not in self.ids]:
+            raise ValueError(f"The tag {unknown[0]!r} is not among the model's labels {list(self.labels)}")
+        return sorted({self.ids[part] for part in name.split(EITHER)})
+
+    def _has_path(self, choices: list[list[int]]) -> bool:
+        if not choices:
+            return True
+        reached = [tag for tag in choices[0] if self.start[tag]]
+        for options in choices[1:]:
+            reached = [tag for tag in options if any(self.transitions[before][tag] for before in reached)]
+        return any(self.end[tag] for tag in reached)
+
+    def _is_broken(self, names: list[str]) -> bool:
+        """Illegal in the scheme that the row's own prefixes suggest, and not merely written in another one."""
+        closed = {split_tag(name)[0] for name in names} - {"B", "I", "O"}
+        return bool(illegal_positions(names, resolve_scheme(names) if closed else "IOB2"))

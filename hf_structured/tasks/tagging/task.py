@@ -1,0 +1,111 @@
+"""The tagging task."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from ...formats import schemes
+from ...formats.corpus import Corpus
+from ...formats.schemes import convert, is_open, label_inventory, read_spans, split_tag
+from ...formats.tagged import read_tagged, tagged_rows
+from ...models.words import WordEncoder, word_position
+from ..base import Baseline, Report, Task, lazily
+from ..findings import EXAMPLES, input_fit
+from ..scores import Scores, Tally, match_tally, micro_f1, ratio
+from .predictor import TaggingPredictor
+
+_SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
+
+
+class Tagging(Task):
+    name, aliases, endings = "token-classification", ("ner",), ("ForTokenClassification",)
+    auto_class = lazily("head:AutoStructuredModelForTokenClassification")
+    collator = lazily("collator:TaggingCollator")
+    pipeline = lazily("pipeline:TaggingPipeline")
+    read_file, read_dataset = staticmethod(read_tagged), staticmethod(tagged_rows)
+    predictor = TaggingPredictor
+    input_key, gold_key, noun = "tokens", "tags", "tagger"
+    baselines: ClassVar[dict[str, Baseline]] = {
+        "softmax": Baseline(_SOFTMAX, zeroed=True),
+        "softmax_constrained": Baseline(_SOFTMAX, zeroed=True, decoding={"scheme": "IOB2"}),
+    }
+
+    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+        return {"scheme": "plain"} if model_options.get("scheme") == "plain" else {}
+
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+        tags = {tag for corpus in splits.values() for row in corpus.rows for tag in row["tags"]}
+        if splits["train"].partial:
+            tags = {part for tag in tags - {schemes.UNKNOWN} for part in tag.split(schemes.EITHER)}
+        given, found = options.get("scheme"), splits["train"].scheme or "plain"
+        # IO and IOB1 are how a corpus happens to be written; IOB2 holds the same spans and is learnt more easily.
+        scheme = schemes.scheme_name(given) if given else "IOB2" if found in ("IO", "IOB1") else found
+        if scheme == "plain":
+            return {} if tags <= set(known) else {"id2label": label_inventory(tags, scheme), "scheme": scheme}
+        if found == "plain":
+            raise ValueError(f"scheme is {scheme}, but the tags of the training data mark no spans")
+        types, known_types = ({split_tag(t)[1] for t in some if split_tag(t)[0] != "O"} for some in (tags, known))
+        others = {tag for tag in tags if split_tag(tag)[0] == "O"} - {"O"}
+        if types <= known_types and others <= set(known) and (not given or schemes.resolve_scheme(known) == scheme):
+            return {}
+        return {"id2label": label_inventory(types, scheme) + sorted(others), "scheme": scheme}
+
+    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
+        model.options["word_position"] = word_position(tokenizer, rows, model.options["word_position"])
+
+    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> list[str]:
+        return [str(model.config.id2label[index]) for index in ids]
+
+    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str] | None:
+        return self.answer(model, tokenizer, ids) if len(ids) == len(predicted) else None
+
+    def gold_answers(self, corpus: Corpus) -> list[list[str] | None]:
+        return [None if corpus.partial and any(map(is_open, row["tags"])) else row["tags"] for row in corpus.rows]
+
+    def tallies(self, predicted: Sequence[list[str]], gold: Sequence[list[str]], scheme: str) -> list[Tally]:
+        """An entity counts when its type and both ends are right. Tags are read by the conlleval rule."""
+        # Accuracy is counted in the predictions' scheme; but IO would merge gold entities that touch.
+        shared = "IOB2" if (scheme := schemes.scheme_name(scheme)) == "IO" else scheme
+        tallies = []
+        for row, sides in enumerate(zip(predicted, gold, strict=True), 1):
+            if any(isinstance(tags, str) for tags in sides):
+                raise ValueError(f"Row {row} is a string. Give one list of tags for each sentence.")
+            if len(sides[0]) != len(sides[1]):
+                raise ValueError(f"Row {row} has {len(sides[0])} predicted tags for {len(sides[1])} gold tags.")
+            found, wanted = (convert(tags, scheme, shared) for tags in sides)
+            items = (
+                [(tag, at) for at, tag in enumerate(tags)] if scheme == "plain" else read_spans(tags, shared)
+                for tags in (found, wanted)
+            )
+            tally = match_tally(*items)
+            tally["words", "right"], tally["words", "all"] = sum(map(str.__eq__, found, wanted)), len(wanted)
+            tallies.append(tally)
+        return tallies
+
+    def summary(self, tally: Tally, scheme: str) -> Scores:
+        entities = {} if schemes.scheme_name(scheme) == "plain" else micro_f1(tally)
+        return entities | {"accuracy": ratio(tally["words", "right"], tally["words", "all"])}
+
+    def compared_metrics(self, scheme: str) -> dict[str, float]:
+        return {"accuracy": 100} if scheme == "plain" else {"f1": 100, "accuracy": 100}
+
+    def describe(self, corpus: Corpus) -> Report:
+        rows = [[None if corpus.partial and is_open(tag) else tag for tag in row["tags"]] for row in corpus.rows]
+        if corpus.scheme == "plain":
+            labels = Counter(tag for tags in rows for tag in tags if tag)
+        else:
+            spans = (span for tags in rows for span in read_spans([tag or "O" for tag in tags], "IOB2"))
+            labels = Counter(span.label or "(no type)" for span in spans)
+        illegal = {
+            "text": "gold tags that break the scheme, and are repaired",
+            "count": len(corpus.illegal),
+            "lines": [tag.line for tag in corpus.illegal],
+            "examples": list(dict.fromkeys(tag.tag for tag in corpus.illegal))[:EXAMPLES],
+        }
+        report: Report = {"open_tags": sum(tags.count(None) for tags in rows)} if corpus.partial else {}
+        return report | {"scheme": corpus.scheme, "labels": dict(labels.most_common()), "illegal_gold": illegal}
+
+    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+        rows, encoder = [row["tokens"] for row in corpus.rows], WordEncoder(tokenizer)
+        lengths = [len(encoder(words)["input_ids"]) for words in rows]
+        return input_fit(corpus, rows, tokenizer, lengths, model.window, "which are read in overlapping windows")

@@ -1,0 +1,98 @@
+"""Devices, precision and compilation: what is refused, and what Accelerate needs help with."""
+
+import os
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from accelerate.utils import TorchDynamoPlugin
+from transformers import Trainer
+
+from ..models.sharding import embeddings_in_root, is_sharded
+
+_DATA_PARALLEL = "Use DDP or FSDP2, which split the batch."
+
+
+def _refuse_model_parallelism(*configs: Any) -> None:
+    for name in ("tp_size", "cp_size", "sp_size", "pp_size", "ep_size"):
+        if any((getattr(config, name, None) or 1) > 1 for config in configs):
+            raise ValueError(f"{name} above 1 is not supported: a rank must search whole rows. {_DATA_PARALLEL}")
+
+
+def _refusal(trainer: Any) -> str | None:
+    args, accelerator = trainer.args, trainer.accelerator
+    if args.n_gpu > 1:
+        return (
+            f"One process sees {args.n_gpu} GPUs, and DataParallel cannot split a batch's references and draws. "
+            "Start one process for each GPU with `accelerate launch`, or set CUDA_VISIBLE_DEVICES=0."
+        )
+    if accelerator.distributed_type in ("XLA", "MEGATRON_LM"):
+        return f"{accelerator.distributed_type.value} cannot run a search inside the training step. {_DATA_PARALLEL}"
+    if (args.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true") and not trainer.is_fsdp_enabled:
+        return (
+            "fsdp needs GPUs; here it would run unsharded. On CPUs, load the model with "
+            "distributed_config=DistributedConfig(fsdp_size=...)."
+        )
+    if trainer.is_fsdp_enabled:
+        plugin = accelerator.state.fsdp_plugin
+        if plugin.fsdp_version != 2:
+            return "FSDP1 is not supported. Set fsdp_version to 2."
+        if "FULL_STATE_DICT" not in str(plugin.state_dict_type):
+            return "With a sharded state dict, no model would be saved. Set fsdp_state_dict_type to FULL_STATE_DICT."
+    if accelerator.num_processes > 1:
+        if accelerator.dispatch_batches:
+            return "dispatch_batches cannot join batches of unequal lengths. Leave it unset."
+        if not accelerator.even_batches:
+            return (
+                "Without even_batches, a rank that runs out of rows hangs the others. Repeated rows count for nothing."
+            )
+        if args.ddp_static_graph:
+            return "ddp_static_graph cannot hold: the graph changes at the switch. Leave it unset."
+    return None
+
+
+class Devices(Trainer):
+    """The part of `StructuredTrainer` that configures Accelerate."""
+
+    def _refuse_bad_setup(self) -> None:
+        _refuse_model_parallelism(self.accelerator.parallelism_config)  # the launcher's
+        if reason := _refusal(self):
+            raise ValueError(reason)
+
+    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
+        settings = super()._build_accelerator_args(**kwargs)
+        # Accelerate would compile all of `forward`, whose searches branch on the data at every step.
+        self._compilation = settings["dynamo_plugin"]
+        settings["dynamo_plugin"] = TorchDynamoPlugin(backend="no")
+        return settings
+
+    def create_accelerator_and_postprocess(self) -> None:
+        loaded = getattr(getattr(self.model, "config", None), "distributed_config", None)
+        _refuse_model_parallelism(self.args.parallelism_config, loaded)
+        super().create_accelerator_and_postprocess()
+        accelerator = self.accelerator
+        if accelerator.mixed_precision == "fp16" and accelerator.device.type == "cpu":  # or it would run float32
+            accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
+
+    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        if self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled:
+            self._forget_preparation()
+        with embeddings_in_root(self.head) if self.is_fsdp_enabled else nullcontext():
+            prepared = super()._prepare_for_training(*args, **kwargs)
+        if self._compilation.backend != "NO":
+            head = self.head
+            backbone = head.get_encoder() if head.config.is_encoder_decoder else head.base_model
+            backbone.compile(**self._compilation.to_kwargs())
+        return prepared
+
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        if self.is_fsdp_enabled and not is_sharded(self.model):  # an evaluation before any training
+            with embeddings_in_root(self.head):
+                self.accelerator.prepare(self.model)
+        return super().evaluation_loop(*args, **kwargs)
+
+    def _forget_preparation(self) -> None:
+        """Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP."""
+        own = self.model.__dict__
+        if own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
+            self.model.forward = own.pop("_original_forward")

@@ -1,0 +1,229 @@
+"""A comparison's branches: which to train, from which warm-up, and their scores."""
+
+import hashlib
+import json
+import re
+import statistics
+import sys
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ... import __version__
+from ...hub.cards import CARD_FILE
+from ...messages import unknown
+from ...spaces.context import Traits
+from ...tasks import TASKS
+from ...tasks.base import Baseline
+from ...tasks.scores import Tally, total
+from ...training import run_folder
+from ...training.branches import BranchTrainer
+from ...training.schedule import has_two_schedules
+from ..recipe import Recipe
+from ..settings import typed
+from ..train import build_trainer, card_details
+from . import bootstrap
+
+BASELINE = "mle"
+_NO_DROPOUT = {"mle_no_dropout": Baseline({"objective": "mle", "structured_dropout": "false"})}
+_ZEROED = "zeroed modules"  # marks a baseline's settings, and is no key of a recipe
+_OBJECTIVE_KEYS = ("objective", "objective_kwargs", "mle_weight", "structured_dropout")
+_SCHEDULE_KEYS = ("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps")
+_LATER_KEYS = (*_OBJECTIVE_KEYS, *_SCHEDULE_KEYS, "reset_optimizer_at_switch")
+_IDLE_KEYS = ("compare", "output_dir", "card")  # they change no branch
+_UNATTENDED = {
+    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
+    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
+    # The one evaluation has to return all its outputs, and leave the weights as they are.
+    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
+    "eval_do_concat_batches": True,
+}
+_DEFAULTS: dict[str, Any] = {
+    "branches": "mle_no_dropout,perceptron,hinge,raml",
+    "seeds": "1,2,3",
+    "split": "validation",
+    "metric": "",
+    "baseline": BASELINE,
+    "keep": [],
+}
+
+
+def _digest(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+class Comparison:
+    """Finished warm-ups and branches are kept under the digest of their settings, so none is trained twice."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        options = settings.get("compare") or {}
+        if not isinstance(options, dict):
+            raise ValueError("compare holds keys of its own, as in --compare.seeds 1,2")
+        for key in options.keys() - _DEFAULTS.keys():
+            raise unknown("key of compare:", key, _DEFAULTS)
+        options = _DEFAULTS | options
+        self.shared = {"mle_steps": "0.5"} | {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
+        self.recipe = Recipe.from_settings(self.shared | {"card": settings.get("card", {})})
+        self.task = self.recipe.task
+        if "output_dir" not in settings:
+            raise ValueError("compare needs output_dir")
+        self.folder = Path(settings["output_dir"])
+        seeds = typed("compare.seeds", options["seeds"], list[str])
+        self.seeds = list(dict.fromkeys(typed("compare.seeds", seed, int) for seed in seeds))
+        self.branches = self._branches(options["branches"])
+        self.baseline = typed("compare.baseline", options["baseline"], str)
+        self.kept = typed("compare.keep", options["keep"], list[str] | None) or []
+        for name in {self.baseline, *self.kept} - self.branches.keys():
+            raise unknown("branch of this comparison:", name, self.branches)
+        for name, named in self.task.baselines.items():
+            if named.decoding and name in self.kept:
+                raise ValueError(f"{name} has another branch's weights. Keep that, and load it with {named.decoding}.")
+        self.split, self.splits = options["split"], self.recipe.load_splits()
+        if self.split not in ("validation", "test"):
+            raise ValueError(f"compare.split must be validation or test, not {self.split!r}")
+        if self.split not in self.splits:
+            raise ValueError(f"compare scores the {self.split} data, and there is none. Give {self.split}_file.")
+        self.data = _digest({split: corpus.rows for split, corpus in self.splits.items()})
+        self._surveys: dict[str, dict[str, Traits]] = {}
+        self.scheme = "plain" if self.splits[self.split].scheme in (None, "plain") else "IOB2"
+        fitting = self.task.compared_metrics(self.scheme)
+        if all(answer is None for answer in self.task.gold_answers(self.splits[self.split])):
+            raise ValueError(f"There is nothing to score: every {self.split} row is only partly labelled.")
+        self.metric = options["metric"] or next(iter(fitting))
+        if self.metric not in fitting:
+            raise unknown("compare.metric for this data:", self.metric, fitting)
+
+    def _branches(self, given: Any) -> dict[str, dict[str, Any]]:
+        if not isinstance(given, dict):
+            given = dict.fromkeys(typed("compare.branches", given, list[str]), "")
+        plain = {key: value for key, value in self.shared.items() if key not in _OBJECTIVE_KEYS}
+        branches = {}
+        for name, own in ({BASELINE: ""} | given).items():
+            named = (_NO_DROPOUT | self.task.baselines).get(name)
+            for task in (task for task in TASKS.values() if name in task.baselines and not named):
+                raise ValueError(f"The branch {name} is for {task.noun}s")
+            own = {} if typed(name, own, Any) is None else own  # blank, null and ~ alike
+            if not isinstance(own, dict):
+                raise ValueError(f"The branch {name} must hold recipe keys or nothing, not {own!r}")
+            # The recipe's objective settings belong to the recipe's objective.
+            base = self.shared if name == self.shared.get("objective") else plain
+            branches[name] = base | (named.settings if named else {"objective": name}) | own
+            recipe = Recipe.from_settings(branches[name])
+            if named and named.zeroed:
+                branches[name][_ZEROED] = True
+            if (recipe.task, recipe.sources) != (self.recipe.task, self.recipe.sources):
+                raise ValueError(f"The branch {name} changes the task or the data, which all branches must share")
+        return branches
+
+    def _trainer(self, settings: dict[str, Any], seed: int, folder: Path | str) -> BranchTrainer:
+        recipe = Recipe.from_settings({key: value for key, value in settings.items() if key != _ZEROED})
+        options = recipe.training_options | _UNATTENDED | {"seed": seed, "output_dir": str(folder)}
+        surveys = self._surveys.setdefault(_digest([recipe.model_name_or_path, recipe.model_options]), {})
+        make = partial(BranchTrainer, surveys=surveys)
+        trainer = build_trainer(replace(recipe, training_options=options), self.splits, make)
+        trainer.eval_dataset = None  # only the end of each branch is scored
+        for name in trainer.head.own_modules if _ZEROED in settings else ():
+            for parameter in getattr(trainer.head, name).parameters():
+                parameter.detach().zero_()
+        if trainer.args.world_size > 1:
+            raise ValueError("compare runs in one process. To use several devices, give each its own seeds.")
+        return trainer
+
+    def _warm_up(self, settings: dict[str, Any], seed: int, trainer: BranchTrainer) -> Path | None:
+        """The checkpoint at the switch, shared by all branches that differ only after it."""
+        step = trainer.phases.switch_step(trainer._planned_steps)
+        if step == 0:
+            return None
+        early = {key: value for key, value in settings.items() if key not in _LATER_KEYS}
+        if has_two_schedules(trainer.args):  # the warm-up's schedule then ends at the switch
+            early["structured_warmup_steps"] = "0"
+        folder = self.folder / "warm-ups" / f"{_digest([early, self.data])}-seed{seed}"
+        checkpoint = folder / f"checkpoint-{step}"
+        if not run_folder.is_whole(checkpoint):
+            self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up(step)
+        return checkpoint
+
+    def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
+        presets = [head.presets for head in self.task.auto_class.heads]
+        key = _digest([settings, self.split, self.data, __version__, presets])
+        return self.folder / "branches" / f"{key}-seed{seed}.json"
+
+    def _model_folder(self, name: str, seed: int) -> Path | None:
+        if name not in self.kept:
+            return None
+        words = re.findall(r"\w+", name)
+        return self.folder / "models" / f"{'_'.join(words)}-{self._result_file(self.branches[name], seed).stem}"
+
+    def _is_done(self, name: str, seed: int) -> bool:
+        model = self._model_folder(name, seed)
+        return self._result_file(self.branches[name], seed).exists() and (not model or (model / CARD_FILE).exists())
+
+    def _train(self, name: str, seed: int, scratch: str) -> None:
+        settings, rows, model = self.branches[name], self.splits[self.split].rows, self._model_folder(name, seed)
+        trainer = self._trainer(settings, seed, scratch)
+        seconds = trainer.finish(self._warm_up(settings, seed, trainer))
+        predictions = trainer.decoded(rows, self.split)
+        result = {"training": trainer.head.options["training"], "seconds_per_step": seconds, "predictions": predictions}
+        if model:
+            trainer.args.output_dir = str(model)
+            trainer.save_model()
+            details = {"model_name": f"{self.folder.resolve().name}: {name}", **card_details(self.recipe)}
+            trainer.create_model_card(**details)
+        for other, named in self.task.baselines.items():
+            if named.decoding and _ZEROED in settings and self.scheme != "plain":
+                trainer.head.options.update(named.decoding)
+                result[f"predictions of {other}"] = trainer.decoded(rows, self.split)
+        file = self._result_file(settings, seed)
+        file.parent.mkdir(exist_ok=True)
+        file.with_suffix(".part").write_text(json.dumps(result), encoding="utf-8")
+        file.with_suffix(".part").replace(file)
+
+    def run(self) -> dict[str, Any]:
+        """Train what is missing, and return the figures."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        jobs = [(name, seed) for seed in self.seeds for name in self.branches]
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            missing = {_digest(self.branches[name]): name for name, seed in jobs if not self._is_done(name, seed)}
+            for name in list(missing.values())[1:]:  # refuse a bad branch now, not after the others have trained
+                self._trainer(self.branches[name], self.seeds[0], scratch)
+            for name, seed in jobs:
+                if not self._is_done(name, seed):
+                    print(f"Training {name}, seed {seed}", file=sys.stderr)
+                    self._train(name, seed, scratch)
+        return self._figures()
+
+    def _results(self, name: str) -> list[dict[str, Any]]:
+        return [json.loads(self._result_file(self.branches[name], seed).read_bytes()) for seed in self.seeds]
+
+    def predictions(self, name: str) -> list[list[Any]]:
+        """A finished branch's texts or tags, for each seed."""
+        return [result.get(f"predictions of {name}", result["predictions"]) for result in self._results(name)]
+
+    def _figures(self) -> dict[str, Any]:
+        task, gold = self.task, self.task.gold_answers(self.splits[self.split])
+
+        def points(tally: Tally) -> float:
+            return task.summary(tally, self.scheme)[self.metric] * task.compared_metrics(self.scheme)[self.metric]
+
+        tallies = {n: [task.scored_rows(run, gold, self.scheme) for run in self.predictions(n)] for n in self.branches}
+        resampled = {name: bootstrap.resampled_scores(runs, points) for name, runs in tallies.items()}
+        branches = {}
+        for name in self.branches:
+            results = self._results(name)
+            branches[name] = {
+                "scores": [points(total(run)) for run in tallies[name]],
+                "interval": bootstrap.paired_interval(resampled[name], resampled[self.baseline]),
+                "seconds_per_step": statistics.fmean(result["seconds_per_step"] for result in results),
+                "training": results[0]["training"],
+                "models": [str(self._model_folder(name, seed)) for seed in self.seeds if name in self.kept],
+            }
+        return {
+            "metric": self.metric,
+            "split": self.split,
+            "rows": len(tallies[BASELINE][0]),
+            "seeds": self.seeds,
+            "baseline": self.baseline,
+            "branches": branches,
+        }

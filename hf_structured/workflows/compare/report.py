@@ -1,0 +1,56 @@
+"""A comparison's table and plot."""
+
+import json
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from ...hub.cards import plain
+from ...hub.plots import save_figure
+
+
+def _table(figures: dict[str, Any]) -> str:
+    branches, base = figures["branches"], figures["baseline"]
+    baseline, training = fmean(branches[base]["scores"]), branches[base]["training"]
+    lines = [
+        f"{figures['metric']} on {figures['rows']:,} {figures['split']} rows, after {training['max_steps']} steps with "
+        f"the switch at {training['mle_steps']}. Seeds: {', '.join(map(str, figures['seeds']))}.",
+        "",
+        f"| branch | mean | standard deviation | against {plain(base)} | 95% interval | seconds a step |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
+    for name, branch in branches.items():
+        scores, (low, high) = branch["scores"], branch["interval"]
+        against = ["", ""] if name == base else [f"{fmean(scores) - baseline:+.2f}", f"{low:+.2f} to {high:+.2f}"]
+        spread = f"{stdev(scores):.2f}" if len(scores) > 1 else ""
+        cells = [plain(name), f"{fmean(scores):.2f}", spread, *against, f"{branch['seconds_per_step']:.3f}"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _plot(figures: dict[str, Any]) -> Any:
+    from matplotlib.figure import Figure
+
+    branches = figures["branches"]
+    baseline = fmean(branches[figures["baseline"]]["scores"])
+    figure = Figure(figsize=(7, 1.3 + 0.3 * len(branches)), layout="constrained")
+    panel = figure.subplots()
+    for row, branch in enumerate(branches.values()):
+        interval = [baseline + end for end in branch["interval"]]
+        panel.plot(interval, [row, row], color="C0", label="95% interval of the difference")
+        panel.plot(branch["scores"], [row] * len(branch["scores"]), ".", color="grey", label="each seed")
+        panel.plot(fmean(branch["scores"]), row, "o", color="C0", label="mean")
+    panel.axvline(baseline, color="grey", linestyle="--")
+    panel.set_yticks(range(len(branches)), list(branches), parse_math=False)
+    panel.set(xlabel=f"{figures['split']} {figures['metric']}", ylim=(len(branches) - 0.5, -0.5))
+    figure.legend(handles=panel.lines[:3], loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def write_report(folder: Path, figures: dict[str, Any]) -> str:
+    """Write comparison.json, .md and .png, and return the table."""
+    table = _table(figures)
+    (folder / "comparison.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")
+    (folder / "comparison.md").write_text(table + "\n", encoding="utf-8")
+    save_figure(_plot(figures), folder / "comparison.png")
+    return table

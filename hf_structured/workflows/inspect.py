@@ -1,0 +1,39 @@
+"""`hf_structured.inspect`."""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from ..tasks.findings import finding
+from .recipe import Recipe
+from .settings import with_recipe
+
+
+def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, Any]:
+    """Check the data that `train` would read with these settings. No weights are loaded.
+
+    For each of the `splits`: figures, label counts, and findings, each with its `text`, `count` and `lines`.
+    """
+    plan = Recipe.from_settings(with_recipe(recipe, settings))
+    task, splits = plan.task, plan.load_splits()
+    reports: dict[str, dict[str, Any]] = {}
+    seen: dict[str, Container[tuple[str, ...]]] = {}
+    for name, corpus in splits.items():
+        inputs = [tuple(task.words(row)) for row in corpus.rows]
+        sizes = {"rows": len(inputs), "words": sum(map(len, inputs)), "most_words": max(map(len, inputs))}
+        report = reports[name] = {**sizes, **task.describe(corpus)}
+        first = {words: index for index, words in reversed(list(enumerate(inputs)))}
+        repeats = (first[words] != index for index, words in enumerate(inputs))
+        report["repeated"] = finding(corpus, "rows that repeat an earlier row's input", repeats)
+        for earlier, known in seen.items():
+            shared = (words in known for words in inputs)
+            report[f"also_in_{earlier}"] = finding(corpus, f"rows whose input is also in {earlier}", shared)
+        seen[name] = first
+        if name != "train" and "train" in reports and "labels" in report:
+            report["labels_missing_from_train"] = sorted(report["labels"].keys() - reports["train"]["labels"].keys())
+
+    if plan.model_name_or_path is not None:
+        model, tokenizer = plan.load_model({"train": next(iter(splits.values())), **splits}, weights=False)
+        for name, corpus in splits.items():
+            reports[name] |= task.check_fit(corpus, model, tokenizer)
+    return {"task": task.name, "model": plan.model_name_or_path, "splits": reports}

@@ -1,0 +1,99 @@
+"""A recipe's keys, sorted to the parts that take them: the data, its reader, the model and the trainer."""
+
+import sys
+import typing
+from dataclasses import dataclass, fields
+from typing import Any
+
+from ..formats.corpus import Corpus
+from ..formats.splits import Sources
+from ..hub.cards import CardDetails
+from ..messages import unknown
+from ..tasks import TASKS, Task, task_named
+from ..tasks.loading import load
+from ..training.arguments import StructuredTrainingArguments
+from .settings import typed
+
+# Names that older Transformers and its example scripts used.
+_RENAMED = {
+    "evaluation_strategy": "eval_strategy",
+    "warmup_ratio": "warmup_steps",
+    "model": "model_name_or_path",
+    "label_column_name": "tag_column",
+    "num_beams": "generation_num_beams",
+    "target_path": "train_target_file",
+}
+_READER_KEYS = {"scheme": "file_scheme"}  # `scheme` is the model's
+
+
+@dataclass
+class Recipe:
+    task: Task
+    sources: Sources
+    reader_options: dict[str, Any]
+    model_options: dict[str, Any]
+    training_options: dict[str, Any]
+    card: dict[str, Any]
+    model_name_or_path: str | None = None
+    tokenizer: Any = None
+    lora: dict[str, Any] | None = None
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
+        """Check and type the settings, which may still be text."""
+        settings = {key: value for key, value in settings.items() if key != "compare"}  # only that command reads it
+        if settings.get("task") is None:
+            raise ValueError(f"Name the task with --task, or in the recipe: {', '.join(TASKS)}")
+        task, card = task_named(settings.pop("task")), _card(settings.pop("card", {}))
+
+        reader = typing.get_type_hints(task.read_file)
+        parts: list[dict[str, Any]] = [
+            {"model_name_or_path": str, "tokenizer": Any, "lora": dict | None, "card": dict},
+            typing.get_type_hints(Sources),
+            {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
+            {"model_kwargs": dict}
+            | {key: Any if value is None else type(value) for key, value in task.auto_class.option_defaults().items()},
+            {field.name: field.type for field in fields(StructuredTrainingArguments) if field.init},
+        ]
+        values: list[dict[str, Any]] = [{} for _ in parts]
+        for key, value in settings.items():
+            index = next((index for index, part in enumerate(parts) if key in part), None)
+            if index is None and key in ("cost", "search", "roll_in"):
+                raise ValueError(f"{key} is a setting of the objective: write objective_kwargs: {{{key}: …}}")
+            if index is None:
+                known = [name for part in parts for name in part]
+                meant = _RENAMED.get(key) if _RENAMED.get(key) in known else None
+                raise unknown(f"key for {task.name}:", key, known, meant)
+            annotation = parts[index][key]
+            values[index][key] = typed(key, value, Any if isinstance(annotation, str) else annotation)
+
+        own, sources, reader_options, model_options, training_options = values
+        model_options |= model_options.pop("model_kwargs", {})
+        if isinstance(settings.get("scheme"), str) and settings["scheme"].lower() == "none":
+            raise ValueError("scheme: none is ambiguous. Write plain for no constraints, or leave the key out.")
+        reader_options |= {name: reader_options.pop(key) for name, key in _READER_KEYS.items() if key in reader_options}
+        reader_options = task.reader_options(model_options) | reader_options
+        if "" not in sys.path:
+            sys.path.append("")  # so that `objective: my_module:MyObjective` finds a file in the current folder
+        return cls(task, Sources(**sources), reader_options, model_options, training_options, card, **own)
+
+    def load_splits(self) -> dict[str, Corpus]:
+        """Each of train, validation and test that the recipe names."""
+        if self.sources.dataset_name and self.task.read_dataset is None:
+            raise ValueError(f"The task {self.task.name} reads only files. Give train_file in place of dataset_name.")
+        return self.sources.load(self.task.read_file, self.task.read_dataset, self.reader_options)
+
+    def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:
+        """The model, with the labels of these splits, and its tokenizer."""
+        options = {"dtype": "float32", **self.model_options}
+        return load(self.task, self.model_name_or_path, self.tokenizer, options, splits, weights)
+
+
+def _card(given: Any) -> dict[str, Any]:
+    """Typed key by key, so that `language: no` stays Norwegian."""
+    if not isinstance(given, dict):
+        raise ValueError("card must be a mapping; as flags, write --card.license mit --card.data_credit 'TEXT'")
+    hints = typing.get_type_hints(CardDetails)
+    for key in given.keys() - hints.keys():
+        raise unknown("card key", key, hints)
+    return {key: typed(key, value, hints[key]) for key, value in given.items()}

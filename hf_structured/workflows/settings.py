@@ -1,0 +1,91 @@
+"""Settings from a YAML recipe, from flags and from Python. Where one is text, its key's type decides what it means.
+
+YAML's own guesses would make `5e-4` a string, and `eval_strategy: no` or the label `NO` a boolean.
+"""
+
+import contextlib
+import os
+import types
+import typing
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NOTHING = ("null", "none", "~", "")
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        for index, (key, _) in enumerate(node.value):
+            if key.value in keys[:index]:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def _parse(source: bytes | str, name: str) -> Any:
+    try:
+        return yaml.load(source, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{name}{line} is not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{name} is not YAML in UTF-8: {error}") from None
+
+
+def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a YAML recipe, with the given ones in place of its own."""
+    if recipe is None:
+        return settings
+    if not (path := Path(recipe).expanduser()).is_file():
+        raise FileNotFoundError(f"There is no recipe {path}")
+    if not isinstance(written := _parse(path.read_bytes(), str(path)), dict):
+        raise ValueError(f"{path} must hold one 'key: value' on each line")
+    return written | settings
+
+
+def _guess(value: Any) -> Any:
+    """Numbers, truth values and null inside a nested setting. Keys stay text."""
+    if isinstance(value, dict):
+        return {key: _guess(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guess(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith(("{", "[")):
+        return _guess(_parse(value, repr(value)))
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(value)
+    return None if value.lower() in _NOTHING else _TRUTH.get(value.lower(), value)
+
+
+def typed(key: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type that `annotation` names. What Python code gave as an object stays one."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple):
+        value = list(value)
+    if not isinstance(value, str | list | dict):
+        return value
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    options = typing.get_args(annotation) if is_union else (annotation,)
+    kinds = {typing.get_origin(option) or option for option in options}
+    if isinstance(value, str) and value.startswith(("{", "[")) and kinds & {dict, list}:
+        value = _parse(value, key)
+    if isinstance(value, list) and list[str] in options:
+        return value
+    guess = value if isinstance(value, str) and value.startswith(("{", "[")) else _guess(value)
+    if Any in kinds or type(guess) in kinds - {str} or (type(guess) is int and float in kinds):
+        return "none" if key == "report_to" and guess is None else guess
+    if isinstance(value, str):
+        if kinds & {str, typing.Literal} or any(isinstance(kind, type) and issubclass(kind, Enum) for kind in kinds):
+            return value
+        if list in kinds:
+            return [item.strip(" '\"") for item in value.split(",")]
+    names = {int: "a whole number", float: "a number", bool: "true or false", dict: "a mapping", list: "a list"}
+    wanted = " or ".join(name for kind, name in {**names, str: "text"}.items() if kind in kinds)
+    raise ValueError(f"{key} must be {wanted}, not {value!r}")

@@ -1,0 +1,70 @@
+"""`hf_structured.train`: from a recipe to a trainer, and from a trained model to its saved results."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from transformers import set_seed
+
+from ..formats.corpus import Corpus
+from ..hub.cards import is_hub_id, public_name
+from ..models.adapters import with_lora
+from ..training.arguments import StructuredTrainingArguments
+from ..training.checkpoints import whole_run
+from ..training.trainer import StructuredTrainer
+from .recipe import Recipe
+from .settings import with_recipe
+
+
+def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, float]:
+    """Train, save the model to `output_dir`, and return its scores on the validation and test data.
+
+    The settings are the keys of a recipe, and win over those in the YAML file. `objective` may be an object.
+    """
+    plan = Recipe.from_settings(with_recipe(recipe, settings))
+    splits = plan.load_splits()
+    trainer = build_trainer(plan, splits)
+    with whole_run(trainer) as checkpoint:
+        results = trainer.train(checkpoint).metrics
+        trainer.save_model(_internal_call=True)  # or it would push, before there are scores for the card
+        for split, prefix in (("validation", "eval"), ("test", "test")):
+            if split in splits:
+                results |= trainer.evaluate(splits[split].rows, metric_key_prefix=prefix)
+        trainer.save_state()
+        trainer.save_metrics("all", results, combined=False)
+        (trainer.push_to_hub if trainer.args.push_to_hub else trainer.create_model_card)(**card_details(plan))
+    return results if trainer.is_world_process_zero() else {}
+
+
+def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[..., Any] = StructuredTrainer) -> Any:
+    for key, value in (("model_name_or_path", recipe.model_name_or_path), ("train_file", splits.get("train"))):
+        if value is None:
+            raise ValueError(f"Training needs {key}")
+    if "output_dir" not in recipe.training_options:
+        raise ValueError("Training needs output_dir")
+    options = {"logging_steps": 0.02, **recipe.training_options}  # 50 points to plot
+    objective = None if isinstance(options.get("objective", ""), str) else options.pop("objective")
+    args = StructuredTrainingArguments(**options)
+    set_seed(args.seed)  # before the new layers are drawn
+    model, tokenizer = recipe.load_model(splits)
+    trainer = make(
+        model if recipe.lora is None else with_lora(model, recipe.lora),
+        args,
+        train_dataset=splits["train"].rows,
+        eval_dataset=splits["validation"].rows if "validation" in splits else None,
+        processing_class=tokenizer,
+        objective=objective,
+    )
+    if "test" in splits:
+        trainer._survey("test", splits["test"].rows, trainer.data_collator)
+    return trainer
+
+
+def card_details(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's `card`, and the name of the data unless it gives one."""
+    sources = recipe.sources
+    named = (sources.dataset_name, sources.train_file, sources.validation_file, sources.test_file)
+    details: dict[str, Any] = {"dataset": [public_name(name) for name in named if name]}
+    if sources.dataset_name and is_hub_id(sources.dataset_name):
+        details = {"dataset_tags": [sources.dataset_name], "dataset_args": sources.dataset_config_name}
+    return details | recipe.card
