@@ -12,6 +12,7 @@ _EXPORTS = {
     "objectives.likelihood": ["GlobalLikelihood", "SoftmaxMargin", "TeacherForcing"],
     "objectives.margin": ["Hinge", "Perceptron", "SummedPerceptron", "TokenHinge"],
     "objectives.risk": ["MinimumRisk", "Reinforce"],
+    "objectives.ranking": ["Ranking"],
     "objectives.raml": ["RAML"],
     "objectives.costs": ["Cost", "CostMatrix", "Hamming", "SpanF1", "TokenCost", "ZeroOne"],
     "objectives.text_costs": ["BLEU", "ChrF", "EditDistance", "TextCost"],

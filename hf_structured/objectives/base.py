@@ -13,6 +13,9 @@ from ..spaces.outputs import PAD
 Loss = Callable[[Space, Tensor], Tensor]
 """Any function `(space, gold) -> loss [batch]` can be trained on."""
 
+LATER_SETTING = {"later": True}
+"""Metadata of a field that older checkpoints lack. Its default is left out of records, so that they still resume."""
+
 
 class Objective(ABC):
     """A loss over an output space. Subclasses write `loss`, on the scale of a sum over the sequence."""

@@ -53,12 +53,17 @@ class WholeSpace:
         return self.space.position_costs(self.gold, cost.bound(self.space.context))
 
 
+def _best(values: Tensor, allowed: Tensor) -> Tensor:
+    """`[batch, 1]`: the place of the highest allowed value."""
+    return values.masked_fill(~allowed, -torch.inf).argmax(1, keepdim=True)
+
+
 class Candidates:
     """A list of outputs `[batch, k, length]`, with the scores `[batch, k]` that the search gave them.
 
     Those scores carry no gradient and are -inf for a missing output. For samples they are None, and the list
-    stands for the whole space through importance weights. With `normalize_length` every score is rescaled to the
-    gold's length.
+    stands for the whole space through importance weights. If they are `stale`, they only mark the missing outputs.
+    With `normalize_length` every score is rescaled to the gold's length.
     """
 
     def __init__(
@@ -69,9 +74,10 @@ class Candidates:
         outputs: Tensor,
         search_scores: Tensor | None = None,
         normalize_length: bool = False,
+        stale: bool = False,
     ) -> None:
         self.space, self.gold, self.cost = space, gold, cost
-        self.search_scores, self.normalize_length = search_scores, normalize_length
+        self.search_scores, self.normalize_length, self.stale = search_scores, normalize_length, stale
         outputs, padded_gold = same_length(outputs, gold[:, None])
         self.present = outputs.new_ones(outputs.shape[:2], dtype=torch.bool)
         if search_scores is not None:
@@ -112,18 +118,36 @@ class Candidates:
             return scores
         return scores * lengths(self.gold).clamp(min=1)[:, None] / lengths(outputs).clamp(min=1)
 
+    @torch.no_grad()
+    def _plain_scores(self) -> Tensor:
+        """`scores` without a gradient, from the search where it has them."""
+        known = None if self.stale else self.search_scores
+        return self._rescaled(self.space.score(self.outputs) if known is None else known, self.outputs)
+
     def max(self) -> Tensor:
         """max over listed Y ≠ Y* of S(Y) + c(Y), `[batch]`; -inf if there is none. Only that Y is rescored."""
-        with torch.no_grad():
-            scores = self.space.score(self.outputs) if self.search_scores is None else self.search_scores
-            ranks = self._rescaled(scores, self.outputs) + self.costs
-            best = ranks.masked_fill(~self.is_rival, -torch.inf).argmax(1, keepdim=True)
+        best = _best(self._plain_scores() + self.costs, self.is_rival)
         rival = self.outputs.take_along_dim(best[..., None], 1)
         cost = self.costs.gather(1, best)
         if self.cost is not None:
             self.space.context.record("mean_cost", cost[:, 0])
         score = self._rescaled(self.space.score(rival), rival)
         return (score + cost.to(score.dtype)).masked_fill(~self.is_rival.gather(1, best), -torch.inf)[:, 0]
+
+    def excess_over_cheapest(self, cost: Cost) -> Tensor:
+        """max over listed Y dearer than Y⁺ of (S(Y) + c(Y)) - (S(Y⁺) + c(Y⁺)), `[batch]`; -inf if there is none.
+
+        Y⁺ is the cheapest listed output, and of several the one that scores highest. Only the two are rescored.
+        """
+        scores, costs = self._plain_scores(), cost(self.space, self.outputs, self.gold)
+        least = costs.masked_fill(~self.present, torch.inf).amin(1, keepdim=True)
+        dearer = self.present & (costs > least)
+        chosen = torch.cat([_best(scores + costs, dearer), _best(scores, self.present & ~dearer)], 1)
+        pair, costs = self.outputs.take_along_dim(chosen[..., None], 1), costs.gather(1, chosen)
+        self.space.context.record("mean_cost", costs[:, 0])
+        scores = self._rescaled(self.space.score(pair), pair)
+        rival, positive = (scores + costs.to(scores.dtype)).unbind(1)
+        return rival - positive + torch.where(dearer.any(1), 0, -torch.inf)  # added, so that NaN stays NaN
 
     def log_partition(self) -> Tensor:
         """log Σ exp(S(Y) + c(Y)), `[batch]`, with the gold counted once. Samples are weighted by 1 / (k q(Y))."""
@@ -132,14 +156,19 @@ class Candidates:
             terms = terms - self.space.log_prob(self.outputs).detach() - terms.new_tensor(terms.shape[1]).log()
         return torch.cat([self.gold_score[:, None], terms.masked_fill(~self.is_rival, -torch.inf)], 1).logsumexp(1)
 
-    def expected(self, cost: Cost, sharpness: float = 1.0, include_gold: bool = False) -> Tensor:
-        """Σ p(Y) c(Y), `[batch]`, for p ∝ exp(sharpness · S) over the distinct listed outputs."""
+    def priced(self, cost: Cost, include_gold: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """Differentiable scores, costs, and a mask that marks each distinct output once: all `[batch, k or k + 1]`."""
         scores, listed = self.scores, self.is_first
         costs = cost(self.space, self.outputs, self.gold).to(scores.dtype)
         if include_gold:
             scores = torch.cat([scores, self.gold_score[:, None]], 1)
             listed = torch.nn.functional.pad(listed & self.is_rival, (0, 1), value=True)
             costs = torch.nn.functional.pad(costs, (0, 1))
+        return scores, costs, listed
+
+    def expected(self, cost: Cost, sharpness: float = 1.0, include_gold: bool = False) -> Tensor:
+        """Σ p(Y) c(Y), `[batch]`, for p ∝ exp(sharpness · S) over the distinct listed outputs."""
+        scores, costs, listed = self.priced(cost, include_gold)
         risk = ((sharpness * scores).masked_fill(~listed, -torch.inf).softmax(1) * costs).sum(1)
         self.space.context.record("mean_cost", risk)
         return risk

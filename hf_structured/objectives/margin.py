@@ -6,25 +6,27 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from ..messages import unknown
 from ..spaces.base import Space
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD, lengths, sum_steps
-from .base import Objective
+from .base import LATER_SETTING, Objective
 from .costs import Cost, Hamming, TokenCost, require_positive
-from .hypotheses import Candidates, WholeSpace
+from .hypotheses import Candidates
 from .likelihood import require_steps
 from .searches import Beam, Exact, Search, SearchingObjective
 
+POSITIVES = ("gold", "cheapest")
 
-def _violation(excess: Tensor) -> Tensor:
+
+def violation(excess: Tensor) -> Tensor:
     """max(0, excess), with the gradient kept at 0 so that a tie updates. NaN stays NaN."""
     return excess.masked_fill(excess < 0, 0)
 
 
-def _margin_loss(found: WholeSpace | Candidates) -> Tensor:
-    excess = found.max() - found.gold_score
-    found.space.context.record("violation_rate", excess >= 0)
-    return _violation(excess)
+def _margin_loss(space: Space, excess: Tensor) -> Tensor:
+    space.context.record("violation_rate", excess >= 0)
+    return violation(excess)
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,16 @@ class Perceptron(SearchingObjective):
     search: Search | None = None
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
-        return _margin_loss(self.find(space, gold))
+        found = self.find(space, gold)
+        return _margin_loss(space, found.max() - found.gold_score)
 
 
 @dataclass(frozen=True)
 class Hinge(SearchingObjective):
     """max(0, max over Y ≠ Y* of (S(Y) + c(Y)) - S(Y*)): the structured SVM loss, with a cost-augmented search.
+
+    With `positive="cheapest"`, the cheapest candidate Y⁺ of a plain search takes the gold's place, and must lead each
+    dearer one by c(Y) - c(Y⁺) (as in Edunov et al. 2018). That suits a task with many right outputs.
 
     Example:
         Hinge(cost=BLEU(times_length=True), search=Beam(8))
@@ -47,9 +53,23 @@ class Hinge(SearchingObjective):
 
     cost: Cost = field(default_factory=Hamming)
     search: Search | None = None
+    positive: str = field(default="gold", kw_only=True, metadata=LATER_SETTING)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.positive not in POSITIVES:
+            raise unknown("positive of Hinge:", self.positive, POSITIVES)
+
+    def check(self, traits: Traits) -> None:
+        if self.positive == "cheapest":
+            self.require_list(traits, 2, "Hinge with positive='cheapest'")
+        super().check(traits)
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
-        return _margin_loss(self.find(space, gold, self.cost))
+        if self.positive == "cheapest":
+            return _margin_loss(space, cast(Candidates, self.find(space, gold)).excess_over_cheapest(self.cost))
+        found = self.find(space, gold, self.cost)
+        return _margin_loss(space, found.max() - found.gold_score)
 
 
 @dataclass(frozen=True)
@@ -67,7 +87,7 @@ class SummedPerceptron(SearchingObjective):
         found = cast(Candidates, self.find(space, gold))
         excess = found.scores.masked_fill(~(found.is_rival & found.is_first), -torch.inf) - found.gold_score[:, None]
         space.context.record("violation_rate", (excess >= 0).any(1))
-        return _violation(excess).sum(1)
+        return violation(excess).sum(1)
 
 
 @dataclass(frozen=True)
@@ -99,4 +119,4 @@ class TokenHinge(Objective):
         excess = rival_score + costs(truth, rival)[:, 0].to(logits.dtype) - gold_score
         excess = excess.masked_fill((rival == truth)[:, 0], -torch.inf)  # no other choice is legal
         space.context.record("violation_rate", sum_steps((excess >= 0).float(), gold) / lengths(gold).clamp(min=1))
-        return sum_steps(_violation(excess), gold)
+        return sum_steps(violation(excess), gold)

@@ -9,11 +9,12 @@ from typing import Any
 from ..messages import unknown
 from ..spaces.context import Traits
 from ..spaces.decoder.space import SELF_NORMALIZATION
-from .base import Likelihood, Objective
+from .base import LATER_SETTING, Likelihood, Objective
 from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne
 from .likelihood import GlobalLikelihood, SoftmaxMargin, TeacherForcing
 from .margin import Hinge, Perceptron, SummedPerceptron, TokenHinge
 from .raml import RAML
+from .ranking import Ranking
 from .risk import MinimumRisk, Reinforce
 from .roll_ins import DynamicOracle, InputDropout, ScheduledSampling
 from .searches import Beam, Exact, Sample
@@ -30,6 +31,7 @@ NAMES: dict[str, dict[str, type]] = {
         "token_hinge": TokenHinge,
         "softmax_margin": SoftmaxMargin,
         "minimum_risk": MinimumRisk,
+        "ranking": Ranking,
         "reinforce": Reinforce,
         "raml": RAML,
     },
@@ -59,6 +61,7 @@ EXACT_PRESETS: Presets = {  # what the heads with exact search start from
     "summed_perceptron": {"mle_weight": 0.5},
     "hinge": {"mle_weight": 0.5},
     "minimum_risk": {"mle_weight": 0.3},
+    "ranking": {"search": {"name": "beam", "k": 8}, "mle_weight": 0.5},
     "reinforce": {"mle_weight": 0.3},
     "raml": {"corruption_rate": 0.02},
 }
@@ -109,13 +112,20 @@ def _merged(preset: Any, given: Any) -> Any:
     return {**preset, **given}
 
 
+def _follows_gold(name: str, overrides: Mapping[str, Any]) -> bool:
+    """Whether an early update fits: it cuts the outputs where the gold leaves the beam, and needs a new search."""
+    search = overrides.get("search")
+    is_kept = isinstance(search, Mapping) and search.get("refresh_every", 1) != 1
+    return not (name == "ranking" or overrides.get("positive") == "cheapest" or is_kept)
+
+
 def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Objective, float]:
     """The objective called `name` as this head presets it, with `overrides`, and the preset `mle_weight`."""
     settings = dict(traits.presets.get(name, {}))
     mle_weight = settings.pop("mle_weight", 0.0)
     if not traits.exact and not traits.normalized:
         if "search" in settings:
-            settings["search"] = {"name": "beam", "k": 4, "early_update": True}
+            settings["search"] = {"name": "beam", "k": 4, "early_update": _follows_gold(name, overrides)}
         # A step-by-step loss alone would let log Zₜ drift, and with it the raw scores that `decode` sums.
         if name == "teacher_forcing":
             settings["self_normalization"] = SELF_NORMALIZATION
@@ -131,7 +141,8 @@ def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Ob
         settings["cost"] = {"times_length": True, **cost}
     cost = build("cost", settings.get("cost"))
     reranks = cost is not None and not isinstance(cost, TokenCost | ZeroOne)
-    if traits.exact and reranks and name in ("hinge", "softmax_margin", "minimum_risk"):
+    needs_list = reranks or settings.get("positive") == "cheapest"
+    if traits.exact and needs_list and name in ("hinge", "softmax_margin", "minimum_risk"):
         settings.setdefault("search", {"name": "beam", "k": 8})
     return build("objective", {**settings, "name": name}), mle_weight
 
@@ -140,7 +151,11 @@ def describe(value: Any) -> Any:
     """`value` as JSON, in the form that `build` reads. Users' own classes and functions appear by name only."""
     names = {cls: name for table in NAMES.values() for name, cls in table.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        settings = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
+        settings = {
+            field.name: describe(getattr(value, field.name))
+            for field in fields(value)
+            if field.metadata != LATER_SETTING or getattr(value, field.name) != field.default
+        }
         return {"name": names.get(type(value), type(value).__name__), **settings}
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}

@@ -1,17 +1,21 @@
 """Searches choose which outputs an objective reduces over."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import cast
 
+import torch
 from torch import Tensor
 
 from ..messages import check_count
-from ..spaces.base import ExactSpace, Space
+from ..spaces.base import ExactSpace, Space, TokenCosts
 from ..spaces.context import Traits
 from ..spaces.decoder.space import DecoderSpace
-from .base import Objective
+from ..spaces.outputs import from_lists, to_lists
+from .base import LATER_SETTING, Objective
 from .costs import Cost, TokenCost, ZeroOne, as_cost
 from .hypotheses import Candidates, WholeSpace
+from .kept_lists import BatchLists
 
 
 @dataclass(frozen=True)
@@ -39,22 +43,29 @@ class Beam:
     A per-token cost is added during the search; any other cost reranks its result. On a decoder,
     `normalize_length` compares outputs by score per token, and `early_update` compares prefixes at the step where
     the gold leaves the beam (as in Andor et al. 2016).
+
+    With `refresh_every` n, a trainer keeps a source's list for n steps. If the source comes again in that time, the
+    list is only scored anew. That saves searches where n spans several epochs, or a source has several references.
     """
 
     k: int = 4
     normalize_length: bool = field(default=False, kw_only=True)
     early_update: bool = field(default=False, kw_only=True)
+    refresh_every: int = field(default=1, kw_only=True, metadata=LATER_SETTING)
 
     def __post_init__(self) -> None:
         check_count(f"{type(self).__name__}: k", self.k)
+        check_count(f"{type(self).__name__}: refresh_every", self.refresh_every)
+        if self.refresh_every > 1 and self.early_update:
+            raise ValueError("Beam: early_update follows the gold through each search; drop refresh_every")
         if self.normalize_length and self.early_update:
             raise ValueError("Beam: early_update compares prefixes of one length; drop normalize_length")
 
     def check(self, traits: Traits, cost: Cost | None) -> None:
-        if traits.exact and (self.early_update or self.normalize_length):
+        if traits.exact and (self.early_update or self.normalize_length or self.refresh_every > 1):
             raise ValueError(
-                f"early_update and normalize_length are for autoregressive decoders. On a {traits.name}, "
-                "use Exact() or a plain Beam(k)."
+                "early_update, normalize_length and refresh_every are for autoregressive decoders. "
+                f"On a {traits.name}, use Exact() or a plain Beam(k)."
             )
 
     def __call__(self, space: Space, gold: Tensor, cost: Cost | None = None) -> Candidates:
@@ -62,8 +73,33 @@ class Beam:
         if self.early_update:
             outputs, scores, prefix = cast(DecoderSpace, space).early_beam(self.k, gold, costs)
             return Candidates(space, cast(Tensor, prefix), cost, outputs, scores)
+        if self.refresh_every > 1 and space.context.kept_lists is not None:
+            outputs, scores = self._kept_or_new(cast(DecoderSpace, space), gold, costs, space.context.kept_lists)
+            return Candidates(space, gold, cost, outputs, scores, self.normalize_length, stale=True)
         outputs, scores = space.beam(self.k, gold, costs, self.normalize_length)
         return Candidates(space, gold, cost, outputs, scores, self.normalize_length)
+
+    def _kept_or_new(
+        self, space: DecoderSpace, gold: Tensor, costs: TokenCosts | None, kept: BatchLists
+    ) -> tuple[Tensor, Tensor]:
+        """As `Space.beam`, with the score 0 for each output that is there."""
+        # Only a search with costs reads the gold. Without them, all the references of a source share its list.
+        keys = kept.keys([f"{self} {row if costs else ''}" for row in to_lists(gold)])
+        old = [kept.get(key) for key in keys]
+        is_kept = gold.new_tensor([outputs is not None for outputs in old]).bool()
+        space.context.record("reuse_rate", is_kept)
+        # Kept rows leave the search after its first step, which sharded ranks must all take.
+        rest = copy.copy(space)
+        rest.limits = space.limits.masked_fill(is_kept, 1)
+        found, scores = rest.beam(self.k, gold, costs, self.normalize_length)
+        new = [
+            None if old[row] is not None else to_lists(found[row, scores[row] != -torch.inf]) for row in range(len(old))
+        ]
+        kept.keep(keys, gold, new, self.refresh_every)
+        lists = [first or second or [] for first, second in zip(old, new, strict=True)]
+        outputs = from_lists([output for row in lists for output in [*row, *[[]] * (self.k - len(row))]], gold.device)
+        missing = torch.arange(self.k, device=gold.device) >= gold.new_tensor([len(row) for row in lists])[:, None]
+        return outputs.unflatten(0, (-1, self.k)), torch.zeros_like(scores).masked_fill(missing, -torch.inf)
 
 
 @dataclass(frozen=True)
@@ -101,6 +137,14 @@ class SearchingObjective(Objective):
 
     def find(self, space: Space, gold: Tensor, cost: Cost | None = None) -> WholeSpace | Candidates:
         return self.search_for(space.traits)(space, gold, cost)
+
+    def require_list(self, traits: Traits, least: int, name: str) -> None:
+        """For a loss that compares whole candidates with each other."""
+        search = self.search_for(traits)
+        if isinstance(search, Exact) or search.k < least:
+            raise ValueError(f"{name} compares candidates. Use search=Beam(k) or Sample(k), with k of {least} or more.")
+        if isinstance(search, Beam) and search.early_update:
+            raise ValueError(f"{name} compares whole outputs, which early_update cuts short. Use a plain Beam(k).")
 
     def check(self, traits: Traits) -> None:
         cost = getattr(self, "cost", None)

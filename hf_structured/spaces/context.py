@@ -46,6 +46,7 @@ class Context:
         self.references = references  # for each row, the texts that count as right besides the gold
         self.progress = progress  # share of the current training phase that is done
         self.generator = generator
+        self.kept_lists: Any = None  # a trainer's `BatchLists`, for a search that is not run at every step
         self.statistics: dict[str, Tensor] = {}
 
     def uniforms(self, *shape: int, device: torch.device) -> Tensor:

@@ -11,6 +11,7 @@ PRESETS: Presets = {
     "hinge": {**_LIST, "cost": "edit_distance"},
     "softmax_margin": {**_LIST, "cost": "edit_distance"},
     "minimum_risk": {**_LIST, "cost": "edit_distance"},
+    "ranking": {**_LIST, "cost": "edit_distance"},
     "reinforce": {"cost": "edit_distance", "mle_weight": 0.3},
     "raml": {"corruption_rate": 0.02},
 }
