@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from .window_plan import TOKENS_AT_ONCE, plan
+
 MIN_WINDOW, DEFAULT_WINDOW = 8, 512
-TOKENS_AT_ONCE = 8192  # windows go through the backbone in groups of about this size
 
 
 def _position_table(model: Any) -> Any:
@@ -32,24 +33,6 @@ def check_window(model: Any, window: Any) -> None:
         raise ValueError(f"window is {window}, but this backbone has positions for {native_window(model)} tokens")
 
 
-def plan(length: int, window: int) -> tuple[Tensor, Tensor]:
-    """Windows over a row: the tokens of each, `[windows, window]`, and each token's place in them, `[length]`.
-
-    Every window repeats the row's first and last token, which are the tokenizer's markers. Neighbours overlap by a
-    quarter, and a token is read from the window in which it lies furthest from an edge.
-    """
-    tokens = torch.arange(length)
-    if length <= window:
-        return tokens[None], tokens
-    inner = window - 2
-    last = length - 1 - inner
-    starts = torch.cat([torch.arange(1, last, max(1, inner * 3 // 4)), torch.tensor([last])])
-    windows = starts[:, None] + torch.arange(-1, inner + 1)
-    windows[:, 0], windows[:, -1] = 0, length - 1
-    owner = torch.bucketize(tokens, (starts[1:] + starts[:-1] + inner) // 2, right=True)
-    return windows, owner * window + tokens - starts[owner] + 1
-
-
 def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int, in_one_call: bool) -> Tensor:
     """`[batch, length, tags]`, stitched from the logits that `run` gives on each row's windows.
 
@@ -65,7 +48,7 @@ def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int
     pieces = []
     for row, kept in enumerate(mask):
         positions = kept.nonzero()[:, 0]
-        windows, place = plan(len(positions), window)
+        windows, place = map(torch.from_numpy, plan(len(positions), window))
         places[row, positions] = place + len(rows) * window
         pieces.append(torch.nn.functional.pad(positions[windows], (0, window - windows.shape[1]), value=-1))
         rows += [row] * len(windows)

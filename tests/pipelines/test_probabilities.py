@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 
+import hf_structured as hs
 from hf_structured.formats.schemes import Span, label_inventory, legal_moves, read_spans
 from hf_structured.tasks.tagging import posterior as module
 from hf_structured.tasks.tagging.posterior import Posterior
+from hf_structured.tasks.tagging.recursions import Moves
 
 INVENTORIES = [
     *((scheme, label_inventory("XY", scheme)) for scheme in ("IOB2", "IOB1", "IO", "IOBES", "BILOU")),
@@ -23,8 +25,8 @@ INVENTORIES = [
 def random_posterior(labels, scheme, length, seed=0):
     torch.manual_seed(seed)
     moves = (torch.tensor(legal).float().log() for legal in legal_moves(labels, scheme))
-    scores = [penalty + torch.randn(penalty.shape) for penalty in moves]
-    return Posterior(2 * torch.randn(length, len(labels)), *scores, tuple(labels), scheme)
+    scores = [(penalty + torch.randn(penalty.shape)).numpy() for penalty in moves]
+    return Posterior(2 * torch.randn(length, len(labels)).numpy(), Moves(*scores), tuple(labels), scheme)
 
 
 def enumerated(posterior):
@@ -66,12 +68,26 @@ def test_precision_holds_deep_inside_a_long_text():
     short = random_posterior(labels, "IOB2", 4)
     emissions = torch.from_numpy(short.emissions).clone()
     emissions[[0, -1], 1:] = -torch.inf  # an O at each end makes the repeats independent
-    moves = [torch.from_numpy(scores).float() for scores in (short.transitions, short.start, short.end)]
-    short, long = (Posterior(emissions.repeat(n, 1), *moves, tuple(labels), "IOB2") for n in (1, 25_000))
+    short, long = (Posterior(emissions.repeat(n, 1).numpy(), short.moves, tuple(labels), "IOB2") for n in (1, 25_000))
     (expected,) = short.span_probabilities([Span("X", 1, 3)]).values()
     found = long.span_probabilities(Span("X", start + 1, start + 3) for start in range(0, 100_000, 4))
     assert 1e-4 < expected < 0.999
     np.testing.assert_allclose(list(found.values()), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_prediction_agrees_with_the_training_kernels_at_any_scale(seed):
+    rng = np.random.default_rng(seed)
+    length, tags, scale = rng.integers(1, 60), rng.integers(1, 12), [1, 30, 2000][seed % 3]
+    emissions, *scores = (scale * rng.normal(size=shape) for shape in [(length, tags), (tags, tags), tags, tags])
+    scores[0][1:][rng.random((tags - 1, tags)) < 0.4] = -np.inf
+    posterior = Posterior(emissions, Moves(*scores), tuple(map(str, range(tags))), "plain")
+    chain = hs.LinearChain(torch.from_numpy(emissions)[None], *map(torch.from_numpy, scores))
+    paths, totals = chain.topk(40)
+    assert posterior.best_paths(40).tolist() == paths[totals > -math.inf].tolist()
+    for path in rng.integers(tags, size=(3, length)):
+        expected = chain.marginals()[0, range(length), path].tolist()
+        assert posterior.tag_probabilities(path) == pytest.approx(expected, abs=1e-8)
 
 
 def test_a_text_with_no_legal_path_or_broken_scores_is_refused():

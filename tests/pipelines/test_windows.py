@@ -18,7 +18,7 @@ def long_row(sentences, seed=0):
 def test_every_token_is_read_once_with_context_on_both_sides(window):
     margin = (window - 2) // 8
     for length in [*range(3 * window), 1000]:
-        tokens, places = windows.plan(length, window)
+        tokens, places = map(torch.from_numpy, windows.plan(length, window))
         assert tokens.shape[1] <= window
         assert tokens.flatten()[places].tolist() == list(range(length))
         if length > window:
@@ -38,7 +38,7 @@ def test_logits_are_the_backbones_own_on_each_window(kind, monkeypatch):
     with torch.no_grad():
         logits = model(input_ids=ids * mask, attention_mask=mask).logits
         for row, length in enumerate(lengths):
-            tokens, places = windows.plan(length, 16)
+            tokens, places = map(torch.from_numpy, windows.plan(length, 16))
             expected = model.stock_forward(input_ids=ids[row][tokens]).logits.flatten(0, 1)[places]
             torch.testing.assert_close(logits[row, :length], expected, atol=1e-5, rtol=1e-4)
 

@@ -1,6 +1,7 @@
-"""Entities and tags, with character offsets and exact probabilities."""
+"""Entities and tags, with character offsets and exact probabilities. A PyTorch model and an export share all of it."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from ...formats.schemes import Span, read_spans
 from ...formats.texts import Words, join_words, split_text
 from ...messages import check_count, unknown
-from ..pipeline import BatchedPipeline, Encoded
+from ...models.window_plan import read_in_windows
+from ...models.words import WordEncoder
+from ..batching import Batching, Encoded
 from .posterior import Posterior
+from .recursions import Moves
 
 MAX_TOP_K = 1000
 MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text
@@ -19,7 +23,7 @@ STRATEGIES = ("none", "simple", "first", "average", "max")
 Entry = dict[str, Any]
 
 
-class TaggingPipeline(BatchedPipeline):
+class Tagger(Batching):
     """Constrained Viterbi over the words of a whole text.
 
     A text gives a list of `entity_group`, `score`, `word`, `start` and `end`: one for each entity or, where the tags
@@ -34,6 +38,22 @@ class TaggingPipeline(BatchedPipeline):
 
     reading_options = ("is_split_into_words", "delimiter", "top_k")
     writing_options = ("aggregation_strategy", "ignore_labels", "top_k")
+
+    # What differs between a PyTorch model and an export. `self.model` has `options`, `labels`, `scheme` and `window`.
+
+    pad_id: Any
+
+    def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
+        """The emissions of every token, float32 `[batch, length, tags]`, for rows that fit the window."""
+        raise NotImplementedError
+
+    def moves(self) -> Moves:
+        """The CRF's scores, with the scheme's constraints in them."""
+        raise NotImplementedError
+
+    @cached_property
+    def encoder(self) -> WordEncoder:
+        return WordEncoder(self.tokenizer, self.model.options["word_position"])
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
         if options.get("aggregation_strategy") not in (None, *STRATEGIES):
@@ -60,17 +80,16 @@ class TaggingPipeline(BatchedPipeline):
         words = join_words(text, delimiter) if is_split_into_words else split_text(text)
         if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
-        return Encoded(words, self.collator.words(words.tokens) if words.offsets else None)
+        return Encoded(words, self.encoder(words.tokens) if words.offsets else None)
 
     def _forward(self, rows: Sequence[Encoded]) -> list[Posterior]:
-        batch = self._batch(rows)
-        word_mask = batch.pop("word_mask").bool()
-        logits = self.model(**batch, return_dict=True).logits
-        chain = self.model.chain(logits, word_mask.to(logits.device))
-        transitions, start, end = (scores.detach().cpu() for scores in (chain.transitions, chain.start, chain.end))
+        features = [row.features or {} for row in rows]
+        ids = [row["input_ids"] for row in features]
+        scores = read_in_windows(self.token_scores, ids, self.model.window, self.pad_id)
+        chain = self.moves(), self.model.labels, self.model.scheme
         return [
-            Posterior(emissions, transitions, start, end, chain.context.labels, chain.context.scheme)
-            for emissions in chain.emissions[chain.mask].cpu().split(word_mask.sum(1).tolist())
+            Posterior(emissions[np.flatnonzero(row["word_mask"])], *chain)
+            for emissions, row in zip(scores, features, strict=True)
         ]
 
     def postprocess(

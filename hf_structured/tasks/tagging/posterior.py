@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from functools import cached_property, lru_cache
 
 import numpy as np
-from torch import Tensor
 
 from ...formats.schemes import Span, read_spans, split_tag
-from ...spaces.chain import kernels
+from . import recursions
+from .recursions import Moves
 
 SPANS_AT_ONCE = 4096
 
@@ -33,24 +33,18 @@ class Posterior:
     """The distribution over the tags of one text with at least one word. Probabilities are summed in float64.
 
     Args:
-        emissions: `[words, tags]`, on the CPU like the other scores.
-        transitions, start, end: as in `LinearChain`, with the scheme's constraints in them.
+        emissions: `[words, tags]`.
+        moves: The CRF's scores, with the scheme's constraints in them.
     """
 
-    def __init__(
-        self, emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, labels: tuple[str, ...], scheme: str
-    ) -> None:
-        self.labels, self.scheme = labels, scheme
-        self._scores = emissions[None], transitions, start, end
-        self._mask = emissions.new_ones(1, len(emissions)).bool()
-        self.emissions, self.transitions, self.start, self.end = (
-            scores.numpy() for scores in (emissions, transitions.double(), start.double(), end.double())
-        )
+    def __init__(self, emissions: np.ndarray, moves: Moves, labels: tuple[str, ...], scheme: str) -> None:
+        self.emissions, self.moves, self.labels, self.scheme = emissions, moves, labels, scheme
+        self.transitions, self.start, self.end = moves.transitions, moves.start, moves.end
+        self._paths: dict[int, np.ndarray] = {}
 
     @cached_property
     def _messages(self) -> tuple[np.ndarray, np.ndarray, float]:
-        emissions, transitions, start, end = (scores.double() for scores in self._scores)
-        alpha, beta = (side[0].numpy() for side in kernels.messages(emissions, transitions, start, end, self._mask))
+        alpha, beta = recursions.messages(self.emissions, self.moves)
         return alpha, beta, _log_sum(alpha[-1] + self.end)
 
     def _probability(self, log_weight: np.ndarray) -> np.ndarray:
@@ -58,12 +52,13 @@ class Posterior:
 
     def best_paths(self, k: int) -> np.ndarray:
         """`[at most k, words]`, best first."""
-        paths, scores = (found[0].numpy() for found in kernels.topk(*self._scores, self._mask, k))
-        if np.isnan(scores).any():
-            raise FloatingPointError("The model's scores are not finite. Check its weights, or load it in float32.")
-        if scores[0] == -np.inf:
+        if k not in self._paths:
+            if not (self.moves.usable and (self.emissions < np.inf).all()):
+                raise FloatingPointError("The model's scores are not finite. Check its weights, or load it in float32.")
+            self._paths[k] = recursions.best_paths(self.emissions, self.moves, k)
+        if not len(self._paths[k]):
             raise ValueError(f"The labels {list(self.labels)} give this text no legal {self.scheme} sequence.")
-        return paths[scores > -np.inf]
+        return self._paths[k]
 
     def path_probability(self, path: np.ndarray) -> float:
         emitted = self.emissions[np.arange(len(path)), path].sum(dtype=np.float64)

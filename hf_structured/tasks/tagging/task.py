@@ -21,7 +21,7 @@ class Tagging(Task):
     name, aliases, endings = "token-classification", ("ner",), ("ForTokenClassification",)
     auto_class = lazily("head:AutoStructuredModelForTokenClassification")
     collator = lazily("collator:TaggingCollator")
-    pipeline = lazily("pipeline:TaggingPipeline")
+    pipeline = lazily("torch_pipeline:TaggingPipeline")
     read_file, read_dataset = staticmethod(read_tagged), staticmethod(tagged_rows)
     predictor = TaggingPredictor
     input_key, gold_key, noun = "tokens", "tags", "tagger"

@@ -1,0 +1,89 @@
+"""Viterbi, the k best paths and forward-backward over one text, in NumPy and float64.
+
+Prediction uses these and not the training kernels: they need no torch, and nothing has to be compiled first.
+"""
+
+from itertools import pairwise
+from math import inf
+
+import numpy as np
+
+_TRUSTED_SUM = 1e-250  # what exp() flushed to zero cannot show in a sum above this
+
+
+class Moves:
+    """`transitions` `[tags, tags]`, where `[i, j]` scores i then j, and `start` and `end`. Forbidden is -inf."""
+
+    def __init__(self, transitions: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
+        self.transitions, self.start, self.end = (np.array(scores, np.float64) for scores in (transitions, start, end))
+        self.into = np.ascontiguousarray(self.transitions.T)
+        self.usable = all((scores < inf).all() for scores in (self.transitions, self.start, self.end))
+        self.shift = float(np.nan_to_num(self.transitions.max(), neginf=0))
+        self.both_ways = np.stack([self.transitions, self.into]) - self.shift
+        self.weights = np.exp(self.both_ways)
+
+
+def messages(emissions: np.ndarray, moves: Moves) -> tuple[np.ndarray, np.ndarray]:
+    """log alpha and log beta, each `[words, tags]`. Alpha holds the word's own emission, and beta does not.
+
+    Both directions advance in one loop. A step is a product of probabilities, unless that would underflow.
+    """
+    scores = np.stack([emissions, emissions[::-1]], 1)[:, :, None]  # [words, direction, 1, tags]
+    arrivals, tops = np.empty(scores.shape), np.zeros((len(scores), 2, 1, 1))
+    arrivals[0, :, 0] = moves.start, moves.end
+    for before, emitted, top, arrived in zip(arrivals, scores, tops[1:], arrivals[1:], strict=False):
+        logs = before + emitted
+        logs -= np.maximum.reduce(logs, 2, None, top, True, -1e300)
+        sums = np.exp(logs) @ moves.weights
+        if np.minimum.reduce(sums, None) > _TRUSTED_SUM:
+            np.log(sums, arrived)
+        else:
+            np.logaddexp.reduce(logs.transpose(0, 2, 1) + moves.both_ways, 1, None, arrived, True)
+    tops[1:] += moves.shift
+    arrivals += tops.cumsum(0)
+    return arrivals[:, 0, 0] + emissions, arrivals[::-1, 1, 0]
+
+
+def best_paths(emissions: np.ndarray, moves: Moves, k: int) -> np.ndarray:
+    """`[at most k, words]`, best first; none if no path is legal. Ties go to the lowest tags, read from the end.
+
+    Read from the end, every other path follows a better one, takes another tag at one word, and goes on by the best
+    prefix from there. The table of best prefixes gives what such a branch loses.
+    """
+    best = emissions.astype(np.float64)
+    best[0] += moves.start
+    for before, here in pairwise(best):
+        here += np.maximum.reduce(before[:, None] + moves.transitions)
+    best[-1] += moves.end
+    if best[-1].max() == -inf:
+        return np.empty((0, len(best)), np.int64)
+
+    def follow(path: np.ndarray, position: int, tag: int) -> np.ndarray:
+        """Put `tag` at `position`, and the best prefix before it, which `path` may hold from some word on."""
+        while position >= 0 and path[position] != tag:
+            path[position] = tag
+            position -= 1
+            tag = (best[position] + moves.into[tag]).argmax()
+        return path
+
+    length, tags = best.shape
+    paths = [follow(np.full(length, -1), length - 1, best[-1].argmax())]
+    loss, position = 0.0, length
+    branches = np.empty((0, 3))  # what each loses, which path it leaves, and position * tags + tag
+    while len(paths) < k:
+        path, words = paths[-1], np.arange(position)
+        options = best[:position].copy()
+        options[: length - 1] += moves.into[path[1 : position + 1]]
+        losses = loss + (options[words, path[words], None] - options)
+        losses[words, path[words]] = inf
+        wanted, losses = k - len(paths), losses.ravel()
+        places = np.argpartition(losses, wanted)[:wanted] if len(losses) > wanted else np.arange(len(losses))
+        offered = np.column_stack([losses[places], np.full(len(places), len(paths) - 1), places])
+        branches = np.concatenate([branches, offered[offered[:, 0] < inf]])
+        if not len(branches):
+            break
+        order = branches[:, 0].argsort(kind="stable")
+        (loss, parent, place), branches = branches[order[0]], branches[order[1:wanted]]
+        position, tag = divmod(int(place), tags)
+        paths.append(follow(paths[int(parent)].copy(), position, tag))
+    return np.array(paths)
