@@ -155,7 +155,7 @@ def base_of(name: Any, hub: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 @contextmanager
-def _without_load_reports() -> Iterator[None]:
+def without_load_reports() -> Iterator[None]:
     """They would call the head's layers untrained, just before the adapter fills them."""
     loggers = [logging.getLogger(name) for name in ("transformers.modeling_utils", f"{__package__}.relabel")]
 
@@ -188,7 +188,7 @@ def load_adapter(auto_class: Any, name: Any, hub: dict[str, Any], kwargs: dict[s
         if recorded["task"] != auto_class.heads[0].task:
             raise tied
         kwargs = {key: value for key, value in recorded.items() if key not in RECORDS} | kwargs | {"config": config}
-    with _without_load_reports():
+    with without_load_reports():
         model, info = auto_class.from_pretrained(base, **base_hub, **kwargs, output_loading_info=True)
     if is_ours and model.config.id2label != config.id2label:
         raise tied

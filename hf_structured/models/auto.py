@@ -3,15 +3,16 @@
 import copy
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import transformers
 from transformers.models.auto.auto_factory import _get_model_class
 
-from .adapters import is_adapter, load_adapter
+from .adapters import is_adapter, load_adapter, without_load_reports
 from .classes import head_class
 from .head import Head
-from .relabel import relabel
+from .relabel import are_names, relabel
 from .remote import read_config
 
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
@@ -59,15 +60,21 @@ class AutoHead:
         _override(config, kwargs)
 
         relabelled = head.has_labels and config.id2label != saved.id2label
-        if relabelled and config.structured:
-            config.structured.pop("scheme", None)
+        for stale in ("scheme", "calibration") if relabelled and config.structured else ():
+            config.structured.pop(stale, None)
         if relabelled and config.num_labels != saved.num_labels:
             kwargs.setdefault("ignore_mismatched_sizes", True)
         wants_info = kwargs.pop("output_loading_info", False)
         model_class = cls._configure(config, kwargs)
-        model, info = model_class.from_pretrained(name, config=config, output_loading_info=True, **hub, **kwargs)
-        if relabelled and config.num_labels == saved.num_labels:
-            relabel(model, [saved.id2label[i] for i in range(saved.num_labels)], info["missing_keys"])
+        old = [str(saved.id2label[index]) for index in range(saved.num_labels)]
+        # Weights of another shape are skipped, and so read apart. One label alone, such as O, is not worth keeping.
+        read_apart = len(old) != config.num_labels and len(set(old) & set(config.id2label.values())) > 1
+        read_apart = relabelled and read_apart and are_names(old)
+        with without_load_reports() if read_apart else nullcontext():
+            model, info = model_class.from_pretrained(name, config=config, output_loading_info=True, **hub, **kwargs)
+            source = cls.from_pretrained(name, **hub) if read_apart else model
+        if relabelled and are_names(old) and len(source.labels) == len(old):
+            relabel(model, old, source.state_dict(), info["missing_keys"])
         return (model, info) if wants_info else model
 
     @classmethod

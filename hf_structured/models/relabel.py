@@ -1,32 +1,64 @@
-"""A checkpoint's classifier under a new label set of the same size, which Transformers would keep in silence."""
+"""A checkpoint's head under a new label set. Transformers would keep it by position, or draw all of it afresh."""
 
 import logging
 from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from ..messages import first_few
+from .sharding import is_sharded, load_whole_weights
 
 logger = logging.getLogger(__name__)
 
 
+def _classifier(model: Any) -> str:
+    """The name of the layer that gives each label its score."""
+    size = len(model.labels)
+    return [name for name, m in model.named_modules() if isinstance(m, nn.Linear) and m.out_features == size][-1]
+
+
+def _label_axes(model: Any) -> dict[str, tuple[int, ...]]:
+    """The weights that belong to labels, with their axes that run over them: a classifier's rows, and transitions."""
+    classifier = _classifier(model)
+    axes: dict[str, tuple[int, ...]] = {}
+    for name, weight in model.named_parameters():
+        owner = name.rpartition(".")[0]
+        if owner == classifier:
+            axes[name] = (0,)
+        elif name.split(".")[0] in model.own_modules and not name.endswith((".weight", ".bias")):  # not of a layer
+            axes[name] = tuple(axis for axis, size in enumerate(weight.shape) if size == len(model.labels))
+    return axes
+
+
+def are_names(labels: list[str]) -> bool:
+    """Whether somebody named the labels, or they are only Transformers' numbers."""
+    return not all(label.startswith("LABEL_") for label in labels)
+
+
 @torch.no_grad()
-def relabel(model: Any, old: list[str], missing_keys: Collection[str]) -> None:
-    """Move each known label's weights to its new index, and start the other labels afresh."""
-    new = model.labels
-    layers = [(n, m) for n, m in model.named_modules() if isinstance(m, nn.Linear) and m.out_features == len(new)]
-    name, classifier = layers[-1]
-    if f"{name}.weight" in missing_keys or all(label.startswith("LABEL_") for label in old):
-        return  # a new classifier, or names for labels that had none
-    order = [old.index(label) if label in old else 0 for label in new]
+def relabel(model: Any, old: list[str], saved: dict[str, Tensor], missing_keys: Collection[str]) -> None:
+    """Give each label that is among the `old` ones its `saved` weights, and start the others afresh."""
+    if f"{_classifier(model)}.weight" in missing_keys:
+        return
+    new, weights = model.labels, {}
+    order = [old.index(label) for label in new if label in old]
     fresh = [index for index, label in enumerate(new) if label not in old]
-    crf = list(model.crf.parameters()) if hasattr(model, "crf") else []
-    for parameter in (*classifier.parameters(), *crf):
-        parameter.copy_(parameter[order])
-        parameter[fresh] = 0
-    if crf:
-        model.crf.transitions.copy_(model.crf.transitions[:, order])
-        model.crf.transitions[:, fresh] = 0
-    classifier.weight[fresh] = 0.02 * torch.randn_like(classifier.weight[fresh])
+    for name, axes in _label_axes(model).items():
+        target = model.get_parameter(name)
+        source = saved[name].full_tensor() if hasattr(saved[name], "full_tensor") else saved[name]
+        is_matrix = name.endswith(".weight")
+        weight = (0.02 * torch.randn(target.shape) if is_matrix else torch.zeros(target.shape)).to(source)
+        places = torch.ones(target.shape, dtype=torch.bool, device=source.device)
+        for axis in axes:
+            source = source.index_select(axis, torch.tensor(order, dtype=torch.long, device=source.device))
+            places.movedim(axis, 0)[fresh] = False
+        weights[name] = weight.masked_scatter(places, source).to(target.device, target.dtype)
+    if is_sharded(model):
+        load_whole_weights(model, weights)
+    else:
+        for name, weight in weights.items():
+            model.get_parameter(name).copy_(weight)
     if fresh:
-        logger.warning("The checkpoint does not know the labels %s: they start untrained.", [new[i] for i in fresh])
+        logger.warning("New labels, which start untrained: %s.", first_few([new[index] for index in fresh]))

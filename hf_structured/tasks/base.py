@@ -3,11 +3,13 @@
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 
 from ..formats.corpus import Corpus
+from ..formats.schemes import Span
+from .open_types import SomeTypes
 from .predictor import Predictor
 from .scores import Scores, Tally, check_sizes, label_table, total
 
@@ -116,7 +118,14 @@ class Task(ABC):
         whole = [index for index, answer in enumerate(gold) if answer is not None]
         if len(whole) < len(gold):
             logger.warning("%d partly labelled rows are left out of the scores.", len(gold) - len(whole))
-        return self.tallies([predicted[i] for i in whole], [gold[i] for i in whole], scheme)
+        pairs = [self.scored_pair(predicted[index], gold[index]) for index in whole]
+        return self.tallies([found for found, _ in pairs], [wanted for _, wanted in pairs], scheme)
+
+    def scored_pair(self, predicted: Answer, gold: Answer) -> tuple[Answer, Answer]:
+        """Both sides without the types that the gold is not annotated for."""
+        if not isinstance(gold, SomeTypes):
+            return predicted, gold
+        return self.only_types(predicted, gold.types), self.only_types(gold.answer, gold.types)
 
     def score(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str = "plain") -> Scores:
         """The scores of training, `evaluate`, `compare` and the card; the `rows` scored; and any `labels`' table."""
@@ -124,6 +133,17 @@ class Task(ABC):
             return {"rows": 0}
         labels = label_table(summed := total(tallies))
         return self.summary(summed, scheme) | {"rows": len(tallies)} | ({"labels": labels} if labels else {})
+
+    # For tasks whose answers mark labelled spans of words.
+
+    marks_spans: ClassVar[bool] = False
+    hold_open_types: Any  # (model, tokenizer, rows) -> the rows, held to what the model knows of their open types
+
+    def spans_of(self, answer: Answer, scheme: str) -> list[Span]:
+        raise NotImplementedError
+
+    def only_types(self, answer: Answer, types: Collection[str]) -> Answer:
+        raise NotImplementedError
 
     # For `inspect`.
 

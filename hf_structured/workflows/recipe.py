@@ -11,6 +11,7 @@ from ..hub.cards import CardDetails
 from ..messages import unknown
 from ..tasks import TASKS, Task, task_named
 from ..tasks.loading import load
+from ..tasks.open_types import ANNOTATED, annotated_for
 from ..training.arguments import StructuredTrainingArguments
 from .settings import typed
 
@@ -37,6 +38,7 @@ class Recipe:
     model_name_or_path: str | None = None
     tokenizer: Any = None
     lora: dict[str, Any] | None = None
+    annotated_types: list[str] | None = None
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
@@ -48,7 +50,7 @@ class Recipe:
 
         reader = typing.get_type_hints(task.read_file)
         parts: list[dict[str, Any]] = [
-            {"model_name_or_path": str, "tokenizer": Any, "lora": dict | None, "card": dict},
+            {"model_name_or_path": str, "tokenizer": Any, "lora": dict | None, "card": dict, ANNOTATED: list[str]},
             typing.get_type_hints(Sources),
             {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
             {"model_kwargs": dict}
@@ -81,7 +83,8 @@ class Recipe:
         """Each of train, validation and test that the recipe names."""
         if self.sources.dataset_name and self.task.read_dataset is None:
             raise ValueError(f"The task {self.task.name} reads only files. Give train_file in place of dataset_name.")
-        return self.sources.load(self.task.read_file, self.task.read_dataset, self.reader_options)
+        splits = self.sources.load(self.task.read_file, self.task.read_dataset, self.reader_options)
+        return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
 
     def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:
         """The model, with the labels of these splits, and its tokenizer."""

@@ -47,10 +47,13 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
     args = StructuredTrainingArguments(**options)
     set_seed(args.seed)  # before the new layers are drawn
     model, tokenizer = recipe.load_model(splits)
+    rows = splits["train"].rows
+    if recipe.annotated_types:
+        rows = recipe.task.hold_open_types(model.to(args.device).eval(), tokenizer, rows)
     trainer = make(
         model if recipe.lora is None else with_lora(model, recipe.lora),
         args,
-        train_dataset=splits["train"].rows,
+        train_dataset=rows,
         eval_dataset=splits["validation"].rows if "validation" in splits else None,
         processing_class=tokenizer,
         objective=objective,

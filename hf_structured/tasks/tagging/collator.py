@@ -9,21 +9,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...formats.schemes import is_open
 from ...formats.texts import check_size
 from ...messages import first_few
 from ...models.words import WordEncoder
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import ANSWERS, Collator, Row
+from ..open_types import ANNOTATED, SomeTypes
 from .tag_ids import TagEncoder
 
 logger = logging.getLogger(__name__)
 
 
 class TaggingCollator(Collator):
-    """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids."""
+    """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids.
 
-    columns = ("tokens", "tags")
+    A row with `annotated_types` leaves the other types open.
+    """
+
+    columns = ("tokens", "tags", ANNOTATED)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -38,7 +43,8 @@ class TaggingCollator(Collator):
         if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
             raise ValueError("'tokens' and 'tags' must be lists of the same length")
         check_size(words=len(row["tokens"]))
-        return self.tags(row["tags"])
+        choices, repaired = self.tags(row["tags"])
+        return (choices if row.get(ANNOTATED) is None else self.tags.opened(choices, row[ANNOTATED])), repaired
 
     def encode(self, row: Row) -> dict[str, Any]:
         features: dict[str, Any] = self.words(row["tokens"])
@@ -47,6 +53,8 @@ class TaggingCollator(Collator):
         choices, _ = self._gold(row)
         if self.traits.scheme == "IO":  # it merges entities that touch, which the scores must not
             features[ANSWERS] = None if any(len(ids) > 1 for ids in choices) else [*map(self.tags.name, row["tags"])]
+        if row.get(ANNOTATED) is not None and not any(map(is_open, names := [*map(self.tags.name, row["tags"])])):
+            features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
         positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
         features["labels"] = [PAD] * len(features["word_mask"])
         for position, ids in zip(positions, choices, strict=True):
@@ -63,6 +71,8 @@ class TaggingCollator(Collator):
     def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
         if any("allowed_tags" in row for row in rows):
             rows = [{"allowed_tags": self._no_limits(row), **row} for row in rows]
+        if any(ANSWERS in row for row in rows):
+            rows = [{ANSWERS: None, **row} for row in rows]
         return super().pad(rows)
 
     def _inspect(self, row: Row) -> tuple[bool, bool]:

@@ -1,7 +1,7 @@
 """A row's gold tags as the model's label ids."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ...formats.schemes import (
@@ -14,6 +14,7 @@ from ...formats.schemes import (
     resolve_scheme,
     split_tag,
 )
+from ...messages import unknown
 
 
 class TagEncoder:
@@ -41,6 +42,16 @@ class TagEncoder:
             raise ValueError(f"Repairing gold that breaks {self.scheme} needs {sorted(missing)}: add them to id2label")
         return [self._choices(name) for name in converted], self._is_broken(names)
 
+    def opened(self, choices: list[list[int]], annotated: Collection[str]) -> list[list[int]]:
+        """The choices of a row that is annotated for only these types: a word outside may be of any other."""
+        if isinstance(annotated, str) or self.scheme == "plain":
+            raise ValueError("annotated_types must be a list of the entity types that the tags mark")
+        parts = [split_tag(label) for label in self.labels]
+        for name in set(annotated) - (types := {kind for _, kind in parts}):
+            raise unknown("type in annotated_types:", name, sorted(types - {""}))
+        others = [tag for tag, (prefix, kind) in enumerate(parts) if prefix != "O" and kind not in annotated]
+        return [sorted({*ids, *others}) if self.ids.get("O") in ids else ids for ids in choices]
+
     def name(self, tag: Any) -> str:
         if tag is None or isinstance(tag, str):
             return UNKNOWN if tag is None else tag
@@ -53,8 +64,8 @@ class TagEncoder:
             return [self.ids[name]]
         if name == UNKNOWN:
             return list(self.ids.values())
-        if unknown := [part for part in name.split(EITHER) if part not in self.ids]:
-            raise ValueError(f"The tag {unknown[0]!r} is not among the model's labels {list(self.labels)}")
+        if strange := [part for part in name.split(EITHER) if part not in self.ids]:
+            raise ValueError(f"The tag {strange[0]!r} is not among the model's labels {list(self.labels)}")
         return sorted({self.ids[part] for part in name.split(EITHER)})
 
     def _has_path(self, choices: list[list[int]]) -> bool:

@@ -1,18 +1,23 @@
 """The tagging task."""
 
+import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar
 
 from ...formats import schemes
 from ...formats.corpus import Corpus
-from ...formats.schemes import convert, is_open, label_inventory, read_spans, split_tag
+from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
 from ...formats.tagged import read_tagged, tagged_rows
+from ...messages import first_few
 from ...models.words import WordEncoder, word_position
 from ..base import Baseline, Report, Task, lazily
 from ..findings import EXAMPLES, input_fit
+from ..open_types import ANNOTATED, SomeTypes
 from ..scores import Scores, Tally, match_tally, micro_f1, ratio
 from .predictor import TaggingPredictor
+
+logger = logging.getLogger(__name__)
 
 _SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
 
@@ -24,6 +29,7 @@ class Tagging(Task):
     pipeline = lazily("torch_pipeline:TaggingPipeline")
     read_file, read_dataset = staticmethod(read_tagged), staticmethod(tagged_rows)
     predictor = TaggingPredictor
+    marks_spans, hold_open_types = True, lazily("held_tags:hold_open_types")
     input_key, gold_key, noun = "tokens", "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {
         "softmax": Baseline(_SOFTMAX, zeroed=True),
@@ -48,7 +54,15 @@ class Tagging(Task):
         others = {tag for tag in tags if split_tag(tag)[0] == "O"} - {"O"}
         if types <= known_types and others <= set(known) and (not given or schemes.resolve_scheme(known) == scheme):
             return {}
-        return {"id2label": label_inventory(types, scheme) + sorted(others), "scheme": scheme}
+        if is_partial := ANNOTATED in splits["train"].rows[0]:
+            types |= known_types
+        elif types & known_types and (lost := sorted(known_types - types)):
+            logger.warning("The data has no %s, which the model forgets. To keep, set %s.", first_few(lost), ANNOTATED)
+        if known_types and (is_partial or types & known_types) and not given:
+            scheme = schemes.resolve_scheme(known)  # under which the known labels keep their meaning
+        spelled = {label.replace("_", "-", 1): label for label in known if split_tag(label)[1]}  # B_PER
+        labels = [spelled.get(label, label) for label in label_inventory(types, scheme)]
+        return {"id2label": labels + sorted(others), "scheme": scheme}
 
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
         model.options["word_position"] = word_position(tokenizer, rows, model.options["word_position"])
@@ -59,7 +73,9 @@ class Tagging(Task):
     def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str] | None:
         return self.answer(model, tokenizer, ids) if len(ids) == len(predicted) else None
 
-    def gold_answers(self, corpus: Corpus) -> list[list[str] | None]:
+    def gold_answers(self, corpus: Corpus) -> list[Any]:
+        if corpus.rows and ANNOTATED in corpus.rows[0]:
+            return [SomeTypes(row["tags"], frozenset(row[ANNOTATED])) for row in corpus.rows]
         return [None if corpus.partial and any(map(is_open, row["tags"])) else row["tags"] for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[list[str]], gold: Sequence[list[str]], scheme: str) -> list[Tally]:
@@ -88,6 +104,15 @@ class Tagging(Task):
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         return {"accuracy": 100} if scheme == "plain" else {"f1": 100, "accuracy": 100}
+
+    def spans_of(self, answer: list[str], scheme: str) -> list[Span]:
+        """Where the tags mark no spans, each word is one."""
+        if scheme == "plain":
+            return [Span(tag, index, index + 1) for index, tag in enumerate(answer)]
+        return read_spans(answer, scheme)
+
+    def only_types(self, answer: list[str], types: Collection[str]) -> list[str]:
+        return [tag if split_tag(tag)[1] in types else "O" for tag in answer]
 
     def describe(self, corpus: Corpus) -> Report:
         rows = [[None if corpus.partial and is_open(tag) else tag for tag in row["tags"]] for row in corpus.rows]
