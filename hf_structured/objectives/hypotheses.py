@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..spaces.base import ExactSpace, Space
 from ..spaces.outputs import lengths, same_length
+from ..spaces.repeats import distinct, distinct_rows
 from .costs import Cost, TokenCost
 
 
@@ -107,11 +108,9 @@ class Candidates:
         if self.search_scores is not None:
             return self.present
         rows = torch.arange(len(self.outputs), device=self.outputs.device)[:, None, None].expand_as(self.outputs)
-        _, groups = torch.cat([rows[..., :1], self.outputs], -1).flatten(0, 1).unique(dim=0, return_inverse=True)
-        order = torch.arange(len(groups), device=groups.device)
-        return (order.scatter_reduce(0, groups, order, "amin", include_self=False)[groups] == order).view_as(
-            self.present
-        )
+        _, groups = distinct_rows(torch.cat([rows[..., :1], self.outputs], -1).flatten(0, 1))
+        firsts, places = distinct(groups)
+        return (firsts[places] == torch.arange(len(groups), device=groups.device)).view_as(self.present)
 
     def _rescaled(self, scores: Tensor, outputs: Tensor) -> Tensor:
         if not self.normalize_length:

@@ -3,21 +3,18 @@
 import torch
 from torch import Tensor
 
+from ..repeats import distinct, distinct_rows
+
+__all__ = ["distinct", "prefix_ids"]
+
 
 def prefix_ids(history: Tensor) -> Tensor:
     """For `history` `[batch, k, length]`, ids of that shape, equal just where the row and the earlier tokens are."""
     batch, k, length = history.shape
     rows = torch.arange(batch, device=history.device)[:, None, None].expand(-1, k, 1)
     # Sorted, the candidates that share a prefix are neighbours.
-    ordered, places = torch.cat([rows, history[..., :-1]], -1).flatten(0, 1).unique(dim=0, return_inverse=True)
+    ordered, places = distinct_rows(torch.cat([rows, history[..., :-1]], -1).flatten(0, 1))
     is_new = torch.ones_like(ordered)
     is_new[1:] = (ordered[1:] != ordered[:-1]).cumsum(1) > 0
     ids = (is_new.cumsum(0) - 1) * length + torch.arange(length, device=history.device)
     return ids[places].view_as(history)
-
-
-def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
-    """The index of each id's first use in `ids` `[n]`, and for each entry its id's place in that list."""
-    values, places = ids.unique(return_inverse=True)
-    order = torch.arange(len(ids), device=ids.device)
-    return torch.empty_like(values).scatter_reduce_(0, places, order, "amin", include_self=False), places
