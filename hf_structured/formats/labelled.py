@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from . import files
+from .base import Wanted
 from .corpus import Corpus
-from .tables import Column, Table, class_name, dataset_table, has_name, is_name, read_table, record_table, text_table
+from .registry import read_table
+from .tables import Column, Table, class_name, dataset_table, has_name, is_name, record_table
 
 _TEXT_NAMES = ("text", "sentence", "utterance", "content")
 _LABEL_NAMES = ("label", "labels", "class", "category", "intent")
@@ -40,7 +42,7 @@ def read_labelled(
             has_name(cells, text_column, _TEXT_NAMES) and has_name(cells, label_column, _LABEL_NAMES)
         )
 
-    table = read_table(path, encoding, lambda lines: text_table(path, lines, is_header))
+    table = read_table(path, encoding, Wanted(is_header))
     if not table.has_header and None in (text_column, label_column):
         raise ValueError(
             f"{path}: its first row names no text and label. Set text_column and label_column to names from that row "
@@ -49,9 +51,7 @@ def read_labelled(
     return _table_labels(table, text_column, label_column)
 
 
-def labelled_rows(
-    dataset: Any, *, text_column: int | str | None = None, label_column: int | str | None = None
-) -> Corpus:
+def labelled_rows(dataset: Any, *, text_column: Column = None, label_column: Column = None) -> Corpus:
     """As `read_labelled`, from a `datasets.Dataset` or a list of dicts. `ClassLabel` numbers get their names."""
     return _table_labels(dataset_table(dataset), text_column, label_column)
 

@@ -6,23 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from . import files
+from .base import Wanted
 from .corpus import Corpus, composed
-from .tables import (
-    Column,
-    HeaderTest,
-    Table,
-    as_list,
-    cell_text,
-    dataset_table,
-    has_name,
-    input_table,
-    is_name,
-    is_spreadsheet,
-    line_table,
-    plain_name,
-    read_table,
-    text_table,
-)
+from .registry import read_table
+from .tables import Column, HeaderTest, Table, as_list, cell_text, dataset_table, has_name, is_name, plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -57,8 +44,7 @@ def read_pairs(
     """
     if target_path is not None:
         return _aligned_pairs([path, *as_list(target_path)], encoding)
-    is_header = _header_test(source_column, target_column)
-    table = read_table(path, encoding, lambda lines: text_table(path, lines, is_header))
+    table = read_table(path, encoding, Wanted(_header_test(source_column, target_column)))
     if not table.has_header and Path(path).suffix.lower() == ".csv" and source_column is target_column is None:
         raise ValueError(
             f"{path}: its first row names no source and target. Set source_column and target_column to names from that "
@@ -77,26 +63,15 @@ def read_pairs(
     return corpus
 
 
-def pair_rows(
-    dataset: Any, *, source_column: int | str | None = None, target_column: int | str | None = None
-) -> Corpus:
+def pair_rows(dataset: Any, *, source_column: Column = None, target_column: Column = None) -> Corpus:
     """As `read_pairs`, from a `datasets.Dataset` or a list of dicts."""
     return _table_pairs(dataset_table(dataset), source_column, target_column)
 
 
 def read_sources(path: str | Path, *, source_column: int | str | None = None, encoding: str = "utf-8") -> Corpus:
     """A row with a `source` for each row of a table, or for each line of plain text that is not blank."""
-
-    def read_text(lines: list[str]) -> Table:
-        is_header = _header_test(source_column, None)
-        has_both_names = is_header(re.split("[\t,;]", lines[0]))
-        if not has_both_names and (table := input_table(path, lines, source_column, _SOURCE_NAMES)):
-            return table
-        if Path(path).suffix.lower() == ".csv" or files.has_tabs(lines) or is_spreadsheet(path, lines, is_header):
-            return text_table(path, lines, is_header)
-        return line_table(path, lines, "source")
-
-    table = read_table(path, encoding, read_text)
+    wanted = Wanted(_header_test(source_column, None), False, lambda row: has_name(row, source_column, _SOURCE_NAMES))
+    table = read_table(path, encoding, wanted)
     is_headless = not table.has_header and Path(path).suffix.lower() != ".csv"
     if source_column is None and (is_headless or (len(table.columns) == 1 and table.has_header)):
         if len(table.columns) > 1 and all(text.isdecimal() for text in table.values("1")):

@@ -7,9 +7,10 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from .columns import CONLLU_FIELDS, is_numeric
 from .files import split_at_spaces
 from .gold import Sentence, looks_like_spans
+from .kinds.conll import is_numeric
+from .kinds.conllu import FIELDS as CONLLU_FIELDS
 from .tables import Column, Table, as_list, cell_text
 
 logger = logging.getLogger(__name__)

@@ -1,15 +1,13 @@
 """Where a run's train, validation and test data come from."""
 
-import gzip
-import hashlib
 import random
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .corpus import Corpus
+from .files import is_url
 
 SPLITS = ("train", "validation", "test")
 
@@ -59,38 +57,15 @@ class Sources:
         names = {"train": ["train"], "validation": ["validation", "dev", "valid"], "test": ["test"]}
         return {split: found[name] for split in SPLITS for name in reversed(names[split]) if name in found}
 
-    def _locate(self, name: str) -> Path:
-        if self.data_dir and _is_url(self.data_dir) and not Path(name).is_absolute():
+    def _locate(self, name: str) -> str | Path:
+        if self.data_dir and is_url(self.data_dir) and not Path(name).is_absolute() and not is_url(name):
             name = f"{self.data_dir.rstrip('/')}/{name}"
-        if _is_url(name):
-            return _download(name)
+        if is_url(name):
+            return name
         path = Path(self.data_dir or "").expanduser() / Path(name).expanduser()
         # A local copy of a gzipped source is usually unpacked.
         unpacked = path.with_suffix("")
         return unpacked if path.suffix == ".gz" and not path.exists() and unpacked.exists() else path
-
-
-def _is_url(name: str) -> bool:
-    return name.startswith(("https://", "http://"))
-
-
-def _download(url: str) -> Path:
-    """A cached, unpacked copy that keeps the file's name, from which its format is read."""
-    from filelock import FileLock
-    from huggingface_hub import cached_assets_path
-
-    folder = cached_assets_path("hf_structured", "downloads", hashlib.sha256(url.encode()).hexdigest()[:16])
-    path = folder / url.rsplit("/", 1)[-1].removesuffix(".gz")
-    with FileLock(folder / "lock"):
-        if not path.exists():
-            try:
-                with urllib.request.urlopen(url, timeout=60) as response:
-                    content = response.read()
-            except OSError as error:
-                raise OSError(f"Cannot download {url}: {error}. Set data_dir to a local copy.") from None
-            (folder / "partial").write_bytes(gzip.decompress(content) if url.endswith(".gz") else content)
-            (folder / "partial").replace(path)
-    return path
 
 
 def _sample(corpus: Corpus, limit: int | None) -> Corpus:

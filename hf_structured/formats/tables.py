@@ -3,14 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from ..messages import first_few
 from . import files
 from .corpus import composed
 from .files import Grid
-from .schemes import is_span_tag
 
 Column = int | str | None
 HeaderTest = Callable[[list[str]], bool]
@@ -202,74 +200,3 @@ def _heads_numbers(grid: Grid) -> bool:
         name[:1].isalpha() and all(len(cells) == len(first) and cells[column].isdecimal() for cells in below)
         for column, name in enumerate(first)
     )
-
-
-def read_table(path: str | Path, encoding: str, read_text: Callable[[list[str]], Table]) -> Table:
-    """Parquet and JSON name their own columns; the lines of any other file go to `read_text`."""
-    if Path(path).suffix.lower() == ".parquet":
-        return _parquet_table(files.existing_file(path))
-    lines = files.read_lines(path, encoding)
-    if files.is_json(path, lines):
-        return record_table(str(path), files.json_records(lines, str(path)))
-    return read_text(lines)
-
-
-def line_table(path: str | Path, lines: list[str], column: str) -> Table:
-    """One column, with every line that is not blank."""
-    return record_table(
-        str(path), ((line, {column: text.rstrip()}) for line, text in enumerate(lines, 1) if text.strip())
-    )
-
-
-def input_table(path: str | Path, lines: list[str], option: Column, usual: Sequence[str]) -> Table | None:
-    """A CSV or TSV file without gold, if its first line names the input's column; that may be its only one."""
-    suffix, first = Path(path).suffix.lower(), re.split("[\t,;]", lines[0])
-    if suffix not in (".csv", ".tsv") or not has_name(first, option, usual):
-        return None
-    if any(map(is_span_tag, first)):  # `word` or `text` as the first word, with its tag
-        return None
-    if suffix == ".tsv" and (len(first) == 1 or "\t" in lines[0]):
-        grid = files.tab_grid(lines)
-    else:
-        grid = files.csv_grid(lines, str(path), "\t" if len(first) == 1 else None)
-    # Further down, a line that holds only `word` or `text` is an input like any other.
-    return grid_table(str(path), grid, lambda cells: cells is grid[0][1])
-
-
-def text_table(path: str | Path, lines: list[str], is_header: HeaderTest) -> Table:
-    """CSV or TSV whose cells are running text."""
-    name = str(path)
-    if Path(path).suffix.lower() == ".csv" or not files.has_tabs(lines):
-        if not is_spreadsheet(path, lines, is_header):
-            raise ValueError(
-                f"{name} has no TAB-separated columns. If the answers are in a second file, line by line, name that "
-                "as the target file. If this is CSV, end its name with .csv."
-            )
-        return grid_table(name, files.csv_grid(lines, name), is_header)
-    grid = files.tab_grid(lines)
-    if not files.is_rectangle(grid) and _has_open_quote(grid):
-        grid = files.csv_grid(lines, name, "\t")  # a spreadsheet quotes the cells that hold a TAB or a line break
-    return grid_table(name, grid, is_header)
-
-
-def _has_open_quote(grid: Grid) -> bool:
-    width = files.usual_width(grid)
-    first_odd = next(index for index, (_, cells) in enumerate(grid) if cells and len(cells) != width)
-    nearby = grid[max(first_odd - 1, 0) : first_odd + 1]
-    return any(cell.startswith('"') and cell.count('"') % 2 for _, cells in nearby for cell in cells)
-
-
-def is_spreadsheet(path: str | Path, lines: list[str], is_header: HeaderTest) -> bool:
-    """Whether the file is CSV, by its name or by its header."""
-    first = re.split("[,;]", lines[0])
-    return Path(path).suffix.lower() == ".csv" or (len(first) > 1 and "\t" not in lines[0] and is_header(first))
-
-
-def _parquet_table(path: Path) -> Table:
-    from datasets import Dataset
-    from pyarrow import ArrowException, parquet
-
-    try:
-        return dataset_table(Dataset(parquet.read_table(path), fingerprint="unused"), str(path))
-    except ArrowException as error:
-        raise ValueError(f"{path} is not a whole Parquet file: {error}") from None

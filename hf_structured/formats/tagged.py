@@ -1,38 +1,18 @@
 """Readers of tagged text."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 from . import files
+from . import sentences as columns
 from .annotations import SPAN_NAMES, holds_spans, parse_span_cells, span_sentences
-from .columns import column_table, is_column_file
+from .base import Wanted
 from .corpus import Corpus, composed
 from .gold import Sentence, gold_corpus
+from .registry import read_table
 from .schemes import is_span_tag
-from .sentences import (
-    OTHER_TAG_NAMES,
-    SENTENCE_NAMES,
-    TAG_NAMES,
-    TEXT_NAMES,
-    TOKEN_NAMES,
-    choose_columns,
-    choose_input,
-    holds_running_text,
-    table_sentences,
-)
-from .tables import (
-    Column,
-    HeaderTest,
-    Table,
-    cell_text,
-    dataset_table,
-    has_name,
-    input_table,
-    is_name,
-    line_table,
-    read_table,
-)
+from .sentences import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from .tables import Column, HeaderTest, Table, cell_text, dataset_table, has_name, is_name
 from .word_breaks import word_offsets
 
 
@@ -69,72 +49,48 @@ def read_tagged(
         encoding: The text encoding.
     """
     path = _words_file(path)
-    if target_path is None and path.name.lower() == "seq.in":
-        target_path = path.with_suffix(".out")
+    if target_path is None and Path(path).name.lower() == "seq.in":
+        target_path = str(path)[:-2] + "out"
     if target_path is not None:
         sentences = _aligned_sentences(path, target_path, encoding)
         return gold_corpus(sentences, str(target_path), "line", tag_names, scheme, partial_labels)
-    is_header = _header_test(token_column, tag_column)
-    table = read_table(path, encoding, lambda lines: column_table(path, lines, is_header))
+    table = read_table(path, encoding, Wanted(_header_test(token_column, tag_column), words=True))
     return _table_corpus(table, tag_column, token_column, sentence_column, tag_names, scheme, partial_labels)
 
 
-def tagged_rows(
-    dataset: Any,
-    tag_column: int | str | None = None,
-    *,
-    token_column: int | str | None = None,
-    sentence_column: int | str | None = None,
-    tag_names: list[str] | None = None,
-    scheme: str | None = None,
-    partial_labels: bool = False,
-) -> Corpus:
+def tagged_rows(dataset: Any, tag_column: Column = None, **options: Any) -> Corpus:
     """As `read_tagged`, from a `datasets.Dataset` or a list of dicts. `ClassLabel` numbers get their names."""
-    table = dataset_table(dataset)
-    return _table_corpus(table, tag_column, token_column, sentence_column, tag_names, scheme, partial_labels)
+    return _table_corpus(dataset_table(dataset), tag_column, **options)
 
 
 def read_tokens(
-    path: str | Path,
-    *,
-    token_column: int | str | None = None,
-    sentence_column: int | str | None = None,
-    encoding: str = "utf-8",
+    path: str | Path, *, token_column: Column = None, sentence_column: Column = None, encoding: str = "utf-8"
 ) -> Corpus:
     """Rows of `tokens`, from the formats of `read_tagged` with or without tags, or from a text on each line.
 
     Where the file has running text and not words, a row also holds that `text`, and punctuation is split off.
     """
     path = _words_file(path)
-    if path.name.lower() == "seq.in":
-        table = line_table(path, files.read_lines(path, encoding), "tokens")
-        return Corpus(
-            [{"tokens": files.split_at_spaces(composed(text))} for text in table.values("tokens")], table.lines
-        )
-    is_header = _header_test(token_column, None)
-
-    def read_text(lines: list[str]) -> Table:
-        has_both_names = is_header(re.split("[\t,;]", lines[0]))
-        if not has_both_names and (table := input_table(path, lines, token_column, TOKEN_NAMES + TEXT_NAMES)):
-            return table
-        if token_column is None and not is_column_file(path, lines, is_header):
-            return line_table(path, lines, "text")
-        return column_table(path, lines, is_header)
-
-    table = read_table(path, encoding, read_text)
-    column = choose_input(table, token_column)
-    if holds_running_text(table, column):
+    if Path(path).name.lower() == "seq.in":
+        lines = [(line, composed(text)) for line, (text,) in files.aligned_lines([path], encoding)]
+        return Corpus([{"tokens": files.split_at_spaces(text)} for _, text in lines], [line for line, _ in lines])
+    wanted = Wanted(
+        _header_test(token_column, None), True, lambda row: has_name(row, token_column, TOKEN_NAMES + TEXT_NAMES)
+    )
+    table = read_table(path, encoding, wanted)
+    column = columns.choose_input(table, token_column)
+    if columns.holds_running_text(table, column):
         texts = [cell_text(text, table.where(i), f"column {column}") for i, text in enumerate(table.values(column))]
         words = [[text[start:end] for start, end in word_offsets(text)] for text in texts]
         rows = [{"tokens": list(map(composed, w)), "text": text} for w, text in zip(words, texts, strict=True)]
         return Corpus(rows, table.lines)
-    sentences = table_sentences(table, column, None, sentence_column)
+    sentences = columns.table_sentences(table, column, None, sentence_column)
     return Corpus([{"tokens": list(map(composed, s.tokens))} for s in sentences], [s.lines[0] for s in sentences])
 
 
-def _words_file(path: str | Path) -> Path:
+def _words_file(path: str | Path) -> str | Path:
     aligned = Path(path).expanduser() / "seq.in"
-    return aligned if aligned.is_file() else Path(path)
+    return aligned if aligned.is_file() else path
 
 
 def _header_test(token_column: Column, tag_column: Column) -> HeaderTest:
@@ -150,7 +106,7 @@ def _header_test(token_column: Column, tag_column: Column) -> HeaderTest:
     return is_header
 
 
-def _aligned_sentences(path: Path, target_path: str | Path, encoding: str) -> list[Sentence]:
+def _aligned_sentences(path: str | Path, target_path: str | Path, encoding: str) -> list[Sentence]:
     sentences = []
     for line, texts in files.aligned_lines([path, target_path], encoding):
         tokens, tags = map(files.split_at_spaces, texts)
@@ -163,18 +119,18 @@ def _aligned_sentences(path: Path, target_path: str | Path, encoding: str) -> li
 def _table_corpus(
     table: Table,
     tag_column: Column,
-    token_column: Column,
-    sentence_column: Column,
-    tag_names: list[str] | None,
-    scheme: str | None,
-    partial_labels: bool,
+    token_column: Column = None,
+    sentence_column: Column = None,
+    tag_names: list[str] | None = None,
+    scheme: str | None = None,
+    partial_labels: bool = False,
 ) -> Corpus:
     spans = _span_column(table, tag_column)
     if spans is not None:
         sentences = span_sentences(table, table.choose("token_column", token_column, (*TEXT_NAMES, "data")), spans)
         return gold_corpus(sentences, table.name, table.unit, None, "IOB2", partial_labels=False)
-    tokens, tags = choose_columns(table, token_column, tag_column)
-    sentences = table_sentences(table, tokens, tags, sentence_column)
+    tokens, tags = columns.choose_columns(table, token_column, tag_column)
+    sentences = columns.table_sentences(table, tokens, tags, sentence_column)
     names = tag_names or table.class_names.get(tags)
     return gold_corpus(sentences, table.name, table.unit, names, scheme, partial_labels)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..formats.writers import render
+from ..formats.registry import FORMATS
 from ..tasks import TASKS
 from ..tasks.predictor import Record
 from .prediction import checked, input_path, known_options, open_predictor, run
@@ -42,7 +42,9 @@ def predict(
     records = run(predictor, model, predictor.read_inputs(path), path)
     if output is None:
         return records
-    text = render(records, kind, keep_lines=path.suffix.lower() not in _TABLES)
+    if kind == "txt" and path.suffix.lower() in _TABLES:
+        records = [record | {"line": number} for number, record in enumerate(records, 1)]
+    text = "".join(FORMATS[kind].write(records))  # type: ignore[misc]
     if isinstance(output, Path):
         # Excel takes a file without a byte-order mark for the system's old encoding.
         output.write_bytes(text.encode("utf-8-sig" if kind in ("csv", "tsv") else "utf-8"))

@@ -5,8 +5,8 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.cli.main import main
+from hf_structured.formats.registry import FORMATS
 from hf_structured.formats.tagged import read_tagged
-from hf_structured.formats.writers import render
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
 
@@ -55,9 +55,9 @@ def test_a_spreadsheet_keeps_formulas_as_text(tagger, tmp_path, capsys):
     output_of(capsys, "predict", tagger, file, "--output", tmp_path / "out.csv")
     with open(tmp_path / "out.csv", encoding="utf-8-sig", newline="") as sheet:
         assert [row["token"] for row in csv.DictReader(sheet)] == [f"'{cell}" for cell in formulas] + harmless
-    assert render([{"source": "=A1", "prediction": "=B1"}], "tsv").split()[2:] == ["'=A1", "'=B1"]
+    assert "".join(FORMATS["tsv"].write([{"source": "=A1", "prediction": "=B1"}])).split()[2:] == ["'=A1", "'=B1"]
     with pytest.raises(ValueError, match="cannot hold"):
-        render([{"line": 1, "tokens": ["\tx"], "tags": ["O"]}], "conll")
+        list(FORMATS["conll"].write([{"line": 1, "tokens": ["\tx"], "tags": ["O"]}]))
 
 
 def test_generated_text_stays_aligned_with_its_input(tmp_path, capsys):

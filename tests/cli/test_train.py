@@ -72,14 +72,17 @@ def test_a_datasets_name_and_ones_own_objective(tmp_path, monkeypatch):
     assert "eval_accuracy" in saved(tmp_path, "all_results.json")
 
 
-def test_files_under_a_url_are_unpacked_and_cached(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *parts: tmp_path)
+@pytest.mark.parametrize("query", ["", "?download=true"])
+def test_files_under_a_url_are_unpacked_and_cached(query, tmp_path, monkeypatch):
+    for name in ("DOWNLOADED_DATASETS_PATH", "EXTRACTED_DATASETS_PATH"):
+        monkeypatch.setattr(f"datasets.config.{name}", tmp_path / name)
     (tmp_path / "served.conll.gz").write_bytes(gzip.compress(b"ann\tB-PER\nsang\tO\n"))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        sources = Sources(train_file="served.conll.gz", data_dir=f"http://127.0.0.1:{server.server_port}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        sources = Sources(train_file=f"served.conll.gz{query}", data_dir=f"http://127.0.0.1:{server.server_port}")
         first = sources.load(read_tagged, tagged_rows, {})
+        server.shutdown()
     assert first["train"].rows == [{"tokens": ["ann", "sang"], "tags": ["B-PER", "O"]}]
     assert sources.load(read_tagged, tagged_rows, {}) == first
 

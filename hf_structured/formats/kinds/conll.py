@@ -1,39 +1,30 @@
-"""Column files: a word on each line and a blank line after each sentence, as CoNLL and CoNLL-U have."""
+"""Column files: a word on each line and a blank line after each sentence."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
-from . import files
-from .files import Grid
-from .gold import looks_like_spans
-from .schemes import is_foreign, is_span_tag
-from .tables import HeaderTest, Table, grid_table, is_spreadsheet
+from .. import files
+from ..base import Format, Record, Wanted
+from ..files import File, Grid
+from ..gold import looks_like_spans
+from ..schemes import is_foreign, is_span_tag
+from ..tables import Table, grid_table
 
-CONLLU_FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
-_COLUMN_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bmes", ".csv")
+WORD_ID = re.compile(r"\d+([-.]\d+)?")
 
 
-def column_table(path: str | Path, lines: list[str], is_header: HeaderTest) -> Table:
-    name = str(path)
-    if is_spreadsheet(path, lines, is_header):
-        return grid_table(name, files.csv_grid(lines, name), is_header)
-    grid = _word_grid(lines)
-    words = [cells for _, cells in grid if cells]
-    if Path(path).suffix.lower() == ".conllu" or (
-        words and all(len(cells) == len(CONLLU_FIELDS) and _CONLLU_ID.fullmatch(cells[0]) for cells in words)
-    ):
-        return _conllu_table(name, grid)
-    if not files.is_rectangle(grid) and not is_header(words[0]):
+def read(file: File, wanted: Wanted) -> Table:
+    grid = word_grid(file.lines)
+    if not files.is_rectangle(grid) and not wanted.is_header(next(cells for _, cells in grid if cells)):
         grid = [(line, [cell for cell in cells if cell]) for line, cells in grid]  # TABs repeated to line columns up
-    return grid_table(name, grid, is_header)
+    return grid_table(file.name, grid, wanted.is_header)
 
 
-def is_column_file(path: str | Path, lines: list[str], is_header: HeaderTest) -> bool:
+def has_columns(file: File) -> bool:
     """Whether a file that needs no tags has a word on each line, and not a sentence."""
-    if Path(path).suffix.lower() in _COLUMN_SUFFIXES or files.has_tabs(lines) or is_spreadsheet(path, lines, is_header):
+    if file.suffix in (".conll", ".iob", ".iob2", ".bio", ".bmes") or files.has_tabs(lines := file.lines):
         return True
-    grid = _word_grid(lines)
+    grid = word_grid(lines)
     words, width = [cells for _, cells in grid if cells], files.usual_width(grid)
     first, last = ([cells[end] for cells in words if len(cells) == width] for end in (0, -1))
     if not last or len(last) < 0.9 * len(words):
@@ -44,7 +35,7 @@ def is_column_file(path: str | Path, lines: list[str], is_header: HeaderTest) ->
     return is_capitals or looks_like_spans(last) or looks_like_spans(first)
 
 
-def _word_grid(lines: list[str]) -> Grid:
+def word_grid(lines: list[str]) -> Grid:
     """The cells of the lines that hold words. A `-DOCSTART-` line is as good as a blank one."""
     tabs = files.has_tabs(lines)
     if tabs:
@@ -95,17 +86,14 @@ def _drop_comments(grid: Grid, lines: list[str]) -> Grid:
 def is_numeric(cells: list[str]) -> bool:
     """Whether a column numbers words or sentences. A rare slip does not change that."""
     filled = [cell for cell in cells if cell]
-    return 20 * sum(_CONLLU_ID.fullmatch(cell) is not None for cell in filled) >= 19 * len(filled) > 0
+    return 20 * sum(WORD_ID.fullmatch(cell) is not None for cell in filled) >= 19 * len(filled) > 0
 
 
-def _conllu_table(name: str, grid: Grid) -> Table:
-    """Syntactic words only: ranges (`2-3`) and empty nodes (`2.1`) have no tags of the sentence's own."""
-    for line, cells in grid:
-        if cells and not (len(cells) >= len(CONLLU_FIELDS) and _CONLLU_ID.fullmatch(cells[0])):
-            raise ValueError(f"{name}, line {line}: a CoNLL-U line has a number and nine more fields, between TABs.")
-    words = [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
-    table = grid_table(name, [(-1, CONLLU_FIELDS), *words], lambda cells: cells is CONLLU_FIELDS)
-    for row in table.rows:
-        row |= {f"misc.{key}": value for key, _, value in (p.partition("=") for p in row["misc"].split("|")) if value}
-    table.columns = list(dict.fromkeys(key for row in table.rows for key in row))
-    return table
+def write(records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
+        if odd := [word for word in record["tokens"] if not word or re.search("[\t\r\n]", word)]:
+            raise ValueError(f"A column file cannot hold the word {odd[0]!r} of line {record['line']}. Write JSON.")
+        yield "".join(f"{word}\t{tag}\n" for word, tag in zip(record["tokens"], record["tags"], strict=True)) + "\n"
+
+
+FORMATS = [Format("conll", read=read, write=write)]
