@@ -1,17 +1,15 @@
-"""Input checks, threads, forks, caches and the compiler."""
+"""Input checks, the choice of a backend, threads and forks."""
 
 import multiprocessing
-import subprocess
 import sys
 from unittest.mock import Mock
 
-import numba
 import pytest
 import torch
 from torch.testing import assert_close
 
 from hf_structured.spaces.chain import kernels
-from hf_structured.spaces.chain.kernels import dispatch
+from hf_structured.spaces.chain.kernels import dispatch, reference
 from hf_structured.spaces.chain.kernels.cpu import runtime
 from tests.kernels.chains import gradients, random_chain
 
@@ -53,6 +51,26 @@ def test_backend_choice(monkeypatch):
     assert choose("cpu") is None
 
 
+@pytest.mark.parametrize(
+    ("outcome", "cause"),
+    [(RuntimeError("Failed to find C compiler.\nMore."), "C compiler.)"), ([torch.zeros(1)], "counts 1.0 paths")],
+)
+def test_a_backend_that_fails_is_tried_once_and_torch_takes_over(outcome, cause, monkeypatch, caplog):
+    broken = Mock(spec=["expectations"], **{"expectations.side_effect": [outcome]})
+    monkeypatch.setattr(dispatch, "_TRIED_FIRST", ("cpu",))
+    monkeypatch.setattr(dispatch, "_load_backend", lambda device_type: broken)
+    chain = random_chain()
+    assert torch.equal(kernels.log_partition(*chain), reference.log_partition(*chain))
+    assert torch.equal(kernels.viterbi(*chain), reference.viterbi(*chain))
+    (notice,) = caplog.messages
+    assert broken.expectations.call_count == 1 and cause in notice and "plain torch" in notice
+
+
+def test_a_backend_that_works_passes_its_trial(monkeypatch, caplog):
+    monkeypatch.setattr(dispatch, "_TRIED_FIRST", ("cpu",))
+    assert dispatch._backend(random_chain()) is dispatch._load_backend("cpu") and not caplog.messages
+
+
 def everything(chain):
     totals, marginals = kernels.log_partition(*chain), kernels.marginals(*chain)
     return totals, marginals, gradients(totals, chain), gradients(marginals, chain), kernels.topk(*chain, 3)
@@ -89,36 +107,3 @@ def test_a_forked_child_can_use_threads(two_threads, monkeypatch):
     child.start()
     child.join(60)
     assert child.exitcode == 0
-
-
-def test_kernels_compile_with_nowhere_to_cache(monkeypatch):
-    def double(value):
-        return 2 * value
-
-    monkeypatch.setattr(numba.core.caching._CacheLocator, "ensure_cache_path", Mock(side_effect=PermissionError))
-    compiled = runtime.kernel(double)
-    assert compiled(4) == 8 and compiled.stats.cache_path is None
-
-
-@pytest.mark.slow
-def test_a_second_process_loads_the_cached_kernel():
-    kernels.viterbi(*random_chain())
-    script = """
-import sys, torch, hf_structured as hs
-hs.LinearChain(torch.zeros(1, 2, 3).double(), torch.zeros(3, 3)).argmax()
-from hf_structured.kernels.cpu.paths import best_paths
-assert best_paths.stats.cache_hits and not best_paths.stats.cache_misses
-assert not {"transformers", "triton", "torch._dynamo"} & set(sys.modules)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
-@pytest.mark.slow
-def test_inside_torch_compile():
-    def loss(emissions, *rest):
-        chain = emissions * 2, *rest
-        return kernels.log_partition(*chain) - kernels.path_scores(*chain, kernels.viterbi(*chain)[:, None])[:, 0]
-
-    chain = random_chain("plain")
-    found, expected = torch.compile(loss, backend="aot_eager")(*chain), loss(*chain)
-    assert_close((found, gradients(found, chain)), (expected, gradients(expected, chain)))

@@ -6,29 +6,26 @@ All take `emissions [batch, length, tags]`, `transitions [tags, tags]`, `start [
 
 import functools
 import importlib
+import logging
 import os
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import gradients, reference
+from .operators import differentiable, opaque
 from .reference import Chain
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+logger = logging.getLogger(__name__)
+
 _BACKENDS = {"cpu": ".cpu", "cuda": ".cuda"}
+_TRIED_FIRST = ("cuda",)  # Triton may import, and still lack a C compiler or a recent GPU
 
 
-def _untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Keep `torch.compile` out of the kernels, without importing the compiler for those who do not use it."""
-
-    @functools.wraps(function)
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
-
-    return call
+def _fall_back(error: Exception) -> None:
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    logger.warning("Triton cannot run here (%s). The CRF uses plain torch, which is slower.", cause)
 
 
 @functools.cache
@@ -38,9 +35,24 @@ def _load_backend(device_type: str) -> Any:
     if device_type == "cuda":
         try:
             importlib.import_module("triton")
-        except ImportError:
+        except Exception as error:
+            _fall_back(error)
             return None
     return importlib.import_module(_BACKENDS[device_type], __package__)
+
+
+@functools.cache
+def _runs_on(backend: Any, device: torch.device) -> bool:
+    """Whether the backend counts the four paths of a tiny chain."""
+    emissions, *moves = (torch.zeros(size, dtype=torch.float32, device=device) for size in [(1, 2, 2), (2, 2), 2, 2])
+    try:
+        paths = backend.expectations((emissions, *moves, emissions[..., 0] == 0), True, True)[0].exp().item()
+        if not abs(paths - 4) < 1e-3:
+            raise ArithmeticError(f"it counts {paths} paths for 4")
+    except Exception as error:
+        _fall_back(error)
+        return False
+    return True
 
 
 def _backend(chain: Chain, per_path: Tensor | None = None) -> Any:
@@ -65,10 +77,11 @@ def _backend(chain: Chain, per_path: Tensor | None = None) -> Any:
         raise ValueError(
             f"Paths must be [{batch}, k, {length}] on {device}, not {list(per_path.shape)} on {per_path.device}."
         )
-    return _load_backend(device.type) if batch and length else None
+    backend = _load_backend(device.type) if batch and length else None
+    return None if backend and device.type in _TRIED_FIRST and not _runs_on(backend, device) else backend
 
 
-@_untraced
+@differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape[0]))
 def log_partition(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     """log Σ exp(score) over all paths, [batch]. Zero for an empty row; -inf, with zero gradient, if none is legal."""
     chain = emissions, transitions, start, end, mask
@@ -79,7 +92,7 @@ def log_partition(emissions: Tensor, transitions: Tensor, start: Tensor, end: Te
     return backend.expectations(chain, False, False)[0]
 
 
-@_untraced
+@differentiable(lambda emissions, *rest: emissions.new_empty(rest[-1].shape[:2]))
 def path_scores(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, tags: Tensor
 ) -> Tensor:
@@ -92,7 +105,7 @@ def path_scores(
     return gradients.PathScores.apply(backend, *chain, tags.long())
 
 
-@_untraced
+@differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape))
 def marginals(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     """Each tag's probability at each position, [batch, length, tags]. Zero where masked, or if no path is legal."""
     chain = emissions, transitions, start, end, mask
@@ -101,7 +114,7 @@ def marginals(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor
     return gradients.Marginals.apply(backend, *chain)
 
 
-@_untraced
+@differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape[0]))
 def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     """−Σ p log p over all paths, [batch]."""
     chain = emissions, transitions, start, end, mask
@@ -109,7 +122,12 @@ def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, 
     return reference.entropy(*chain)
 
 
-@_untraced
+def _empty_topk(emissions: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    (batch, length, _), k = emissions.shape, rest[-1]
+    return emissions.new_empty(batch, k, length, dtype=torch.int64), emissions.new_empty(batch, k)
+
+
+@opaque(_empty_topk)
 def topk(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, k: int
 ) -> tuple[Tensor, Tensor]:
@@ -131,7 +149,7 @@ def viterbi(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, 
     return topk(emissions, transitions, start, end, mask, 1)[0].squeeze(1)
 
 
-@_untraced
+@opaque(lambda *given: given[-1].new_empty(given[-1].shape, dtype=torch.int64))
 def sample(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, uniforms: Tensor
 ) -> Tensor:
@@ -142,7 +160,6 @@ def sample(
     return backend.sample(chain, uniforms)
 
 
-@_untraced
 def messages(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """(log_alpha, log_beta), each float64 [batch, length, tags], zero where masked, without gradient.
 

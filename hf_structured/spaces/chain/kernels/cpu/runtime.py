@@ -2,34 +2,17 @@
 
 import functools
 import os
-import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-import numba
 import torch
 
-# Kernels allocate nothing, so they need no reference counts, which cost an atomic operation for each row view.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_SOURCE_VERSION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+from ....compiled import kernel, subroutine
+
+__all__ = ["kernel", "over_rows", "subroutine"]
+
 _WORK_PER_THREAD = 4_000_000  # multiply-adds; waking a thread for fewer takes longer than it saves
-
-
-def subroutine(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first use, and keep the result on disk if any cache folder is writable."""
-    # Numba watches only the kernel's own file; a new name makes it notice changes in those it calls.
-    function.__qualname__ += f"_{_SOURCE_VERSION:08x}"
-    try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
-    except RuntimeError:
-        return numba.njit(function, nogil=True, **_OPTIONS)
 
 
 @functools.cache

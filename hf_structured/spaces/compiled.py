@@ -1,0 +1,104 @@
+"""How Numba kernels are compiled and cached. It needs no torch."""
+
+import contextlib
+import functools
+import logging
+import pickle
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, event
+
+logger = logging.getLogger(__name__)
+
+# Kernels allocate nothing, so they need no reference counts, which cost an atomic operation for each row view.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PATIENCE = 1.0  # seconds of compiling, after which the user is told
+_KERNELS: set[Any] = set()
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    logger.warning(message)
+
+
+class _Cache(caching.FunctionCache):
+    """A cache that only ever saves time: what cannot be read is compiled again, and what cannot be written is not."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
+    def load_overload(self, *arguments: Any) -> Any:
+        try:
+            return super().load_overload(*arguments)
+        except Exception:  # unpickling a damaged file can raise anything
+            _say_once(f"Numba's cache in {self.cache_path} is damaged, so the kernels are compiled again.")
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        try:
+            super().save_overload(*arguments)
+        except Exception as error:
+            _say_once(f"Cannot keep the compiled kernels in {self.cache_path}: {error}. Set NUMBA_CACHE_DIR.")
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Damaged machine code would still unpickle, and then crash the process. Pickle ignores a checksum at the end."""
+
+    def _dump(self, value: Any) -> bytes:
+        data = super()._dump(value)
+        return data + zlib.crc32(data).to_bytes(4)
+
+    def _load_data(self, name: str) -> Any:
+        data = Path(self._data_path(name)).read_bytes()
+        if zlib.crc32(data[:-4]).to_bytes(4) != data[-4:]:
+            raise ValueError(f"{name} does not match its checksum")
+        return pickle.loads(data)
+
+
+class _Notice(event.Listener):
+    """Numba compiles one function at a time, so one timer serves."""
+
+    timer: threading.Timer
+
+    def on_start(self, started: Any) -> None:
+        if (compiling := started.data["dispatcher"]) in _KERNELS:
+            after = "Later runs reuse them." if compiling.stats.cache_path else "Set NUMBA_CACHE_DIR to keep them."
+            message = f"Compiling CPU kernels, which takes some seconds for each. {after}"
+            self.timer = threading.Timer(_PATIENCE, _say_once, [message])
+            self.timer.start()
+
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"] in _KERNELS:
+            self.timer.cancel()
+
+
+event.register("numba:compile", _Notice())
+
+
+@functools.cache
+def _version(folder: Path) -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))]))
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, and keep the result on disk if any cache folder is writable."""
+    # Numba watches only the kernel's own file; a new name makes it notice changes in the neighbours that it calls.
+    function.__qualname__ += f"_{_version(Path(function.__code__.co_filename).parent):08x}"
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)
+    _KERNELS.add(compiled)
+    return compiled
