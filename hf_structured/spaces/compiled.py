@@ -1,12 +1,15 @@
-"""How Numba kernels are compiled and cached. It needs no torch."""
+"""How Numba kernels are compiled, cached and spread over threads. It needs no torch."""
 
 import contextlib
 import functools
 import logging
+import os
 import pickle
+import sys
 import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ logger = logging.getLogger(__name__)
 # Kernels allocate nothing, so they need no reference counts, which cost an atomic operation for each row view.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PATIENCE = 1.0  # seconds of compiling, after which the user is told
+_WORK_PER_THREAD = 4_000_000  # multiply-adds; waking a thread for fewer takes longer than it saves
 _KERNELS: set[Any] = set()
 
 
@@ -85,7 +89,8 @@ event.register("numba:compile", _Notice())
 
 @functools.cache
 def _version(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in [Path(__file__), *sorted(folder.glob("*.py"))]))
+    sources = [Path(__file__), Path(__file__).with_name("simd.py"), *sorted(folder.glob("*.py"))]
+    return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
 def subroutine(function: Callable[..., Any]) -> Any:
@@ -102,3 +107,35 @@ def kernel(function: Callable[..., Any]) -> Any:
         compiled._cache = _Cache(function)
     _KERNELS.add(compiled)
     return compiled
+
+
+@functools.cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """One pool for each process: a forked child inherits its parent's without the threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hf_structured")
+
+
+def over_rows(run: Callable[..., None], shape: Sequence[int], scratch: Callable[[], tuple], *arguments: Any) -> None:
+    """Call `run(first_row, stop_row, *arguments, *scratch())` over the batch, on up to torch's number of threads.
+
+    Rows do not interact, so the result is the same for any number of threads.
+    """
+    batch, length, tags = shape
+    allowed = torch.get_num_threads() if (torch := sys.modules.get("torch")) else 1
+    threads = min(allowed, batch, batch * length * (tags + 16) ** 2 // _WORK_PER_THREAD)
+    if threads <= 1:
+        run(0, batch, *arguments, *scratch())
+        return
+    step = max(1, batch // (4 * threads))
+    firsts = iter(range(0, batch, step))  # shared, so a thread that starts late or gets long rows takes fewer
+
+    def work() -> None:
+        own = scratch()
+        for first in firsts:
+            run(first, min(first + step, batch), *arguments, *own)
+
+    others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    work()
+    for other in others:
+        if not other.cancel():
+            other.result()

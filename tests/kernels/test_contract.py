@@ -113,26 +113,6 @@ def test_a_sample_inverts_each_tags_distribution_given_the_later_tags(kind):
                 assert below <= numbers[t] * total <= through
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_messages(backend, kind):
-    if backend == "gpu":
-        pytest.skip("messages are computed on the CPU")
-    emissions, transitions, start, end, mask = chain = random_chain(kind)
-    log_alpha, log_beta = kernels.messages(*chain)
-    assert not log_alpha.requires_grad and not log_alpha[~mask].any() and not log_beta[~mask].any()
-    size = emissions.shape[2]
-    only = torch.eye(size, dtype=torch.float64).log()
-    for row, position in mask.nonzero().tolist()[::3]:
-        before = emissions[row : row + 1, : position + 1], mask[row : row + 1, : position + 1]
-        after = emissions[row : row + 1, position:].detach().clone(), mask[row : row + 1, position:]
-        after[0][0, 0] = 0
-        for tag in range(size):
-            [prefixes] = enumerate_chain(before[0], transitions, start, only[tag], before[1])
-            [suffixes] = enumerate_chain(after[0], transitions, only[tag], end, after[1])
-            assert_close(log_alpha[row, position, tag], prefixes.log_partition())
-            assert_close(log_beta[row, position, tag], suffixes.log_partition())
-
-
 @pytest.mark.parametrize("name", [*SUMS, "path_scores"])
 def test_second_derivatives(name):
     chain = random_chain(shape=(2, 3, 2))
@@ -160,7 +140,7 @@ def test_nothing_to_tag(shape):
     for value in kernels.log_partition(*chain), kernels.entropy(*chain), kernels.path_scores(*chain, tags)[:, 0]:
         assert_close(value, zeros)
         assert not any(gradient.any() for gradient in gradients(value, chain))
-    assert kernels.marginals(*chain).shape == kernels.messages(*chain)[1].shape == shape
+    assert kernels.marginals(*chain).shape == shape
     assert kernels.sample(*chain, torch.rand(batch, 2, length)).shape == tags.shape
 
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from hf_structured.spaces import compiled
 from hf_structured.spaces.chain import kernels
 from hf_structured.spaces.chain.kernels import dispatch, reference
-from hf_structured.spaces.chain.kernels.cpu import runtime
 from tests.kernels.chains import gradients, random_chain
 
 
@@ -79,10 +79,10 @@ def everything(chain):
 def test_threads_change_nothing(two_threads, monkeypatch):
     chain = random_chain("constrained", shape=(37, 60, 20))
     alone = everything(chain)
-    monkeypatch.setattr(runtime, "_WORK_PER_THREAD", 1)
-    runtime._pool.cache_clear()
+    monkeypatch.setattr(compiled, "_WORK_PER_THREAD", 1)
+    compiled._pool.cache_clear()
     assert_close(everything(chain), alone, rtol=0, atol=0)
-    assert runtime._pool.cache_info().currsize == 1
+    assert compiled._pool.cache_info().currsize == 1
 
 
 def test_a_row_ignores_what_the_one_before_left_in_scratch_space():
@@ -98,7 +98,7 @@ def test_a_row_ignores_what_the_one_before_left_in_scratch_space():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_can_use_threads(two_threads, monkeypatch):
-    monkeypatch.setattr(runtime, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(compiled, "_WORK_PER_THREAD", 1)
     chain = random_chain()
     expected = kernels.viterbi(*chain).tolist()
     child = multiprocessing.get_context("fork").Process(

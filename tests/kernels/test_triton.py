@@ -19,7 +19,7 @@ def test_contract_in_the_interpreter():
     # Leave out what Triton has no program for, and the cases that repeat others: the interpreter is slow.
     repeats = "plain holed huge- far_apart -constrained-30 strided-30 -8- -17-huge -33- -70-huge -130-"
     repeats += " second_derivatives"
-    fused = f"not (entropy or messages or {' or '.join(repeats.split())})"
+    fused = f"not (entropy or {' or '.join(repeats.split())})"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(contract), "-k", fused]
     result = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-5000:]

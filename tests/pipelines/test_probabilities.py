@@ -7,12 +7,15 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from torch.testing import assert_close
 
 import hf_structured as hs
 from hf_structured.formats.schemes import Span, label_inventory, legal_moves, read_spans
 from hf_structured.tasks.tagging import posterior as module
 from hf_structured.tasks.tagging.posterior import Posterior
-from hf_structured.tasks.tagging.recursions import Moves
+from hf_structured.tasks.tagging.recursions import Moves, messages
+from tests.kernels.chains import KINDS, random_chain
+from tests.oracles import enumerate_chain
 
 INVENTORIES = [
     *((scheme, label_inventory("XY", scheme)) for scheme in ("IOB2", "IOB1", "IO", "IOBES", "BILOU")),
@@ -61,6 +64,27 @@ def test_best_paths_and_their_probabilities(scheme, labels):
     assert [*map(posterior.path_probability, paths)] == pytest.approx(sorted(expected.values(), reverse=True))
     marginals = [sum(p for path, p in expected.items() if path[t] == paths[0][t]) for t in range(3)]
     assert posterior.tag_probabilities(paths[0]) == pytest.approx(marginals)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_messages(kind):
+    emissions, transitions, start, end, mask = random_chain(kind)
+    moves = Moves(*(scores.detach().numpy() for scores in (transitions, start, end)))
+    log_alpha, log_beta = torch.zeros(2, *emissions.shape, dtype=torch.float64)
+    for row in mask.any(1).nonzero()[:, 0]:
+        found = messages(emissions[row, mask[row]].detach().numpy(), moves)
+        log_alpha[row, mask[row]], log_beta[row, mask[row]] = (torch.from_numpy(side.copy()) for side in found)
+    size = emissions.shape[2]
+    only = torch.eye(size, dtype=torch.float64).log()
+    for row, position in mask.nonzero().tolist()[::3]:
+        before = emissions[row : row + 1, : position + 1], mask[row : row + 1, : position + 1]
+        after = emissions[row : row + 1, position:].detach().clone(), mask[row : row + 1, position:]
+        after[0][0, 0] = 0
+        for tag in range(size):
+            [prefixes] = enumerate_chain(before[0], transitions, start, only[tag], before[1])
+            [suffixes] = enumerate_chain(after[0], transitions, only[tag], end, after[1])
+            assert_close(log_alpha[row, position, tag], prefixes.log_partition())
+            assert_close(log_beta[row, position, tag], suffixes.log_partition())
 
 
 def test_precision_holds_deep_inside_a_long_text():

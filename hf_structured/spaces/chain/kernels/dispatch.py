@@ -158,16 +158,3 @@ def sample(
     if (backend := _backend(chain, uniforms)) is None:
         return reference.sample(*chain, uniforms)
     return backend.sample(chain, uniforms)
-
-
-def messages(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """(log_alpha, log_beta), each float64 [batch, length, tags], zero where masked, without gradient.
-
-    Alpha holds the start score and the position's own emission, beta the end score. They are computed on the CPU,
-    and stay there if the input is on MPS, which has no float64.
-    """
-    chain = emissions.cpu(), transitions.cpu(), start.cpu(), end.cpu(), mask.cpu()
-    backend = _backend(chain)
-    log_alpha, log_beta = reference.messages(*chain) if backend is None else backend.messages(chain)
-    device = "cpu" if emissions.is_mps else emissions.device
-    return log_alpha.to(device), log_beta.to(device)

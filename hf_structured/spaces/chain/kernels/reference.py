@@ -114,16 +114,14 @@ class _Packed:
             alphas.append(alpha - shifts[-1])
         return alphas, torch.stack(shifts, 1)
 
-    def backward(self, transitions: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
-        """Shifted backward messages [batch, length, tags], and the shifts [batch, length, 1]."""
+    def backward(self, transitions: Tensor, end: Tensor) -> Tensor:
+        """Shifted backward messages [batch, length, tags]."""
         betas = [torch.where(self.nonempty[:, None], end, 0)]
-        shifts = [torch.zeros_like(betas[0][:, :1])]
         for emission, live in zip(self.emissions.unbind(1)[:0:-1], self.live.unbind(1)[:0:-1], strict=True):
             beta = _Recomputed.apply(_advance, betas[-1] + emission, transitions.T)
             beta = torch.where(live[:, None], beta, betas[-1])
-            shifts.append(_shift(beta, 1))
-            betas.append(beta - shifts[-1])
-        return torch.stack(betas[::-1], 1), torch.stack(shifts[::-1], 1)
+            betas.append(beta - _shift(beta, 1))
+        return torch.stack(betas[::-1], 1)
 
     def close(self, alpha: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
         """The last message plus the end scores."""
@@ -155,7 +153,7 @@ def path_scores(
 def marginals(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     rows = _Packed(emissions, mask)
     alphas, _ = rows.forward(transitions, start)
-    betas, _ = rows.backward(transitions, end)
+    betas = rows.backward(transitions, end)
     return rows.unpack(_softmax(torch.stack(alphas, 1) + betas + transitions[:0].sum(), 2), 0)
 
 
@@ -166,16 +164,6 @@ def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, 
     for alpha, live in zip(alphas[:-1], rows.live[:, :, None].unbind(1)[1:], strict=True):
         entropies = torch.where(live, _Recomputed.apply(_advance_entropy, alpha, transitions, entropies), entropies)
     return _mixture_entropy(rows.close(alphas[-1], transitions, end), entropies).masked_fill(~rows.nonempty, 0)
-
-
-@torch.no_grad()
-def messages(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    rows = _Packed(emissions.double(), mask)
-    alphas, alpha_shifts = rows.forward(transitions.double(), start.double())
-    betas, beta_shifts = rows.backward(transitions.double(), end.double())
-    log_alpha = torch.stack(alphas, 1) + alpha_shifts.cumsum(1)
-    log_beta = betas + beta_shifts.flip(1).cumsum(1).flip(1)
-    return rows.unpack(log_alpha, 0), rows.unpack(log_beta, 0)
 
 
 @torch.no_grad()

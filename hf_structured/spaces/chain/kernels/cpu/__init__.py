@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ....compiled import over_rows
+from ....simd import EXP_FLOOR, VECTOR_BYTES
 from ..reference import IGNORE, Chain
 from . import forward, paths, sums
-from .runtime import over_rows
-from .simd import EXP_FLOOR, VECTOR_BYTES
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -76,18 +76,6 @@ def sample(chain: Chain, uniforms: Tensor) -> Tensor:
     drawn = np.full(uniforms.shape, IGNORE, np.int64)
     _sum_over_paths(sums.sample, forward.SPARE, chain, _array(uniforms.double()), drawn)
     return torch.from_numpy(drawn)
-
-
-def messages(chain: Chain) -> tuple[Tensor, Tensor]:
-    def arrivals(emissions: Tensor, transitions: Tensor, start: Tensor, mask: Tensor) -> Tensor:
-        out = np.empty(emissions.shape, np.float64)
-        open_ended = (emissions, transitions, start, torch.zeros_like(start), mask)
-        _sum_over_paths(sums.arrivals, forward.SPARE, open_ended, out)
-        return torch.from_numpy(out)
-
-    emissions, transitions, start, end, mask = (tensor.detach() for tensor in chain)
-    log_alpha = arrivals(emissions, transitions, start, mask).add_(emissions.masked_fill(~mask[:, :, None], 0))
-    return log_alpha, arrivals(emissions.flip(1), transitions.T, end, mask.flip(1)).flip(1)
 
 
 def best_paths(chain: Chain, k: int) -> tuple[Tensor, Tensor]:

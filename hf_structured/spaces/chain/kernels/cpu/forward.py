@@ -12,9 +12,9 @@ from math import inf
 
 import numpy as np
 
+from ....compiled import subroutine
+from ....simd import exp, lane_max, lane_sum, load, maximum, splat, store, sum_product, where_less
 from .rows import Array
-from .runtime import subroutine
-from .simd import exp, lane_max, lane_sum, load, maximum, splat, store, sum_product, where_less
 
 LANES = 8
 # The planes of `tables` [3, tags, width]: exp(transitions − their maximum), its transpose, and that one's logarithm.
@@ -95,8 +95,8 @@ def conditional(t: int, tag: int, tables: Array, work: Array) -> float:
 
 @subroutine
 def log_forward(count: int, tables: Array, work: Array) -> float:
-    """The log partition at any scale of scores. FLOWS gets the log messages before each position's own score."""
-    logs, weights, inverses, arrivals = work[LOGS], work[WEIGHTS], work[INVERSES], work[FLOWS]
+    """The log partition at any scale of scores."""
+    logs, weights, inverses = work[LOGS], work[WEIGHTS], work[INVERSES]
     total = mass = 0.0
     for t in range(count):
         if t:
@@ -108,7 +108,6 @@ def log_forward(count: int, tables: Array, work: Array) -> float:
                 inverses[t, j], log_arrived = 1 / arrived, math.log(arrived)
             else:
                 inverses[t, j], log_arrived = 0.0, conditional(t, j, tables, work)
-            arrivals[t, j] = total + log_arrived
             logs[t, j] += log_arrived
             top = max(top, logs[t, j])
         total += top

@@ -2,9 +2,9 @@
 
 from math import inf, nan
 
+from ....compiled import kernel, subroutine
+from ....simd import lane_max, lanes, load, max_sum, maximum, splat, store
 from .rows import Array, pack_row
-from .runtime import kernel, subroutine
-from .simd import lane_max, lanes, load, max_sum, maximum, splat, store
 
 # The rows of `branches` [3, k]: which earlier path a path leaves, at which packed position, and for which tag.
 _PARENT, _POSITION, _TAG = range(3)

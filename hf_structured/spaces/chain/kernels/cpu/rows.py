@@ -4,8 +4,8 @@ from math import inf
 
 import numpy as np
 
-from .runtime import subroutine
-from .simd import lanes, splat, store
+from ....compiled import subroutine
+from ....simd import lanes, splat, store
 
 Array = np.ndarray
 

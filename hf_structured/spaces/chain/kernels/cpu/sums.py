@@ -5,6 +5,8 @@ Each handles the rows `first` to `stop` of a batch. The notation is that of `for
 
 from math import inf, nan
 
+from ....compiled import kernel, subroutine
+from ....simd import add_four_sum_products, lane_sum, load, splat, store, sum_product
 from .forward import (
     CHANGES,
     FLOWS,
@@ -20,11 +22,8 @@ from .forward import (
     WEIGHTS,
     conditional,
     forward,
-    log_forward,
 )
 from .rows import Array, pack_row, unpack_row
-from .runtime import kernel, subroutine
-from .simd import add_four_sum_products, lane_sum, load, splat, store, sum_product
 
 _BLOCK = 64  # positions in one matrix product, so that its operands stay in cache
 
@@ -251,31 +250,3 @@ def sample(
                             if remaining < 0:
                                 break
                 paths[row, draw, kept[t]] = tag
-
-
-@kernel
-def arrivals(
-    first: int,
-    stop: int,
-    emissions: Array,
-    start: Array,
-    end: Array,
-    mask: Array,
-    shift: float,
-    narrow: bool,
-    tables: Array,
-    out: Array,
-    kept: Array,
-    work: Array,
-    pairs: Array,
-) -> None:
-    """The log forward messages without each position's own emission."""
-    messages = work[FLOWS]
-    for row in range(first, stop):
-        count, usable = pack_row(emissions[row], start, end, mask[row], kept, work[LOGS])
-        if usable:
-            log_forward(count, tables, work)
-        for t in range(count):
-            for j in range(emissions.shape[2]):
-                messages[t, j] = (messages[t, j] + t * shift if t else start[j]) if usable else nan
-        unpack_row(messages, mask[row], out[row])
