@@ -23,6 +23,8 @@ _ALIASES = {scheme.upper(): scheme for scheme in SCHEMES} | {
 }
 
 UNKNOWN, EITHER = "?", "|"  # of partial labels
+CHART = "chart"  # no scheme of tags: each position is a span of a chart, and its label names the types there
+HOLDS = " ⊃ "  # joins the types of spans over the same words, outermost first
 _OPENS, _CLOSES = frozenset("BSU"), frozenset("ELSU")
 _CONTINUES, _LEAVES_OPEN = frozenset("IMEL"), frozenset("BIM")
 _SPAN_TAG = re.compile(r"([BIMELSU])(?:[-_](.+))?")
@@ -162,6 +164,8 @@ def illegal_positions(tags: Sequence[str], scheme: str) -> list[int]:
 
 def read_spans(tags: Sequence[str], scheme: str) -> list[Span]:
     """The spans that the tags mark, by the conlleval rule: a tag that cannot continue a span opens one."""
+    if scheme == CHART:
+        return [Span(kind, at, at + 1) for at, tag in enumerate(tags) if tag != "O" for kind in tag.split(HOLDS)]
     if scheme_name(scheme) == "plain":
         return []
     spans: list[Span] = []
