@@ -4,9 +4,10 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from transformers import SchedulerType, TrainingArguments
+from transformers import SchedulerType
 
 from ..messages import unknown
+from .compat import CompatibleArguments
 
 
 def _setting(default: Any, text: str) -> Any:
@@ -14,10 +15,8 @@ def _setting(default: Any, text: str) -> Any:
 
 
 @dataclass
-class StructuredTrainingArguments(TrainingArguments):
+class StructuredTrainingArguments(CompatibleArguments):
     """`TrainingArguments`, and the objective that training switches to after a likelihood warm-up."""
-
-    _VALID_DICT_FIELDS = [*TrainingArguments._VALID_DICT_FIELDS, "objective_kwargs"]  # noqa: RUF012
 
     objective: str = _setting("mle", "The objective after the switch, such as perceptron, hinge or raml.")
     objective_kwargs: dict | str | None = _setting(  # noqa: RUF009

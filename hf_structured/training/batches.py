@@ -1,6 +1,7 @@
 """Batches that hold the same rows on any number of ranks."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any
 
 import torch
 from accelerate.data_loader import DataLoaderShard
-from torch.utils.data import IterableDataset, SequentialSampler
-from transformers import Trainer, TrainerState
+from torch.utils.data import IterableDataset
+from transformers import TrainerState
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import has_length
 
@@ -18,6 +19,17 @@ from .run_folder import STATE
 
 REAL_ROWS = "real_rows"
 """A batch's entry for how many of its rows count. The rest are repeats, there to keep the ranks in step."""
+
+
+@contextmanager
+def changed(args: Any, **settings: Any) -> Iterator[None]:
+    """Inside, the stock trainer sees other settings."""
+    before = {name: getattr(args, name) for name in settings}
+    vars(args).update(settings)
+    try:
+        yield
+    finally:
+        vars(args).update(before)
 
 
 def rows_of(dataset: Any) -> Iterator[Any]:
@@ -80,68 +92,53 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-class Batches(Trainer):
-    """The part of `StructuredTrainer` that makes data loaders."""
+def sampler(trainer: Any, rows: Any, stock_sampler: Callable[[Any], Any]) -> Any:
+    args, collator = trainer.args, trainer.data_collator
+    by_length = args.train_sampling_strategy in ("group_by_length", "batch_rebalance")
+    if by_length and has_length(rows) and isinstance(collator, Collator) and collator.is_text(rows[0]):
+        # The stock samplers measure a row's input_ids, which text does not have yet.
+        rows = [{"input_ids": range(len(collator.features(row)["input_ids"]))} for row in rows_of(rows)]
+    if not isinstance(stock := stock_sampler(rows), LengthGroupedSampler):
+        return stock
+    seed = args.seed if args.data_seed is None else args.data_seed
+    return _SeededGroups(trainer.get_total_train_batch_size(args), stock.lengths, seed)
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        rows, collator = self.train_dataset if train_dataset is None else train_dataset, self.data_collator
-        by_length = self.args.train_sampling_strategy in ("group_by_length", "batch_rebalance")
-        if by_length and has_length(rows) and isinstance(collator, Collator) and collator.is_text(rows[0]):
-            # The stock samplers measure a row's input_ids, which text does not have yet.
-            rows = [{"input_ids": range(len(collator.features(row)["input_ids"]))} for row in rows_of(rows)]
-        sampler, args = super()._get_train_sampler(rows), self.args
-        if not isinstance(sampler, LengthGroupedSampler):
-            return sampler
-        seed = args.seed if args.data_seed is None else args.data_seed
-        return _SeededGroups(self.get_total_train_batch_size(args), sampler.lengths, seed)
 
-    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
-        """In order. Under `group_by_length` the stock sampler shuffles, and predictions would not match their rows."""
-        return SequentialSampler(eval_dataset) if has_length(eval_dataset) else None
+def data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], training: bool = False) -> Any:
+    args, accelerator = trainer.args, trainer.accelerator
+    if not isinstance(rows, IterableDataset):
+        in_order = {"dataloader_drop_last": False, "train_sampling_strategy": "sequential"}  # every row is scored
+        with changed(args, **({} if training else in_order)):
+            return stock_loader()
+    size = trainer.micro_batch_size if training else args.eval_batch_size
+    batches = _StreamBatches(
+        rows,
+        trainer.collator_of_known_columns(),
+        size=size // accelerator.num_processes if accelerator.split_batches else size,
+        rank=accelerator.process_index,
+        ranks=accelerator.num_processes,
+        drop_last=training and args.dataloader_drop_last,
+        expand=getattr(trainer.data_collator, "training_rows", None) if training else None,
+    )
+    workers = {name: getattr(args, f"dataloader_{name}") for name in ("num_workers", "prefetch_factor", "pin_memory")}
+    return DataLoaderShard(batches, batch_size=None, collate_fn=_unchanged, **workers)
 
-    def _get_dataloader(self, dataset: Any, description: str, batch_size: int, *rest: Any, **settings: Any) -> Any:
-        args, training = self.args, settings.get("is_training", False)
-        if not isinstance(dataset, IterableDataset):
-            drop_last = args.dataloader_drop_last
-            try:
-                args.dataloader_drop_last &= training  # scores must cover every row
-                return super()._get_dataloader(dataset, description, batch_size, *rest, **settings)
-            finally:
-                args.dataloader_drop_last = drop_last
-        ranks = self.accelerator.num_processes
-        batches = _StreamBatches(
-            dataset,
-            self._get_collator_with_removed_columns(self.data_collator, description),
-            size=batch_size // ranks if self.accelerator.split_batches else batch_size,
-            rank=self.accelerator.process_index,
-            ranks=ranks,
-            drop_last=training and args.dataloader_drop_last,
-            expand=getattr(self.data_collator, "training_rows", None) if training else None,
-        )
-        return DataLoaderShard(
-            batches,
-            batch_size=None,
-            collate_fn=_unchanged,
-            num_workers=args.dataloader_num_workers,
-            prefetch_factor=args.dataloader_prefetch_factor,
-            pin_memory=args.dataloader_pin_memory,
-        )
 
-    def _marking_repeats(self, batches: Iterator[Any]) -> Iterator[Any]:
-        """Accelerate fills up an epoch's last batches with its first rows, which would then be learnt twice."""
-        loader = self.accelerator.gradient_state
-        fills = self.accelerator.num_processes > 1 and self.args.train_sampling_strategy != "batch_rebalance"
-        for batch in batches:
-            if fills and loader.end_of_dataloader and loader.remainder > 0:
-                before = self.accelerator.process_index * len(self.head.count_gold(batch))
-                batch = {**batch, REAL_ROWS: max(0, loader.remainder - before)}
-            yield batch
+def marking_repeats(trainer: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    """Accelerate fills up an epoch's last batches with its first rows, which would then be learnt twice."""
+    loader = trainer.accelerator.gradient_state
+    fills = trainer.accelerator.num_processes > 1 and trainer.args.train_sampling_strategy != "batch_rebalance"
+    for batch in batches:
+        if fills and loader.end_of_dataloader and loader.remainder > 0:
+            before = trainer.accelerator.process_index * len(trainer.head.count_gold(batch))
+            batch = {**batch, REAL_ROWS: max(0, loader.remainder - before)}
+        yield batch
 
-    def _init_training_state(self, max_steps: int, per_epoch: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
-        position = super()._init_training_state(max_steps, per_epoch, epochs, checkpoint, trial)
-        if has_length(self.train_dataset) or not self.state.global_step or self.args.ignore_data_skip:
-            return position
-        # The stock method assumes that a stream never ended. Its `epoch` is passes + batches / the run's batches.
-        saved = TrainerState.load_from_json(str(Path(checkpoint, STATE)))
-        passes, share = divmod(saved.epoch, 1)
-        return int(passes), round(share * saved.max_steps * self.args.gradient_accumulation_steps)
+
+def stream_position(trainer: Any, checkpoint: Any) -> tuple[int, int] | None:
+    """The passes and batches that a resumed stream skips. Transformers assumes that it never ended."""
+    if has_length(trainer.train_dataset) or not trainer.state.global_step or trainer.args.ignore_data_skip:
+        return None
+    saved = TrainerState.load_from_json(str(Path(checkpoint, STATE)))
+    passes, share = divmod(saved.epoch, 1)  # its `epoch` is passes + batches / the run's batches
+    return int(passes), round(share * saved.max_steps * trainer.args.gradient_accumulation_steps)

@@ -11,7 +11,6 @@ from transformers import TrainerCallback
 from ..spaces.context import Traits
 from ..spaces.outputs import to_lists
 from ..tasks import task_of
-from ..tasks.collator import Collator
 from .trainer import StructuredTrainer
 
 
@@ -37,20 +36,16 @@ class _StepTimer(TrainerCallback):
 class BranchTrainer(StructuredTrainer):
     """Trains one half of a run. Trainers that read the same rows in the same way share their `surveys`."""
 
+    is_branch = True
+
     def __init__(self, *args: Any, surveys: dict[str, Traits], **kwargs: Any) -> None:
         self._surveys = surveys
         super().__init__(*args, **kwargs)
 
-    def _survey(self, name: str, dataset: Any, collator: Collator) -> Traits:
+    def survey(self, name: str, dataset: Any) -> Traits:
         if name not in self._surveys:
-            self._surveys[name] = super()._survey(name, dataset, collator)
+            self._surveys[name] = super().survey(name, dataset)
         return self._surveys[name]
-
-    def _tell_of_early_stop(self) -> None:
-        """A warm-up is meant to stop at the switch."""
-
-    def _compare_plans(self, then: dict[str, Any], now: dict[str, Any], file: Path) -> None:
-        """A branch is meant to differ from its warm-up."""
 
     def warm_up(self, steps: int) -> None:
         """Train to the switch, and leave a checkpoint there."""
@@ -67,7 +62,7 @@ class BranchTrainer(StructuredTrainer):
         """Each row's answer. Their scores are kept for a card."""
         order = sorted(range(len(rows)), key=lambda index: len(str(rows[index])))  # like lengths need little padding
         output = self.predict([rows[index] for index in order], metric_key_prefix=split)
-        self._file_scores(self._weights_key(), rows, output.metrics, split)
+        self.publisher.file_scores(self.publisher.weights_key(), rows, output.metrics, split)
         found = dict(zip(order, to_lists(torch.as_tensor(output.predictions).reshape(len(rows), -1)), strict=True))
         outputs = [found[index] for index in range(len(rows))]
         return [task_of(self.head).answer(self.head, self.text_tokenizer, ids) for ids in outputs]

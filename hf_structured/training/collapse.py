@@ -1,13 +1,21 @@
 """Signs that the structured phase has wrecked the model."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
-from .evaluation import Result, mean_loss
+import torch
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from .batches import REAL_ROWS
+from .evaluation import Result, evaluate_batch, mean_loss
+from .ranks import tell
 
 MIN_ROWS = 8
 NEARLY_ALL = 0.9
+PROBED_ROWS = 32
+"""Without validation data, about this many of the latest training rows are checked."""
 
 
 def _content(model: Any, tokenizer: Any, ids: list[int]) -> tuple[int, ...]:
@@ -33,15 +41,70 @@ def _output_signs(model: Any, tokenizer: Any, results: list[Result]) -> dict[str
     return {}
 
 
-def collapse_signs(
-    model: Any, tokenizer: Any, results: list[Result], loss_at_switch: float | None, decoded: bool = True
-) -> dict[str, str]:
-    """A description of each sign that `results` show, by kind."""
-    signs = _output_signs(model, tokenizer, results) if decoded else {}
-    loss, flat = mean_loss(results), math.log(model.traits.size)
-    if loss_at_switch is not None and loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2:
-        signs["scores"] = (
-            f"the scores have {'flattened' if loss < 1.25 * flat else 'diverged'}: the likelihood loss rose from "
-            f"{loss_at_switch:.2f} at the switch to {loss:.2f} a token, and equal scores give about {flat:.2f}"
-        )
-    return signs
+def _score_signs(model: Any, loss: float, loss_at_switch: float | None) -> dict[str, str]:
+    flat = math.log(model.traits.size)
+    if loss_at_switch is None or not (loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2):
+        return {}
+    return {
+        "scores": f"the scores have {'flattened' if loss < 1.25 * flat else 'diverged'}: the likelihood loss rose "
+        f"from {loss_at_switch:.2f} at the switch to {loss:.2f} a token, and equal scores give about {flat:.2f}"
+    }
+
+
+class CollapseWatch(TrainerCallback):
+    """Warns once of each kind of sign."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.switch: Any = None
+        self.latest: deque[dict[str, Any]] = deque(maxlen=0)  # training batches
+
+    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self.switch = self.trainer.switch.step
+        self.latest = deque(maxlen=0 if self.switch is None else math.ceil(PROBED_ROWS / state.train_batch_size))
+        self.probed_loss: float | None = None
+        self.warned: set[str] = set()
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if state.global_step == self.switch and self.trainer.eval_dataset is None:
+            self.probed_loss = mean_loss(self._probe(decode=False))
+
+    def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if self._is_past_switch() and self.latest and self._evaluated_loss(state.global_step) is None:
+            self.check(self._probe(decode=True), "the latest training rows")
+        self.latest = deque(maxlen=0)
+
+    def _is_past_switch(self) -> bool:
+        return self.trainer.is_in_train and self.switch is not None and self.trainer.state.global_step > self.switch
+
+    def _evaluated_loss(self, step: int, prefix: str | None = None) -> float | None:
+        """`eval_loss` as logged at `step`: that of the data set with this prefix, or else the first."""
+        for entry in self.trainer.state.log_history:
+            for key in entry if entry["step"] == step else ():
+                if key == f"{prefix}_loss" or (prefix is None and key.startswith("eval_") and key.endswith("_loss")):
+                    return entry[key]
+        return None
+
+    def _probe(self, decode: bool) -> list[Result]:
+        model, results = self.trainer.model.eval(), []
+        with torch.random.fork_rng(devices=[]):
+            for batch in (batch for batch in self.latest if "labels" in batch):
+                _, rows = evaluate_batch(self.trainer, model, batch, decode, max_new_tokens=batch["labels"].shape[-1])
+                results += rows[: batch.get(REAL_ROWS)]
+        return gather_object(results)
+
+    def check(self, results: list[Result], data: str, prefix: str | None = None) -> None:
+        if not results or not self._is_past_switch():
+            return
+        trainer = self.trainer
+        before = self._evaluated_loss(self.switch, prefix) if self.probed_loss is None else self.probed_loss
+        decoded = prefix is None or not trainer.args.prediction_loss_only
+        signs = _output_signs(trainer.head, trainer.text_tokenizer, results) if decoded else {}
+        for kind, sign in (signs | _score_signs(trainer.head, mean_loss(results), before)).items():
+            if kind not in self.warned:
+                self.warned.add(kind)
+                tell(
+                    trainer.args,
+                    f"The model may have collapsed. On {data} at step {trainer.state.global_step}, {sign}. "
+                    "Lower structured_learning_rate, or raise mle_weight or mle_steps.",
+                )

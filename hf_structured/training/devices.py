@@ -1,19 +1,15 @@
 """Devices, precision and compilation: what is refused, and what Accelerate needs help with."""
 
 import os
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from accelerate.utils import TorchDynamoPlugin
-from transformers import Trainer
-
-from ..models.sharding import embeddings_in_root, is_sharded
 
 _DATA_PARALLEL = "Use DDP or FSDP2, which split the batch."
 
 
-def _refuse_model_parallelism(*configs: Any) -> None:
+def refuse_model_parallelism(*configs: Any) -> None:
     for name in ("tp_size", "cp_size", "sp_size", "pp_size", "ep_size"):
         if any((getattr(config, name, None) or 1) > 1 for config in configs):
             raise ValueError(f"{name} above 1 is not supported: a rank must search whole rows. {_DATA_PARALLEL}")
@@ -51,48 +47,20 @@ def _refusal(trainer: Any) -> str | None:
     return None
 
 
-class Devices(Trainer):
-    """The part of `StructuredTrainer` that configures Accelerate."""
+def refuse_bad_setup(trainer: Any) -> None:
+    refuse_model_parallelism(trainer.accelerator.parallelism_config)  # the launcher's
+    if reason := _refusal(trainer):
+        raise ValueError(reason)
 
-    def _refuse_bad_setup(self) -> None:
-        _refuse_model_parallelism(self.accelerator.parallelism_config)  # the launcher's
-        if reason := _refusal(self):
-            raise ValueError(reason)
 
-    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
-        settings = super()._build_accelerator_args(**kwargs)
-        # Accelerate would compile all of `forward`, whose searches branch on the data at every step.
-        self._compilation = settings["dynamo_plugin"]
-        settings["dynamo_plugin"] = TorchDynamoPlugin(backend="no")
-        return settings
+def adjust(accelerator: Any) -> None:
+    # Accelerate would compile all of `forward`, whose searches branch on the data at every step.
+    accelerator.state.dynamo_plugin = TorchDynamoPlugin(backend="no")
+    if accelerator.mixed_precision == "fp16" and accelerator.device.type == "cpu":  # or it would run float32
+        accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
 
-    def create_accelerator_and_postprocess(self) -> None:
-        loaded = getattr(getattr(self.model, "config", None), "distributed_config", None)
-        _refuse_model_parallelism(self.args.parallelism_config, loaded)
-        super().create_accelerator_and_postprocess()
-        accelerator = self.accelerator
-        if accelerator.mixed_precision == "fp16" and accelerator.device.type == "cpu":  # or it would run float32
-            accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
 
-    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
-        if self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled:
-            self._forget_preparation()
-        with embeddings_in_root(self.head) if self.is_fsdp_enabled else nullcontext():
-            prepared = super()._prepare_for_training(*args, **kwargs)
-        if self._compilation.backend != "NO":
-            head = self.head
-            backbone = head.get_encoder() if head.config.is_encoder_decoder else head.base_model
-            backbone.compile(**self._compilation.to_kwargs())
-        return prepared
-
-    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
-        if self.is_fsdp_enabled and not is_sharded(self.model):  # an evaluation before any training
-            with embeddings_in_root(self.head):
-                self.accelerator.prepare(self.model)
-        return super().evaluation_loop(*args, **kwargs)
-
-    def _forget_preparation(self) -> None:
-        """Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP."""
-        own = self.model.__dict__
-        if own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
-            self.model.forward = own.pop("_original_forward")
+def compile_backbone(head: Any, args: Any) -> None:
+    wanted = TorchDynamoPlugin(backend=args.torch_compile_backend, mode=args.torch_compile_mode)
+    if wanted.backend != "NO":
+        (head.get_encoder() if head.config.is_encoder_decoder else head.base_model).compile(**wanted.to_kwargs())

@@ -5,12 +5,12 @@ import json
 import re
 import shutil
 import zipfile
-from collections.abc import Collection
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
 STATE = "trainer_state.json"
+PLAN = "training_plan.json"  # beside config.json, which an adapter's checkpoint lacks
 UNFINISHED = ".unfinished"  # lies in a command's folder until its last result is written
 STAGING = ".saving"
 _DISCARDED = ".deleting"
@@ -67,9 +67,9 @@ def publish(staged: Path, checkpoint: Path) -> None:
     staged.rename(checkpoint)
 
 
-def rotate(folder: Path, step: int, limit: int, best: str | None, kept: Collection[int | None]) -> None:
-    """Delete the oldest checkpoints beyond `limit`. Those at `kept` steps do not count; `step` and `best` stay."""
-    counted = {at: path for at, path in checkpoints(folder).items() if at <= step and at not in kept}
+def rotate(folder: Path, step: int, limit: int, best: str | None, kept: int | None) -> None:
+    """Delete the oldest checkpoints beyond `limit`. That of step `kept` does not count; `step` and `best` stay."""
+    counted = {at: path for at, path in checkpoints(folder).items() if at <= step and at != kept}
     spare = [path for at, path in counted.items() if at != step and not (best and path == Path(best))]
     for path in spare[: max(0, len(counted) - limit)]:
         discard(path)

@@ -1,37 +1,60 @@
 """A Trainer that switches from likelihood to a structured objective."""
 
-import logging
 import math
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object, recursively_apply
+from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch import Tensor, nn
-from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassification, Trainer
+from torch.optim.lr_scheduler import LambdaLR
+from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassification, Trainer, TrainerCallback
 from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import has_length, unwrap_peft_model
 
+from ..hub.cards import CardDetails
+from ..hub.pushes import rival_files
+from ..models.adapters import check_trainable
 from ..models.head import Head
-from ..objectives.base import Likelihood, Loss
+from ..models.sharding import embeddings_in_root, is_sharded
+from ..objectives.base import Loss
 from ..spaces.context import Context, Traits
 from ..tasks import collator_for, task_of
 from ..tasks.collator import ANSWERS, Collator
+from . import devices
 from .arguments import StructuredTrainingArguments
-from .batches import REAL_ROWS, Batches, rows_of, training_rows
-from .checkpoints import Checkpoints
-from .devices import Devices
-from .evaluation import Result, batch_results, mean_loss, task_scores
+from .batches import REAL_ROWS, data_loader, marking_repeats, rows_of, training_rows
+from .collapse import CollapseWatch
+from .compat import CompatibleTrainer
+from .evaluation import Result, add_scores, evaluate_batch, mean_loss, task_scores
+from .output_dir import OutputDir
 from .phases import Phases
-from .publishing import Publishing
+from .publishing import Publisher
+from .ranks import tell
+from .schedule import TwoSchedules, has_two_schedules, move_to
 from .switch import Switch
-
-logger = logging.getLogger(__name__)
 
 _PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
 
 
-class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Trainer):
+class _Start(TrainerCallback):
+    """What has to wait until the model is wrapped and a checkpoint is loaded."""
+
+    def __init__(self, trainer: "StructuredTrainer") -> None:
+        self.trainer = trainer
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any, **_: Any) -> None:
+        devices.compile_backbone(self.trainer.head, args)
+        if lr_scheduler is self.trainer._own_scheduler and isinstance(lr_scheduler, LambdaLR):
+            move_to(lr_scheduler, lr_scheduler.last_epoch)  # a saved rate may be another schedule's
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.trainer.steps_taken += 1
+
+
+class StructuredTrainer(CompatibleTrainer):
     """`Trainer` for the structured heads: likelihood for `mle_steps`, then the objective.
 
     It takes the stock arguments, and `objective`: an object such as `Hinge()`, or any function
@@ -39,8 +62,9 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
     """
 
     loss_is_scaled_for_ga = True
+    is_branch = False  # of a comparison, which is meant to stop at the switch or to change its settings there
     train_dataset: Any
-    _signature_columns: Any
+    lr_scheduler: Any
 
     def __init__(
         self,
@@ -61,35 +85,49 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
         super().__init__(model, args, data_collator, *stock_args, **stock_kwargs)
         if not isinstance(self.head, Head):
             raise ValueError("StructuredTrainer needs a model from one of the AutoStructuredModelFor… classes")
-        self._refuse_bad_setup()
+        check_trainable(self.model, args.output_dir)
+        devices.refuse_bad_setup(self)
         if not hasattr(Trainer, "loss_is_scaled_for_ga"):  # Transformers 5.17 reads this flag in its place
             self.model_accepts_loss_kwargs = True
         self.head.config.use_cache = True  # the stock trainer turns it off, and it would be saved that way
 
-        has_tokenizer = self.text_tokenizer is not None
+        self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
+        self.publisher = Publisher(self)
+        for callback in (self.output, _Start(self), self.switch, self.collapse):
+            self.add_callback(callback)
+        self.steps_taken = self._micro_step = self._streamed_rows = 0
+        self._step_loss = torch.zeros(())
+        self._statistics: dict[str, Tensor] = {}
+        self._results: list[Result] = []
+        self._own_scheduler: Any = None
+
         if self.train_dataset is not None:
             is_readable = has_length(self.train_dataset) and (data_collator is None or type(data_collator) in _PADDERS)
             rows = rows_of(self.train_dataset) if is_readable else ()
             task_of(self.head).record_conventions(self.head, self.text_tokenizer, rows)
         if data_collator is None:
             self.data_collator = collator_for(self.head, self.text_tokenizer)
-        self.phases = Phases.from_arguments(args, objective, self._survey_data(), has_tokenizer)
-        self._check_switch_settings()
-        self._planned_steps = args.max_steps
+        self._given_objective, self._traits = objective, self._survey_data()
+        self._plan()
+
+    def _plan(self) -> None:
+        """Work out from the arguments what each step will do, and refuse what cannot work."""
+        args, has_tokenizer = self.args, self.text_tokenizer is not None
+        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, has_tokenizer)
+        if has_two_schedules(args) and self.lr_scheduler is not None:
+            raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
+        wanted = has_two_schedules(args) or args.reset_optimizer_at_switch or args.structured_dropout is not None
+        if wanted and self.phases.mle_steps is None:
+            tell(args, "This run has no switch, so the structured phase's settings are unused. mle_steps adds one.")
+        self.planned_steps = args.max_steps
         if args.max_steps <= 0 and self.train_dataset is not None:
-            self._planned_steps = self.set_initial_training_values(args, self.get_train_dataloader())[-1]
-        if self._planned_steps > 0:
-            self.phases.switch_step(self._planned_steps)  # refuses a switch beyond the run
+            self.planned_steps = self.set_initial_training_values(args, self.get_train_dataloader())[-1]
+        if self.planned_steps > 0:
+            self.phases.switch_step(self.planned_steps)  # refuses a switch beyond the run
         if args.metric_for_best_model is not None and not args.metric_was_chosen and not args.prediction_loss_only:
             first_set = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
             metric = task_of(self.head).main_metric(self.head, has_tokenizer)
             args.metric_for_best_model, args.greater_is_better = first_set + metric, True
-
-        self._micro_step = 0
-        self._step_loss = torch.zeros(())
-        self._statistics: dict[str, Tensor] = {}
-        self._results: list[Result] = []
-        self._streamed_rows = 0
 
     @property
     def head(self) -> Any:
@@ -101,21 +139,26 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
         source = self.processing_class or getattr(self.data_collator, "tokenizer", None)
         return getattr(source, "tokenizer", source)
 
+    # Data.
+
+    def _reading_collator(self) -> Collator | None:
+        """One that can check a row; None if the user's own reads them."""
+        if type(self.data_collator) in _PADDERS:
+            return collator_for(self.head, self.text_tokenizer)
+        return self.data_collator if isinstance(self.data_collator, Collator) else None
+
     def _survey_data(self) -> Traits:
         """Check every row that can be read ahead, and return the traits of the space that training will see."""
-        traits, collator = self.head.traits, self.data_collator
-        if type(collator) in _PADDERS:
-            collator = collator_for(self.head, self.text_tokenizer)
-        if not isinstance(collator, Collator):
-            return traits
-        if has_length(self.train_dataset):
+        if has_length(self.train_dataset) and (collator := self._reading_collator()):
             self.train_dataset = training_rows(self.train_dataset, collator)
-        evaluated = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-        for dataset in filter(has_length, evaluated):
-            self._survey("validation", dataset, collator)
-        return self._survey("training", self.train_dataset, collator) if has_length(self.train_dataset) else traits
+        for dataset in self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]:
+            self.survey("validation", dataset)
+        return self.survey("training", self.train_dataset)
 
-    def _survey(self, name: str, dataset: Any, collator: Collator) -> Traits:
+    def survey(self, name: str, dataset: Any) -> Traits:
+        """Refuse a data set that has a bad row."""
+        if not has_length(dataset) or not (collator := self._reading_collator()):
+            return self.head.traits
         if len(dataset) == 0:
             raise ValueError(f"The {name} data has no rows")
         try:
@@ -123,36 +166,76 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
         except ValueError as error:
             raise ValueError(f"In the {name} data: {error}") from None
 
-    def _set_signature_columns_if_needed(self) -> None:
-        if self._signature_columns is None:
-            super()._set_signature_columns_if_needed()
-            self._signature_columns += getattr(self.data_collator, "columns", ())  # type: ignore[operator]
+    def get_train_dataloader(self) -> Any:
+        return data_loader(self, self.train_dataset, super().get_train_dataloader, training=True)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        return data_loader(self, self._eval_rows(eval_dataset), partial(super().get_eval_dataloader, eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return data_loader(self, test_dataset, partial(super().get_test_dataloader, test_dataset))
+
+    def _eval_rows(self, given: Any) -> Any:
+        return self.eval_dataset[given] if isinstance(given, str) else self.eval_dataset if given is None else given
+
+    # A run.
+
+    def create_accelerator_and_postprocess(self) -> None:
+        loaded = getattr(getattr(self.model, "config", None), "distributed_config", None)
+        devices.refuse_model_parallelism(self.args.parallelism_config, loaded)
+        super().create_accelerator_and_postprocess()
+        devices.adjust(self.accelerator)
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
         is_new = self.optimizer is None
         optimizer = super().create_optimizer(*args, **kwargs)
-        crf = [p for name, p in self.head.named_parameters() if name.startswith("crf.") and p.requires_grad]
-        if is_new and crf:
+        own = [p for name in self.head.own_modules for p in getattr(self.head, name).parameters() if p.requires_grad]
+        if is_new and own:
             for group in optimizer.param_groups:
-                group["params"] = [p for p in group["params"] if not any(p is own for own in crf)]
-            optimizer.add_param_group({"params": crf, "lr": self.args.crf_learning_rate, "weight_decay": 0.0})
+                group["params"] = [p for p in group["params"] if not any(p is other for other in own)]
+            optimizer.add_param_group({"params": own, "lr": self.args.crf_learning_rate, "weight_decay": 0.0})
         return optimizer
 
-    def _init_training_state(self, max_steps: int, *args: Any, **kwargs: Any) -> Any:
-        self.head.options["training"] = self.phases.record(max_steps)
-        self._statistics = {}
-        return super()._init_training_state(max_steps, *args, **kwargs)
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.lr_scheduler in (None, self._own_scheduler):  # a second run gets a new one
+            self.lr_scheduler = None
+            if self.phases.mle_steps is not None and has_two_schedules(self.args):
+                switch = self.phases.switch_step(num_training_steps)
+                self.lr_scheduler = TwoSchedules(optimizer or self.optimizer, self.args, switch, num_training_steps)
+            self._own_scheduler = super().create_scheduler(num_training_steps, optimizer)
+        return self.lr_scheduler
+
+    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self.steps_taken, self._statistics, self.publisher.scores = 0, {}, {}
+        checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
+        output = super().train(checkpoint, trial, *args, **kwargs)
+        if not self.steps_taken:
+            del output.metrics["train_loss"]  # resumed from the last step: there is no loss to report
+        if self.args.load_best_model_at_end and self.state.best_model_checkpoint is not None:
+            output.metrics.update(self.switch.report_best())
+        ended = self.state.global_step >= self.state.max_steps or self.args.load_best_model_at_end
+        if ended and self.args.save_strategy != "no" and trial is None:  # so that output_dir opens as a model
+            self.save_without_push()
+        return output
 
     # One step.
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
         """The micro-batches of one step, and their gold tokens summed over all ranks."""
-        batches, _ = super().get_batch_samples(self._marking_repeats(epoch_iterator), num_batches, device)
+        batches, _ = super().get_batch_samples(marking_repeats(self, epoch_iterator), num_batches, device)
         self._micro_step, self._step_loss = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
+
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
+        """The forward and the backward pass of one micro-batch."""
+        self.collapse.latest.append(inputs)
+        with self.switch.dropout():
+            loss = super().training_step(model, inputs, *args, **kwargs)
+        self._micro_step += 1
+        return loss
 
     def _context(self, references: Any) -> Context:
         # Seeded by position in the run, so draws differ between ranks and repeat after a resume.
@@ -163,7 +246,7 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
 
     @property
     def _max_steps(self) -> int:
-        return self.state.max_steps or self._planned_steps
+        return self.state.max_steps or self.planned_steps
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -173,7 +256,6 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, objective=objective, context=context, return_dict=True)
-        self._micro_step += 1
         for name, values in context.statistics.items():
             total = torch.stack([values[real].sum(), values.new_tensor(len(values[real]))])
             self._statistics[name] = self._statistics.get(name, 0) + total
@@ -184,9 +266,8 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
             self._step_loss = self._step_loss + loss.detach()
         return (loss, output) if return_outputs else loss
 
-    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
-        """The last call before the update, and so the place to stop one that would ruin the weights."""
-        norm = super()._get_grad_norm(*args, **kwargs)
+    def _check_update(self, norm: Tensor) -> None:
+        """Stop before an update that would ruin the weights."""
         broken = "loss" if not self.accelerator.reduce(self._step_loss, "sum").isfinite() else None
         # With fp16, an overflow is routine: the scaler skips that update and lowers its scale.
         if not broken and self.accelerator.scaler is None and not math.isfinite(norm.item()):
@@ -196,7 +277,6 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
                 f"The {broken} is not finite at step {self.state.global_step + 1}. Training stopped before that "
                 "update, and saved checkpoints are untouched. Try a lower learning rate, or bf16 in place of fp16."
             )
-        return norm
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
@@ -208,37 +288,17 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
 
     # Evaluation.
 
-    @torch.no_grad()
-    def _evaluate_batch(
-        self, model: nn.Module, inputs: dict[str, Any], decode: bool, **settings: Any
-    ) -> tuple[Tensor | None, list[Result]]:
-        """The decoded outputs, and a result for each row that has labels."""
-        inputs = {key: value for key, value in self._prepare_inputs(inputs).items() if key != REAL_ROWS}
-        answers, labels = inputs.pop(ANSWERS, inputs.pop("references", None)), inputs.get("labels")
-        settings = {
-            "num_beams": self.args.generation_num_beams,
-            "max_new_tokens": self.args.generation_max_length,
-            **settings,
-        }
-        if labels is None and "allowed_tags" in inputs:  # with labels, they are part of the gold
-            settings["allowed_tags"] = inputs.pop("allowed_tags")
-        decoding = {key: value for key, value in settings.items() if key in self.head.decoding_options}
-        with self.compute_loss_context_manager():
-            output = model(
-                **inputs,
-                objective=None if labels is None else Likelihood(),
-                decoding=decoding if decode else None,
-                return_dict=True,
-            )
-        results = [] if labels is None else batch_results(output, self.head.count_gold(inputs), labels, answers)
-        return output.get("decoded"), results
+    def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+        key = self.publisher.weights_key()
+        metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
+        self.publisher.file_scores(key, self._eval_rows(eval_dataset), metrics, metric_key_prefix)
+        return metrics
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
     ) -> Any:
         """Decode. The loss is always the head's likelihood, so `eval_loss` means the same in both phases."""
-        inputs = self._prepare_inputs(inputs)
-        decoded, results = self._evaluate_batch(model, inputs, not prediction_loss_only)
+        decoded, results = evaluate_batch(self, model, inputs, not prediction_loss_only)
         if REAL_ROWS in inputs:  # a stream, whose repeats Accelerate cannot find
             self._results += gather_object(results[: inputs[REAL_ROWS]])
             real = torch.tensor(gather_object([row < inputs[REAL_ROWS] for row in range(find_batch_size(inputs))]))
@@ -246,7 +306,7 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
             self.gather_function = lambda data: recursively_apply(lambda x: x[real], self.accelerator.gather(data))
         else:
             self._results += self.accelerator.gather_for_metrics(results, use_gather_object=True)
-        return None, decoded, inputs.get("labels")
+        return None, decoded, send_to_device(inputs.get("labels"), self.args.device)
 
     def evaluation_loop(
         self,
@@ -256,6 +316,9 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
         ignore_keys: Any = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
+        if self.is_fsdp_enabled and not is_sharded(self.model):  # an evaluation before any training
+            with embeddings_in_root(self.head):
+                self.accelerator.prepare(self.model)
         self._results, self._streamed_rows = [], 0
         # A data loader draws a seed, and training must not depend on when it was evaluated.
         with torch.random.fork_rng(devices=[]):
@@ -266,14 +329,36 @@ class StructuredTrainer(Switch, Checkpoints, Batches, Devices, Publishing, Train
             scores = {"loss": mean_loss(results)}
             if not self.args.prediction_loss_only:
                 scores |= task_scores(self.head, self.text_tokenizer, results)
-            for name, value in scores.items():
-                own = output.metrics.setdefault(f"{metric_key_prefix}_{name}", value)
-                if name == "accuracy" and not (math.isclose(own, value) or math.isclose(own, 100 * value)):
-                    logger.warning(
-                        "compute_metrics gives an accuracy of %s, and the decoded outputs have %s. It receives those "
-                        "outputs, not logits, so it needs no argmax.",
-                        own,
-                        value,
-                    )
-            self._warn_of_collapse(results, "the validation data", metric_key_prefix)
+            add_scores(output.metrics, scores, metric_key_prefix)
+            self.collapse.check(results, "the validation data", metric_key_prefix)
         return output._replace(num_samples=self._streamed_rows or output.num_samples)
+
+    # Saving and publishing.
+
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        self.output.check_save(Path(output_dir or self.args.output_dir))
+        super().save_model(output_dir, *args, **kwargs)
+        if self.args.overwrite_output_dir and self.args.should_save and output_dir in (None, self.args.output_dir):
+            for file in rival_files(self.head):
+                Path(self.args.output_dir, file).unlink(missing_ok=True)
+
+    def create_model_card(self, *args: Any, **details: Any) -> None:
+        """Write README.md and its plot to `output_dir`.
+
+        Takes the stock arguments, `data_credit` and `example` (the text in the usage example); later cards keep them.
+        """
+        self.publisher.remember(CardDetails(*args, **details))
+        self.publisher.write_card()
+
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **details: Any,
+    ) -> Any:
+        """Save and upload the model, its tokenizer, the card and its plot. `details` go to `create_model_card`."""
+        self.publisher.remember(CardDetails(**details))
+        return self.publisher.push(commit_message, blocking, token, revision, private)

@@ -10,7 +10,6 @@ from ..formats.corpus import Corpus
 from ..hub.cards import is_hub_id, public_name
 from ..models.adapters import with_lora
 from ..training.arguments import StructuredTrainingArguments
-from ..training.checkpoints import whole_run
 from ..training.trainer import StructuredTrainer
 from .recipe import Recipe
 from .settings import with_recipe
@@ -24,9 +23,9 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, flo
     plan = Recipe.from_settings(with_recipe(recipe, settings))
     splits = plan.load_splits()
     trainer = build_trainer(plan, splits)
-    with whole_run(trainer) as checkpoint:
+    with trainer.output.whole_run() as checkpoint:
         results = trainer.train(checkpoint).metrics
-        trainer.save_model(_internal_call=True)  # or it would push, before there are scores for the card
+        trainer.save_without_push()  # the card's scores come first
         for split, prefix in (("validation", "eval"), ("test", "test")):
             if split in splits:
                 results |= trainer.evaluate(splits[split].rows, metric_key_prefix=prefix)
@@ -59,7 +58,7 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
         objective=objective,
     )
     if "test" in splits:
-        trainer._survey("test", splits["test"].rows, trainer.data_collator)
+        trainer.survey("test", splits["test"].rows)
     return trainer
 
 

@@ -133,7 +133,7 @@ class Comparison:
 
     def _warm_up(self, settings: dict[str, Any], seed: int, trainer: BranchTrainer) -> Path | None:
         """The checkpoint at the switch, shared by all branches that differ only after it."""
-        step = trainer.phases.switch_step(trainer._planned_steps)
+        step = trainer.phases.switch_step(trainer.planned_steps)
         if step == 0:
             return None
         early = {key: value for key, value in settings.items() if key not in _LATER_KEYS}

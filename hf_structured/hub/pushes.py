@@ -1,0 +1,65 @@
+"""Pushes that hold the model's files and nothing else. The stock trainer uploads whatever lies in its folder."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi
+from transformers import utils as names
+
+from ..models.adapters import HEAD_CONFIG_FILE
+from ..models.remote import STUB_FILE
+
+_ADAPTER_FILES = (names.ADAPTER_CONFIG_NAME, names.ADAPTER_SAFE_WEIGHTS_NAME, HEAD_CONFIG_FILE)
+_FULL_FILES = (names.CONFIG_NAME, names.SAFE_WEIGHTS_NAME)
+
+
+def adapter_of(head: Any) -> Any:
+    return next(iter(getattr(head, "peft_config", {}).values()), None)
+
+
+def rival_files(head: Any) -> tuple[str, ...]:
+    """A full model and an adapter do not replace each other's files, and cannot share a folder."""
+    return _ADAPTER_FILES if adapter_of(head) is None else (*_FULL_FILES, STUB_FILE)
+
+
+def files_under(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+
+
+def model_files(head: Any, processor: Any, folder: Path) -> list[str]:
+    if adapter_of(head) is not None:  # PEFT saves each adapter but the default one in a folder of its name
+        files = [f"{name}/{file}".removeprefix("default/") for name in head.peft_config for file in _ADAPTER_FILES]
+    else:
+        files = [*_FULL_FILES]
+        files += [STUB_FILE] if head.own_modules else []
+        files += [names.GENERATION_CONFIG_NAME] if head.can_generate() else []
+        if not (folder / names.SAFE_WEIGHTS_NAME).exists() and (folder / names.SAFE_WEIGHTS_INDEX_NAME).exists():
+            shards = json.loads((folder / names.SAFE_WEIGHTS_INDEX_NAME).read_bytes())["weight_map"].values()
+            files += [names.SAFE_WEIGHTS_INDEX_NAME, *set(shards)]
+    if processor is not None:
+        with tempfile.TemporaryDirectory() as scratch:  # only saving it tells which files are its own
+            processor.save_pretrained(scratch)
+            files += files_under(Path(scratch))
+    return [file for file in files if (folder / file).is_file()]
+
+
+def staged_upload(
+    api: HfApi, repo: str, files: dict[str, Path], beside: str, revision: str | None, message: str | None
+) -> Callable[[], Any]:
+    """A function that commits `files`, by their names in the repository. It sends copies, as training may move on."""
+    scratch = tempfile.TemporaryDirectory(prefix=".upload-", dir=beside)
+    for name, path in files.items():
+        Path(scratch.name, name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, Path(scratch.name, name))
+
+    def upload() -> Any:
+        with scratch as folder:
+            if revision is not None and not revision.startswith("refs/pr"):
+                api.create_branch(repo, branch=revision, exist_ok=True)
+            return api.upload_folder(repo_id=repo, folder_path=folder, commit_message=message, revision=revision)
+
+    return upload

@@ -1,0 +1,147 @@
+"""Every private name of the Transformers trainer that we use. Each override says why no public hook serves."""
+
+import inspect
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers import Trainer, TrainingArguments
+
+from ..models.sharding import embeddings_in_root, reshard
+from . import batches, checkpoints
+
+TESTED_VERSIONS = ("5.17", "5.27")
+METHODS = (
+    *("_set_signature_columns_if_needed", "_get_collator_with_removed_columns", "_get_train_sampler"),
+    *("_init_training_state", "_prepare_for_training", "_get_grad_norm", "_finalize_training"),
+    *("_maybe_log_save_evaluate", "_determine_best_metric", "_get_output_dir", "_save_checkpoint"),
+    *("_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state"),
+    *("_load_from_checkpoint", "_load_best_model", "_issue_warnings_after_load"),
+)
+VARIABLES = ("_signature_columns", "_train_batch_size", "_trial", "_internal_call", "_keys_to_ignore_on_save")
+
+
+def check_transformers() -> None:
+    """An override that Transformers no longer calls would fail without a sign."""
+    codes = [method.__code__ for method in vars(Trainer).values() if inspect.isfunction(method)]
+    used = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
+    gone = [name for name in METHODS if not hasattr(Trainer, name)]
+    gone += [name for name in (*METHODS, *VARIABLES) if name not in used]
+    if gone or not hasattr(TrainingArguments, "_VALID_DICT_FIELDS"):
+        raise ImportError(
+            f"Transformers {transformers.__version__} has no {', '.join(gone) or '_VALID_DICT_FIELDS'}, which the "
+            f"trainer of hf_structured needs. It is tested with {' and '.join(TESTED_VERSIONS)}: upgrade "
+            f"hf_structured, or pip install 'transformers=={TESTED_VERSIONS[-1]}.*'"
+        )
+
+
+check_transformers()
+
+
+class CompatibleArguments(TrainingArguments):
+    _VALID_DICT_FIELDS = [*TrainingArguments._VALID_DICT_FIELDS, "objective_kwargs"]  # noqa: RUF012
+
+
+class CompatibleTrainer(Trainer):
+    """The base of `StructuredTrainer`, whose parts it calls."""
+
+    _signature_columns: Any
+
+    # Private calls, under names that the rest of the trainer can use.
+
+    @property
+    def micro_batch_size(self) -> int:
+        return self._train_batch_size
+
+    def collator_of_known_columns(self) -> Any:
+        return self._get_collator_with_removed_columns(self.data_collator)
+
+    def folder_of(self, trial: Any) -> Path:
+        return Path(self._get_output_dir(trial))
+
+    def save_without_push(self, folder: str | None = None) -> None:
+        self.save_model(folder, _internal_call=True)
+
+    def save_training_state(self, folder: str) -> None:
+        for save in (self._save_optimizer_and_scheduler, self._save_scaler, self._save_rng_state):
+            save(folder)
+
+    def evaluate_and_save(self) -> None:
+        """Before the first step, where the stock loop does not look at `control`."""
+        self.control.should_evaluate = self.control.should_save = True
+        self._maybe_log_save_evaluate(None, None, self.model_wrapped, self._trial, 0, None, 0.0)
+
+    # Overrides.
+
+    def _set_signature_columns_if_needed(self) -> None:
+        """Columns that `forward` does not name would be dropped before the collator reads them."""
+        if self._signature_columns is None:
+            super()._set_signature_columns_if_needed()
+            self._signature_columns += getattr(self.data_collator, "columns", ())  # type: ignore[operator]
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        """Nothing else reaches the sampler."""
+        rows = self.train_dataset if train_dataset is None else train_dataset
+        return batches.sampler(self, rows, super()._get_train_sampler)
+
+    def _init_training_state(self, max_steps: int, per_epoch: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
+        """Nothing else says at which epoch and batch a run resumes."""
+        position = super()._init_training_state(max_steps, per_epoch, epochs, checkpoint, trial)
+        if self.state.global_step >= max_steps:  # the stock loop would take one more step
+            return epochs, 0
+        return batches.stream_position(self, checkpoint) or position
+
+    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        """No callback runs before the model is wrapped."""
+        own = vars(self.model)
+        unwrapped = self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled
+        # Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP.
+        if unwrapped and own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
+            self.model.forward = own.pop("_original_forward")
+        with embeddings_in_root(self.head) if self.is_fsdp_enabled else nullcontext():
+            return super()._prepare_for_training(*args, **kwargs)
+
+    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
+        """`on_pre_optimizer_step` is not given the norm, and would have to read every gradient again."""
+        norm = super()._get_grad_norm(*args, **kwargs)
+        self._check_update(norm)
+        return norm
+
+    def _determine_best_metric(self, *args: Any, **kwargs: Any) -> bool:
+        """It runs after `on_evaluate`, and under `save_strategy="best"` its result alone decides what is saved."""
+        is_best = super()._determine_best_metric(*args, **kwargs)
+        if is_best and self.args.load_best_model_at_end:  # a best model between two checkpoints would be lost
+            self.state.best_global_step, self.control.should_save = self.state.global_step, True
+        return is_best or self.state.global_step == self.switch.kept_step
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        """The stock method writes in place, so a kill leaves half a checkpoint."""
+        if trial is None:
+            self.store_flos()
+        checkpoints.save(self, self.folder_of(trial))
+
+    def _finalize_training(self, trial: Any, *args: Any, **kwargs: Any) -> Any:
+        """At a limit of 1, the stock method deletes all but the best: the switch's too, and not atomically."""
+        with batches.changed(self.args, save_total_limit=None):
+            output = super()._finalize_training(trial, *args, **kwargs)
+        if self.args.save_total_limit == 1 and self.state.best_model_checkpoint:
+            checkpoints.keep_only_best(self, self.folder_of(trial))
+        return output
+
+    # No hook runs while weights are loaded.
+
+    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with self.model.register_load_state_dict_pre_hook(checkpoints.rename_legacy_weights):
+            super()._load_from_checkpoint(*args, **kwargs)
+
+    def _load_best_model(self) -> None:
+        reshard(self.model)
+        if not checkpoints.is_loaded_sharded(self):
+            return super()._load_best_model()
+        checkpoints.load_sharded(self.model, Path(self.state.best_model_checkpoint))
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        unsaved = getattr(self.model, "_keys_to_ignore_on_save", None) or ()
+        checkpoints.refuse_lost_weights(self.model, set(load_result.missing_keys), unsaved)
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=[]))
