@@ -17,6 +17,14 @@ LATER_SETTING = {"later": True}
 """Metadata of a field that older checkpoints lack. Its default is left out of records, so that they still resume."""
 
 
+def one_for_each_row(losses: object, gold: Tensor) -> Tensor:
+    """Anything else would be broadcast over the batch without a word."""
+    if not isinstance(losses, Tensor) or losses.shape != gold.shape[:1]:
+        found = list(losses.shape) if isinstance(losses, Tensor) else f"a {type(losses).__name__}"
+        raise ValueError(f"An objective must return one loss for each row, [{len(gold)}], not {found}")
+    return losses
+
+
 class Objective(ABC):
     """A loss over an output space. Subclasses write `loss`, on the scale of a sum over the sequence."""
 
@@ -24,7 +32,7 @@ class Objective(ABC):
         """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. A row with no gold has none."""
         check_objective(self, space.traits)
         gold = space.prepare(gold)
-        return self.loss(space, gold).where((gold != PAD).any(-1), 0)
+        return one_for_each_row(self.loss(space, gold), gold).where((gold != PAD).any(-1), 0)
 
     @abstractmethod
     def loss(self, space: Space, gold: Tensor) -> Tensor: ...
@@ -73,4 +81,5 @@ class Mixture:
     weight: float
 
     def __call__(self, space: Space, gold: Tensor) -> Tensor:
-        return (1 - self.weight) * self.objective(space, gold) + self.weight * Likelihood()(space, gold)
+        losses = one_for_each_row(self.objective(space, gold), gold)
+        return (1 - self.weight) * losses + self.weight * Likelihood()(space, gold)

@@ -33,6 +33,7 @@ from .output_dir import OutputDir
 from .phases import Phases
 from .publishing import Publisher
 from .ranks import tell
+from .rehearsal import holds_user_code, rehearse
 from .schedule import TwoSchedules, has_two_schedules, move_to
 from .switch import Switch
 
@@ -231,6 +232,8 @@ class StructuredTrainer(CompatibleTrainer):
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
+        if self.is_in_train and self.steps_taken == self._micro_step == 0 and holds_user_code(self.phases.objective):
+            rehearse(self, inputs)
         self.collapse.latest.append(inputs)
         with self.switch.dropout():
             loss = super().training_step(model, inputs, *args, **kwargs)
