@@ -31,6 +31,9 @@ _EXPORTS = {
     "workflows.train": ["train"],
     "workflows.evaluate": ["evaluate"],
     "workflows.predict": ["predict"],
+    "workflows.audit": ["audit"],
+    "workflows.calibrate": ["calibrate"],
+    "workflows.report.render": ["render"],
     "workflows.compare": ["compare"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -30,15 +30,17 @@ def read_settings(words: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def add_options(parser: argparse.ArgumentParser, file_help: str, without: str) -> None:
+def add_options(parser: argparse.ArgumentParser, file_help: str, without: str, spans_only: bool = False) -> None:
     """The model, the file, and each task's options of `predict` and `evaluate`."""
     parser.usage = "%(prog)s MODEL FILE [options]"
     parser.add_argument("model", metavar="MODEL", help="a folder or a Hub name")
     parser.add_argument("file", metavar="FILE", help=file_help)
     groups: list[tuple[Any, Any]] = [(Predictor, parser)]
-    groups += [(task.predictor, parser.add_argument_group(task.name)) for task in TASKS.values()]
+    tasks = [task for task in TASKS.values() if task.marks_spans or not spans_only]
+    groups += [(task.predictor, parser.add_argument_group(task.name)) for task in tasks]
     for name, option in known_options(without).items():
-        group = next(group for owner, group in groups if name in owner.options)
+        if (group := next((group for owner, group in groups if name in owner.options), None)) is None:
+            continue
         how: dict[str, Any] = {"action": "store_const", "const": True} if option.type is bool else {}
         group.add_argument(f"--{name}", help=option.help, **how)
         if "_" in name:

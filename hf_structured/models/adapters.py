@@ -192,8 +192,8 @@ def load_adapter(auto_class: Any, name: Any, hub: dict[str, Any], kwargs: dict[s
         model, info = auto_class.from_pretrained(base, **base_hub, **kwargs, output_loading_info=True)
     if is_ours and model.config.id2label != config.id2label:
         raise tied
-    if "training" in recorded:
-        model.options["training"] = recorded["training"]
+    model.options.pop("calibration", None)  # the base's, which the adapter outdates
+    model.options.update({key: recorded[key] for key in ("training", "calibration") if key in recorded})
     given = {key: value for key, value in hub.items() if value}
     model = peft.PeftModel.from_pretrained(model, str(name), is_trainable=is_ours, **given).eval()
     held = model.active_peft_config.modules_to_save or []

@@ -20,7 +20,7 @@ from .classes import HEADS
 from .remote import NOTICE, OpensInTransformers
 
 FORMAT_VERSION = 2
-RECORDS = ("format_version", "task", "head", "training")
+RECORDS = ("format_version", "task", "head", "training", "calibration")
 """The entries of `config.structured` that the library writes; the others are the head's options."""
 
 

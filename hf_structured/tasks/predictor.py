@@ -8,10 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 from ..formats.corpus import Corpus
 from ..formats.pairs import read_sources
 from ..messages import first_few
+from .errors.base import Analysis
+from .errors.texts import text_errors
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_BATCH_SIZE = 16
+EXAMINED = "examined"
 Record = dict[str, Any]
 
 
@@ -39,6 +42,8 @@ class Predictor:
     formats: ClassVar[tuple[str, ...]] = ("jsonl", "json", "csv", "tsv", "txt")
     answer_key: ClassVar[str] = "prediction"  # of a record
     scheme = "plain"
+    examine: Any = None  # (pipe, output, row) -> what a workflow wants to find in each record, under EXAMINED
+    examined_for_errors: Any = None  # the `examine` that `errors` needs
 
     def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
         self.task, self.config, self.given = task, config, given
@@ -78,10 +83,28 @@ class Predictor:
             except ValueError as error:
                 raise ValueError(f"{file}, line {line}: {error}") from None
         outputs = pipe.outputs(encoded, **self.options_for("decode"))
-        return ((index, self.record(pipe, output, corpus.rows[index])) for index, output in outputs)
+        return ((index, self._examined(pipe, output, corpus.rows[index])) for index, output in outputs)
+
+    def _examined(self, pipe: Any, output: Any, row: Record) -> Record:
+        record = self.record(pipe, output, row)
+        return record if self.examine is None else record | {EXAMINED: self.examine(pipe, output, row)}
 
     def encode(self, pipe: Any, row: Record) -> Any:
         return pipe.preprocess(row[self.task.input_key])
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
         return {self.task.input_key: row[self.task.input_key], **pipe.postprocess(output)}
+
+    # For the report of `evaluate`.
+
+    def mentions_in(self, file: Path) -> Any:
+        raise ValueError("train_file is for models that mark spans: it tells which mentions they have seen")
+
+    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+        """By default, the answers are set against the gold as texts."""
+        gold = [answer if isinstance(answer, list) else [answer] for answer in self.task.gold_answers(corpus)]
+        sources, outputs = (
+            (" ".join(self.task.words(row)) for row in corpus.rows),
+            (r[self.answer_key] for r in records),
+        )
+        return text_errors(corpus.lines, [*sources], [*map(str, outputs)], [[*map(str, texts)] for texts in gold])

@@ -1,5 +1,6 @@
 """What `predict` and `evaluate` share: a saved model, run over the rows of a file."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,11 @@ from tqdm import tqdm
 
 from ..formats.corpus import Corpus
 from ..messages import check_count, unknown
-from ..tasks import TASKS, task_named, trained_task
+from ..tasks import TASKS, Task, task_named, trained_task
 from ..tasks.predictor import Option, Predictor, Record
 from .settings import typed
+
+logger = logging.getLogger(__name__)
 
 
 def known_options(without: str) -> dict[str, Option]:
@@ -38,6 +41,17 @@ def input_path(file: str | Path) -> Path:
     return path
 
 
+def check_output(output: str | Path, *inputs: Path) -> Path:
+    """Checked before the work, which a mistake here would waste."""
+    if (path := Path(output).expanduser()).is_dir():
+        raise ValueError(f"{path} is a folder. Name the file to write.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} for the output")
+    for file in (file for file in inputs if path.exists() and path.samefile(file)):
+        raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
+    return path
+
+
 def open_predictor(model: str | Path, given: dict[str, Any]) -> Predictor:
     from ..tasks.loading import check_task, saved_config
 
@@ -51,9 +65,30 @@ def open_predictor(model: str | Path, given: dict[str, Any]) -> Predictor:
     return task.predictor(task, config, given)
 
 
-def run(predictor: Predictor, model: str | Path, corpus: Corpus, file: Path) -> list[Record]:
+def check_marks_spans(task: Task, model: str | Path, command: str) -> None:
+    if not task.marks_spans:
+        raise ValueError(f"{command} is for taggers and span models, and {model} is a model for {task.name}")
+
+
+def open_span_predictor(model: str | Path, given: dict[str, Any], command: str) -> Any:
+    common = {name: value for name, value in given.items() if name in Predictor.options}
+    check_marks_spans(open_predictor(model, common).task, model, command)
+    return open_predictor(model, given)
+
+
+def whole_rows(task: Task, corpus: Corpus, file: Path) -> Corpus:
+    """Those whose gold leaves nothing open."""
+    kept = [index for index, answer in enumerate(task.gold_answers(corpus)) if answer is not None]
+    if not kept:
+        raise ValueError(f"There is nothing to score: every row of {file} is only partly labelled.")
+    if len(kept) < len(corpus.rows):
+        logger.warning("%d partly labelled rows are left out of the scores.", len(corpus.rows) - len(kept))
+    return corpus.subset(kept)
+
+
+def run(predictor: Predictor, model: str | Path, corpus: Corpus, file: Path, pipe: Any = None) -> list[Record]:
     """A record for each row, in the file's order."""
-    pipe = _load(predictor, model)
+    pipe = load_pipeline(predictor, model) if pipe is None else pipe
     records: list[Record] = [{"line": line} for line in corpus.lines]
     results = predictor.records(pipe, corpus, file)
     for index, fields in tqdm(results, total=len(records), unit=" rows", disable=predictor.given.get("quiet", False)):
@@ -61,7 +96,7 @@ def run(predictor: Predictor, model: str | Path, corpus: Corpus, file: Path) -> 
     return records
 
 
-def _load(predictor: Predictor, model: str | Path) -> Any:
+def load_pipeline(predictor: Predictor, model: str | Path) -> Any:
     import transformers
 
     from .pipeline import pipeline

@@ -4,6 +4,8 @@ YAML's own guesses would make `5e-4` a string, and `eval_strategy: no` or the la
 """
 
 import contextlib
+import hashlib
+import json
 import os
 import types
 import typing
@@ -14,7 +16,18 @@ from typing import Any
 import yaml
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_PLAIN = (str, int, float, bool)
 _NOTHING = ("null", "none", "~", "")
+
+SAVED_RECIPE = "training_recipe.yaml"  # in the folder of a model that `train` wrote; it is never pushed
+# For the trainings inside `compare` and `audit`.
+UNATTENDED = {
+    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
+    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
+    # The one evaluation has to return all its outputs, and leave the weights as they are.
+    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
+    "eval_do_concat_batches": True,
+}
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -45,6 +58,25 @@ def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str
     if not isinstance(written := _parse(path.read_bytes(), str(path)), dict):
         raise ValueError(f"{path} must hold one 'key: value' on each line")
     return written | settings
+
+
+def save_recipe(settings: dict[str, Any], folder: Path) -> None:
+    """Without tokens, and without what Python code gave as an object."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            kept = {key: plain(item) for key, item in value.items() if key not in ("token", "hub_token")}
+            return {key: item for key, item in kept.items() if item is not None}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return os.fspath(value) if isinstance(value, os.PathLike) else value if type(value) in _PLAIN else None
+
+    text = yaml.safe_dump(plain(settings), allow_unicode=True, sort_keys=False)
+    (folder / SAVED_RECIPE).write_text(text, encoding="utf-8")
+
+
+def digest(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 def _guess(value: Any) -> Any:

@@ -12,7 +12,7 @@ from ..models.adapters import with_lora
 from ..training.arguments import StructuredTrainingArguments
 from ..training.trainer import StructuredTrainer
 from .recipe import Recipe
-from .settings import with_recipe
+from .settings import save_recipe, with_recipe
 
 
 def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, float]:
@@ -20,7 +20,7 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, flo
 
     The settings are the keys of a recipe, and win over those in the YAML file. `objective` may be an object.
     """
-    plan = Recipe.from_settings(with_recipe(recipe, settings))
+    plan = Recipe.from_settings(settings := with_recipe(recipe, settings))
     splits = plan.load_splits()
     trainer = build_trainer(plan, splits)
     with trainer.output.whole_run() as checkpoint:
@@ -30,6 +30,10 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, flo
             if split in splits:
                 results |= trainer.evaluate(splits[split].rows, metric_key_prefix=prefix)
         trainer.save_state()
+        if trainer.args.should_save:
+            start = Path(str(plan.model_name_or_path)).expanduser()
+            located = {"model_name_or_path": start.resolve()} if start.is_dir() else {}
+            save_recipe(settings | located, Path(trainer.args.output_dir))
         trainer.save_metrics("all", results, combined=False)
         (trainer.push_to_hub if trainer.args.push_to_hub else trainer.create_model_card)(**card_details(plan))
     return results if trainer.is_world_process_zero() else {}

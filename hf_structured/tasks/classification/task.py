@@ -10,6 +10,8 @@ from typing import Any
 from ...formats.corpus import Corpus
 from ...formats.labelled import labelled_rows, read_labelled
 from ..base import Report, Task, lazily
+from ..errors.base import Analysis
+from ..errors.labels import class_errors
 from ..findings import input_fit, token_ids
 from ..predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
 from ..scores import Scores, Tally, label_table, match_tally, micro_f1
@@ -38,6 +40,9 @@ class ClassPredictor(Predictor):
         size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
         found = pipe((texts[index] for index in order), batch_size=size, truncation=True, max_length=window)
         return ((index, {"text": texts[index], **result}) for index, result in zip(order, found, strict=True))
+
+    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+        return class_errors(records, self.task.gold_answers(corpus))
 
 
 class Classification(Task):

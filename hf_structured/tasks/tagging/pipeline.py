@@ -1,18 +1,20 @@
 """Entities and tags, with character offsets and exact probabilities. A PyTorch model and an export share all of it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...formats.schemes import Span, read_spans
+from ...formats.schemes import Span
 from ...formats.texts import Words, join_words, split_text
 from ...messages import check_count, unknown
 from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
 from ..batching import Batching, Encoded
-from .posterior import Posterior
+from ..calibration import Calibration
+from ..span_choice import ChoosesSpans, best_flat
+from .posterior import Posterior, merging_types
 from .recursions import Moves
 
 MAX_TOP_K = 1000
@@ -23,7 +25,7 @@ STRATEGIES = ("none", "simple", "first", "average", "max")
 Entry = dict[str, Any]
 
 
-class Tagger(Batching):
+class Tagger(ChoosesSpans, Batching):
     """Constrained Viterbi over the words of a whole text.
 
     A text gives a list of `entity_group`, `score`, `word`, `start` and `end`: one for each entity or, where the tags
@@ -34,10 +36,11 @@ class Tagger(Batching):
         aggregation_strategy: "none" gives every word, with its tag as `entity`, its `index` and the tag's marginal.
         ignore_labels: Types or tags to leave out.
         top_k: Gives the best taggings as a list of `score`, the whole tagging's probability, and `entities`.
+        threshold: Gives the legal set of spans whose scores exceed it by most; False switches off the model's own.
     """
 
     reading_options = ("is_split_into_words", "delimiter", "top_k")
-    writing_options = ("aggregation_strategy", "ignore_labels", "top_k")
+    writing_options = ("aggregation_strategy", "ignore_labels", "top_k", "threshold")
 
     # What differs between a PyTorch model and an export. `self.model` has `options`, `labels`, `scheme` and `window`.
 
@@ -64,7 +67,21 @@ class Tagger(Batching):
             check_count("top_k", options["top_k"])
         if (options.get("top_k") or 1) > MAX_TOP_K:
             raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {options['top_k']}")
+        self.check_threshold(options.get("threshold"), options.get("top_k"))
         return super()._sanitize_parameters(**options)
+
+    @property
+    def why_no_threshold(self) -> str | None:
+        if self.model.scheme == "plain" or "O" not in self.model.labels:
+            return "its tags give every word a label, so there is no span to add or to leave out"
+        return None
+
+    def best_set(self, gains: Mapping[Span, float], length: int) -> list[Span]:
+        return best_flat(gains, self._merging_types)
+
+    @cached_property
+    def _merging_types(self) -> frozenset[str]:
+        return merging_types(self.model.labels, self.model.scheme)
 
     def _is_one_input(self, inputs: Any, is_split_into_words: bool = False, **reading: Any) -> bool:
         is_words = (
@@ -98,15 +115,19 @@ class Tagger(Batching):
         aggregation_strategy: str | None = None,
         ignore_labels: Collection[str] | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
     ) -> list[Entry]:
         words, posterior = output
         if posterior is None:
             return []
-        paths = posterior.best_paths(top_k or 1)
+        paths, calibration = posterior.best_paths(top_k or 1), Calibration.of(self.model)
+        if top_k is None and self.threshold_in_force(threshold) is not None:
+            chosen = self.chosen_spans(posterior, len(words.offsets), threshold, ignore_labels or ())
+            paths = posterior.path_of(chosen)[None]
         if aggregation_strategy == "none":
-            key, taggings = "entity", [_tags(words, posterior, path) for path in paths]
+            key, taggings = "entity", [_tags(words, posterior, path, calibration) for path in paths]
         else:
-            key, taggings = "entity_group", _entities(words, posterior, paths)
+            key, taggings = "entity_group", [_entities(words, calibration.scores(s)) for s in posterior.spans_of(paths)]
         taggings = [[entry for entry in entries if entry[key] not in (ignore_labels or ())] for entries in taggings]
         if top_k is None:
             return taggings[0]
@@ -119,24 +140,18 @@ def _place(words: Words, first: int, stop: int) -> Entry:
     return {"word": words.text[start:end], "start": start, "end": end}
 
 
-def _tags(words: Words, posterior: Posterior, path: np.ndarray) -> list[Entry]:
+def _tags(words: Words, posterior: Posterior, path: np.ndarray, calibration: Calibration) -> list[Entry]:
+    names, scores = [posterior.labels[tag] for tag in path.tolist()], posterior.tag_probabilities(path)
+    if posterior.scheme == "plain":  # otherwise it was fitted to spans, and says nothing of words
+        scores = list(map(calibration.score, names, scores))
     return [
-        {"entity": posterior.labels[tag], "score": score, "index": index, **_place(words, index, index + 1)}
-        for index, (tag, score) in enumerate(zip(path.tolist(), posterior.tag_probabilities(path), strict=True))
+        {"entity": name, "score": score, "index": index, **_place(words, index, index + 1)}
+        for index, (name, score) in enumerate(zip(names, scores, strict=True))
     ]
 
 
-def _entities(words: Words, posterior: Posterior, paths: np.ndarray) -> list[list[Entry]]:
-    names = [[posterior.labels[tag] for tag in path] for path in paths.tolist()]
-    if posterior.scheme == "plain":
-        spans = [[Span(name, index, index + 1) for index, name in enumerate(tags)] for tags in names]
-        scores: dict[Span, float] = {}
-        for row, path in zip(spans, paths, strict=True):
-            scores |= zip(row, posterior.tag_probabilities(path), strict=True)
-    else:
-        spans = [read_spans(tags, posterior.scheme) for tags in names]
-        scores = posterior.span_probabilities(span for row in spans for span in row)
+def _entities(words: Words, scores: dict[Span, float]) -> list[Entry]:
     return [
-        [{"entity_group": span.label, "score": scores[span], **_place(words, span.start, span.end)} for span in row]
-        for row in spans
+        {"entity_group": span.label, "score": score, **_place(words, span.start, span.end)}
+        for span, score in scores.items()
     ]

@@ -1,12 +1,12 @@
 """Exact probabilities of tags, spans and whole paths under one text's chain."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ...formats.schemes import Span, read_spans, split_tag
+from ...formats.schemes import Span, read_spans, split_tag, write_tags
 from . import recursions
 from .recursions import Moves
 
@@ -29,6 +29,13 @@ def _span_structure(labels: tuple[str, ...], scheme: str) -> tuple[dict[str, np.
     return {kind: np.array(tags) for kind, tags in members.items()}, joined
 
 
+@lru_cache(maxsize=16)
+def merging_types(labels: tuple[str, ...], scheme: str) -> frozenset[str]:
+    """The types whose tags cannot keep two spans apart that touch, as in IO."""
+    members, joined = _span_structure(labels, scheme)
+    return frozenset(kind for kind, tags in members.items() if joined[np.ix_(tags, tags)].all())
+
+
 class Posterior:
     """The distribution over the tags of one text with at least one word. Probabilities are summed in float64.
 
@@ -41,6 +48,7 @@ class Posterior:
         self.emissions, self.moves, self.labels, self.scheme = emissions, moves, labels, scheme
         self.transitions, self.start, self.end = moves.transitions, moves.start, moves.end
         self._paths: dict[int, np.ndarray] = {}
+        self._likely: dict[float, dict[Span, float]] = {}
 
     @cached_property
     def _messages(self) -> tuple[np.ndarray, np.ndarray, float]:
@@ -60,10 +68,32 @@ class Posterior:
             raise ValueError(f"The labels {list(self.labels)} give this text no legal {self.scheme} sequence.")
         return self._paths[k]
 
-    def path_probability(self, path: np.ndarray) -> float:
+    def _path_score(self, path: np.ndarray) -> np.ndarray:
         emitted = self.emissions[np.arange(len(path)), path].sum(dtype=np.float64)
-        moves = self.start[path[0]] + self.transitions[path[:-1], path[1:]].sum() + self.end[path[-1]]
-        return float(self._probability(emitted + moves))
+        return emitted + self.start[path[0]] + self.transitions[path[:-1], path[1:]].sum() + self.end[path[-1]]
+
+    def path_probability(self, path: np.ndarray) -> float:
+        return float(self._probability(self._path_score(path)))
+
+    def spans_of(self, paths: np.ndarray) -> list[dict[Span, float]]:
+        """Each path's spans with their probabilities. Where the tags mark none, each word is one."""
+        names = [[self.labels[tag] for tag in path] for path in paths.tolist()]
+        if self.scheme == "plain":
+            return [
+                {Span(name, at, at + 1): p for at, (name, p) in enumerate(zip(*sides, strict=True))}
+                for sides in zip(names, map(self.tag_probabilities, paths), strict=True)
+            ]
+        spans = [read_spans(tags, self.scheme) for tags in names]
+        probabilities = self.span_probabilities(span for row in spans for span in row)
+        return [{span: probabilities[span] for span in row} for row in spans]
+
+    def best_spans(self) -> dict[Span, float]:
+        return self.spans_of(self.best_paths(1))[0]
+
+    def set_score(self, spans: Iterable[Span]) -> float:
+        spans = sorted(spans, key=lambda span: span.start)
+        known = self.labels if self.scheme == "plain" else _span_structure(self.labels, self.scheme)[0]
+        return float(self._path_score(self.path_of(spans))) if all(s.label in known for s in spans) else -np.inf
 
     def tag_probabilities(self, path: np.ndarray) -> list[float]:
         """The marginal probability of each word's tag."""
@@ -82,6 +112,48 @@ class Posterior:
                 some = group[first : first + SPANS_AT_ONCE]
                 found |= zip(some, self._probability(self._span_weights(some)).tolist(), strict=True)
         return found
+
+    def likely_spans(self, floor: float) -> dict[Span, float]:
+        """Every span whose probability is at least `floor`, which is above zero, with that probability."""
+        if floor not in self._likely:
+            self._likely[floor] = dict(self._grown_spans(floor))
+        return self._likely[floor]
+
+    def _grown_spans(self, floor: float) -> Iterator[tuple[Span, float]]:
+        """Given the text, the tags are a Markov chain. So a span opens at each word, and grows while it is likely."""
+        alpha, beta, _ = self._messages
+        members, joined = _span_structure(self.labels, self.scheme)
+        kinds, one_hot = list(members), np.eye(len(self.labels))
+        of_kind = np.array([one_hot[tags].sum(0) for tags in members.values()]).reshape(-1, len(one_hot)).T
+        before, after = np.nonzero(joined)
+        onward = np.zeros((len(alpha), len(before)))  # p(the next word has `after` | this one has `before`)
+        with np.errstate(invalid="ignore"):  # a tag from which no path goes on has no such probability
+            moved = self.transitions[before, after] + (self.emissions + beta)[1:, after] - beta[:-1, before]
+        onward[:-1] = np.exp(np.fmin(moved, 0), where=~np.isnan(moved), out=onward[:-1])
+        closes = 1 - onward @ one_hot[before]
+
+        growing = self._probability(alpha + beta)  # [spans, tags]: that it has got this far, and has this tag
+        growing[1:] -= (growing[:-1, before] * onward[:-1]) @ one_hot[after]
+        starts = lasts = np.arange(len(alpha))
+        while (alive := (growing @ of_kind >= floor).any(1)).any():
+            growing, starts, lasts = growing[alive], starts[alive], lasts[alive]
+            ended = np.minimum((growing * closes[lasts]) @ of_kind, 1)
+            rows, types = np.nonzero(ended >= floor)
+            found = (starts[rows], lasts[rows] + 1, types, ended[rows, types])
+            for start, end, kind, probability in zip(*(part.tolist() for part in found), strict=True):
+                yield Span(kinds[kind], start, end), probability
+            growing, lasts = (growing[:, before] * onward[lasts]) @ one_hot[after], lasts + 1
+
+    def path_of(self, spans: Iterable[Span]) -> np.ndarray:
+        """The tags that mark these spans. Where the labels lack one of the scheme's, another of its type stands in."""
+        if self.scheme == "plain":
+            return np.array([self.labels.index(span.label) for span in spans])
+        members, _ = _span_structure(self.labels, self.scheme)
+        ids = {split_tag(label): tag for tag, label in enumerate(self.labels)}
+        if "O" in self.labels:  # and not a left-over such as [PAD]
+            ids["O", ""] = self.labels.index("O")
+        parts = map(split_tag, write_tags(spans, len(self.emissions), self.scheme))
+        return np.array([ids[part] if part in ids else members[part[1]][0] for part in parts])
 
     def _span_weights(self, spans: list[Span]) -> np.ndarray:
         """Log-weights of spans of one type, longest first.

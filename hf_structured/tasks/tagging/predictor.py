@@ -8,11 +8,12 @@ from ...formats.corpus import Corpus
 from ...formats.schemes import resolve_scheme, split_tag
 from ...formats.tagged import read_tokens
 from ...messages import unknown
-from ..predictor import Option, Predictor, Record
+from ..predictor import Option, Record
+from ..span_predictor import SpanPredictor
 
 
-class TaggingPredictor(Predictor):
-    options = Predictor.options | {
+class TaggingPredictor(SpanPredictor):
+    options = SpanPredictor.options | {
         "token_column": Option("input", int | str, "the words or the text, by name or counted from 1"),
         "tag_column": Option("gold", int | str, "the tags or the character spans"),
         "sentence_column": Option("input", int | str, "the sentence ids, where each row is a word"),
@@ -68,7 +69,10 @@ class TaggingPredictor(Predictor):
         return pipe.preprocess(text, is_split_into_words="text" not in row, **self.options_for("list"))
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
-        words = pipe.postprocess(output, aggregation_strategy="none")
+        threshold = self.given.get("threshold")
+        # Under a threshold, an ignored type must not take the place of another. As a tag, its name matches no word.
+        types = () if self.scheme == "plain" else set(self.ignored) - {"O"}
+        words = pipe.postprocess(output, aggregation_strategy="none", ignore_labels=types, threshold=threshold)
         record = {
             "text": output[0].text,
             "tokens": [word["word"] for word in words],
@@ -76,7 +80,7 @@ class TaggingPredictor(Predictor):
             "tag_scores": [word["score"] for word in words],
         }
         if "tags" not in row:  # scoring needs no more than the tags
-            record["entities"] = pipe.postprocess(output, ignore_labels=self.ignored)
+            record["entities"] = pipe.postprocess(output, ignore_labels=self.ignored, threshold=threshold)
         if top_k := self.options_for("list"):
             record["top_k"] = pipe.postprocess(output, ignore_labels=self.ignored, **top_k)
         return record

@@ -1,6 +1,5 @@
 """A comparison's branches: which to train, from which warm-up, and their scores."""
 
-import hashlib
 import json
 import re
 import statistics
@@ -22,7 +21,7 @@ from ...training import run_folder
 from ...training.branches import BranchTrainer
 from ...training.schedule import has_two_schedules
 from ..recipe import Recipe
-from ..settings import typed
+from ..settings import UNATTENDED, digest, typed
 from ..train import build_trainer, card_details
 from . import bootstrap
 
@@ -33,13 +32,6 @@ _OBJECTIVE_KEYS = ("objective", "objective_kwargs", "mle_weight", "structured_dr
 _SCHEDULE_KEYS = ("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps")
 _LATER_KEYS = (*_OBJECTIVE_KEYS, *_SCHEDULE_KEYS, "reset_optimizer_at_switch")
 _IDLE_KEYS = ("compare", "output_dir", "card")  # they change no branch
-_UNATTENDED = {
-    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
-    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
-    # The one evaluation has to return all its outputs, and leave the weights as they are.
-    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
-    "eval_do_concat_batches": True,
-}
 _DEFAULTS: dict[str, Any] = {
     "branches": "mle_no_dropout,perceptron,hinge,raml",
     "seeds": "1,2,3",
@@ -48,10 +40,6 @@ _DEFAULTS: dict[str, Any] = {
     "baseline": BASELINE,
     "keep": [],
 }
-
-
-def _digest(settings: Any) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
 class Comparison:
@@ -85,7 +73,7 @@ class Comparison:
             raise ValueError(f"compare.split must be validation or test, not {self.split!r}")
         if self.split not in self.splits:
             raise ValueError(f"compare scores the {self.split} data, and there is none. Give {self.split}_file.")
-        self.data = _digest({split: corpus.rows for split, corpus in self.splits.items()})
+        self.data = digest({split: corpus.rows for split, corpus in self.splits.items()})
         self._surveys: dict[str, dict[str, Traits]] = {}
         self.scheme = "plain" if self.splits[self.split].scheme in (None, "plain") else "IOB2"
         fitting = self.task.compared_metrics(self.scheme)
@@ -119,8 +107,8 @@ class Comparison:
 
     def _trainer(self, settings: dict[str, Any], seed: int, folder: Path | str) -> BranchTrainer:
         recipe = Recipe.from_settings({key: value for key, value in settings.items() if key != _ZEROED})
-        options = recipe.training_options | _UNATTENDED | {"seed": seed, "output_dir": str(folder)}
-        surveys = self._surveys.setdefault(_digest([recipe.model_name_or_path, recipe.model_options]), {})
+        options = recipe.training_options | UNATTENDED | {"seed": seed, "output_dir": str(folder)}
+        surveys = self._surveys.setdefault(digest([recipe.model_name_or_path, recipe.model_options]), {})
         make = partial(BranchTrainer, surveys=surveys)
         trainer = build_trainer(replace(recipe, training_options=options), self.splits, make)
         trainer.eval_dataset = None  # only the end of each branch is scored
@@ -139,7 +127,7 @@ class Comparison:
         early = {key: value for key, value in settings.items() if key not in _LATER_KEYS}
         if has_two_schedules(trainer.args):  # the warm-up's schedule then ends at the switch
             early["structured_warmup_steps"] = "0"
-        folder = self.folder / "warm-ups" / f"{_digest([early, self.data])}-seed{seed}"
+        folder = self.folder / "warm-ups" / f"{digest([early, self.data])}-seed{seed}"
         checkpoint = folder / f"checkpoint-{step}"
         if not run_folder.is_whole(checkpoint):
             self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up(step)
@@ -147,7 +135,7 @@ class Comparison:
 
     def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
         presets = [head.presets for head in self.task.auto_class.heads]
-        key = _digest([settings, self.split, self.data, __version__, presets])
+        key = digest([settings, self.split, self.data, __version__, presets])
         return self.folder / "branches" / f"{key}-seed{seed}.json"
 
     def _model_folder(self, name: str, seed: int) -> Path | None:
@@ -185,7 +173,7 @@ class Comparison:
         self.folder.mkdir(parents=True, exist_ok=True)
         jobs = [(name, seed) for seed in self.seeds for name in self.branches]
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            missing = {_digest(self.branches[name]): name for name, seed in jobs if not self._is_done(name, seed)}
+            missing = {digest(self.branches[name]): name for name, seed in jobs if not self._is_done(name, seed)}
             for name in list(missing.values())[1:]:  # refuse a bad branch now, not after the others have trained
                 self._trainer(self.branches[name], self.seeds[0], scratch)
             for name, seed in jobs:

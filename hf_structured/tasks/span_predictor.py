@@ -1,0 +1,69 @@
+"""What taggers and span models share in `predict`, `evaluate`, `calibrate` and `audit`."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..formats.corpus import Corpus
+from ..formats.schemes import Span
+from .calibration import Calibration
+from .errors.base import Analysis
+from .errors.spans import THRESHOLDS, span_errors
+from .errors.suspects import Dispute, disputes
+from .evidence import Evidence
+from .predictor import EXAMINED, Option, Predictor, Record
+
+
+class SpanPredictor(Predictor):
+    """Its pipeline is a `ChoosesSpans`."""
+
+    options = Predictor.options | {
+        "threshold": Option("show", float | bool, "choose spans by their scores: lower finds more; off for the best"),
+    }
+    ignored: Collection[str] = ()  # types that are left out on both sides
+    types: Collection[str]  # those of the model
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        pipe.check_threshold(self.given.get("threshold"), self.given.get("top_k"))
+        return super().records(pipe, corpus, file)
+
+    def gold_spans(self, row: Record) -> list[Span]:
+        """Of a row from `read_gold`."""
+        scheme = "plain" if self.scheme == "plain" else "IOB2"
+        return [span for span in self.task.spans_of(row[self.task.gold_key], scheme) if span.label not in self.ignored]
+
+    def _found(self, pipe: Any, output: Any, row: Record, threshold: float | None) -> dict[Span, float]:
+        return {} if output[1] is None else pipe.chosen_spans(output[1], len(row["tokens"]), threshold, self.ignored)
+
+    def evidence(self, pipe: Any, output: Any, row: Record, least_threshold: float = 0.0) -> Evidence:
+        likely = {}
+        if output[1] is not None and not pipe.why_no_threshold:
+            floor = Calibration.of(pipe.model).floor(least_threshold)
+            likely = {span: p for span, p in output[1].likely_spans(floor).items() if span.label not in self.ignored}
+        found = self._found(pipe, output, row, self.given.get("threshold"))
+        return Evidence(row["tokens"], self.gold_spans(row), found, likely, pipe.best_set)
+
+    def disputes(self, pipe: Any, output: Any, row: Record) -> list[Dispute]:
+        """Spans of a type that the model lacks are not judged, and neither is a prediction that overlaps one."""
+        gold, found = self.gold_spans(row), self._found(pipe, output, row, False)
+        foreign = {word for span in gold if span.label not in self.types for word in range(span.start, span.end)}
+        if foreign and self.scheme == "plain":
+            gold = [mine if mine.start not in foreign else its for mine, its in zip(gold, found, strict=True)]
+        elif foreign:
+            gold = [span for span in gold if span.label in self.types]
+            found = {span: p for span, p in found.items() if foreign.isdisjoint(range(span.start, span.end))}
+        return [] if output[1] is None else disputes(output[1], gold, found)
+
+    def examined_for_errors(self, pipe: Any, output: Any, row: Record) -> Evidence:
+        return self.evidence(pipe, output, row, THRESHOLDS[0])
+
+    def mentions_in(self, file: Path) -> set[tuple[str, ...]]:
+        """The file is read with the options of the gold one, but for its `target_file`."""
+        options = self.options_for("input", "gold") | self.task.reader_options({"scheme": self.scheme})
+        options.pop("target_file", None)
+        corpus = self.task.read_file(file, target_path=None, **options)
+        return {tuple(row["tokens"][start:end]) for row in corpus.rows for _, start, end in self.gold_spans(row)}
+
+    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+        rows = [record[EXAMINED] for record in records]
+        return span_errors(corpus.lines, rows, Calibration.of(pipe.model), seen, one_per_word=self.scheme == "plain")

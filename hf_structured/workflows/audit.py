@@ -1,0 +1,91 @@
+"""`hf_structured.audit`."""
+
+import json
+from pathlib import Path
+from typing import Any, TextIO
+
+from ..formats.corpus import Corpus
+from ..formats.schemes import Span
+from ..tasks.errors.suspects import Dispute, Habits
+from ..tasks.predictor import EXAMINED, Record
+from .prediction import check_output, checked, input_path, known_options, open_span_predictor, run, whole_rows
+
+CONTEXT_WORDS = 40  # shown on each side of the worst place
+
+
+def audit(
+    model: str | Path,
+    file: str | Path,
+    output: str | Path | TextIO | None = None,
+    *,
+    folds: int | None = None,
+    recipe: str | Path | None = None,
+    **options: Any,
+) -> list[Record] | None:
+    """The rows whose annotation the model doubts, worst first; or nothing, if they go to `output` as JSON Lines.
+
+    A record has the row's `line`, the spans that are `given` and those `suggested` in their place, a `score` from
+    0 to 1 that is higher the likelier the file is wrong, and the `text`.
+
+    Args:
+        folds: Train this many models, and judge each row by the one that did not train on it.
+        recipe: The settings of those trainings. By default, the model's own.
+        options: The other flags of `hf-structured audit`; with `folds`, also the keys of a recipe.
+    """
+    settings = {key: options.pop(key) for key in list(options) if folds and key not in known_options(without="list")}
+    given, path = checked(options, without="list"), input_path(file)
+    if "threshold" in given:
+        raise ValueError("audit sets the annotation against the model's best output, and takes no threshold")
+    if isinstance(output, str | Path):
+        output = check_output(output, path)
+    if folds is not None:
+        from .folds import Folds
+
+        plan = Folds(model, path, folds, given, recipe, settings)
+        corpus, judges = plan.corpus, plan.trained()
+    elif recipe is not None:
+        raise ValueError("A recipe is for the trainings of --folds")
+    else:
+        predictor = open_span_predictor(model, given, "audit")
+        corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
+        judges = iter([(model, predictor, list(range(len(corpus.rows))))])
+
+    gold: list[list[Span]] = [[] for _ in corpus.rows]
+    disputed: list[list[Dispute]] = [[] for _ in corpus.rows]
+    for judge, predictor, rows in judges:
+        predictor.examine = predictor.disputes
+        for index, record in zip(rows, run(predictor, judge, corpus.subset(rows), path), strict=True):
+            gold[index], disputed[index] = predictor.gold_spans(corpus.rows[index]), record[EXAMINED]
+    records = ranked(corpus, gold, disputed)
+    if output is None:
+        return records
+    text = "".join(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
+    output.write_text(text, encoding="utf-8") if isinstance(output, Path) else output.write(text)
+    return None
+
+
+def ranked(corpus: Corpus, gold: list[list[Span]], disputed: list[list[Dispute]]) -> list[Record]:
+    """A row scores as its worst place. Its other places are listed after that one, if they score over a half."""
+    habits, records = Habits([row["tokens"] for row in corpus.rows], gold, disputed), []
+    for line, row, places in zip(corpus.lines, corpus.rows, disputed, strict=True):
+        if not places:
+            continue
+        words = row["tokens"]
+        (score, worst), *others = sorted(((habits.suspicion(words, place), place) for place in places), reverse=True)
+        listed = [worst, *(place for other, place in others if other > 0.5)]
+        first = min(span.start for span in (*worst.given, *worst.suggested))
+        last = max(span.end for span in (*worst.given, *worst.suggested))
+        records.append(
+            {
+                "line": line,
+                "given": [_shown(words, span) for place in listed for span in place.given],
+                "suggested": [_shown(words, span) for place in listed for span in place.suggested],
+                "score": score,
+                "text": " ".join(words[max(first - CONTEXT_WORDS, 0) : last + CONTEXT_WORDS]),
+            }
+        )
+    return sorted(records, key=lambda record: -record["score"])
+
+
+def _shown(words: list[str], span: Span) -> Record:
+    return {"text": " ".join(words[span.start : span.end]), **span._asdict()}

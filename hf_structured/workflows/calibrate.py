@@ -1,0 +1,157 @@
+"""`hf_structured.calibrate`."""
+
+import logging
+import math
+import shutil
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ..messages import first_few
+from ..tasks.calibration import Calibration, reliability
+from ..tasks.evidence import Evidence, operating_points
+from ..tasks.predictor import EXAMINED
+from ..tasks.scores import f1_scores
+from .prediction import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows
+from .settings import SAVED_RECIPE, typed
+
+logger = logging.getLogger(__name__)
+
+_TAIL = (0.0001, 0.0003, 0.001, 0.002)
+THRESHOLDS = (0.0, *_TAIL, *(step / 200 for step in range(1, 200)), *(1 - gap for gap in reversed(_TAIL)))
+LEAST_FITTED = 1e-4  # the many spans below this probability would bend the fit where no threshold lies
+FEW_SPANS = 100
+
+
+def calibrate(
+    model: str | Path,
+    file: str | Path,
+    output: str | Path,
+    *,
+    precision: float | None = None,
+    recall: float | None = None,
+    beta: float | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Fit the model's scores to a file that it did not train on, and save it to the folder `output`.
+
+    Returns the figures on that file, `before` and `after`, and the `threshold`. One target may choose that:
+
+    Args:
+        precision: The least precision; recall is then as high as it can be.
+        recall: The least recall; precision is then as high as it can be.
+        beta: The threshold has the highest F-beta, in which recall counts this many times as much as precision.
+        options: The other flags of `hf-structured calibrate`. A `threshold` is saved as it is.
+    """
+    given, path, folder = checked(options, without="list"), input_path(file), Path(output).expanduser()
+    name, target = _target(precision=precision, recall=recall, beta=beta, threshold=given.pop("threshold", None))
+    _check_folder(model, folder)
+    predictor = open_span_predictor(model, given | {"threshold": False}, "calibrate")
+    corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
+    types = {span.label for row in corpus.rows for span in predictor.gold_spans(row)}
+    if not types:
+        raise ValueError(f"{file} marks no entities, so there is nothing to fit the scores to")
+    pipe = load_pipeline(predictor, model)
+    pipe.check_threshold(0.5 if name else None)
+    pipe.model.options.pop("calibration", None)  # the fit starts from the model's own probabilities
+    predictor.examine = predictor.evidence
+    rows = [record[EXAMINED] for record in run(predictor, model, corpus, path, pipe)]
+
+    calibration = fitted(rows)
+    if unmarked := sorted({span.label for row in rows for span in row.found} - types):
+        logger.warning(
+            "%s marks no %s, so such spans now score low. If it is not annotated for that, set --ignore_labels.",
+            *(file, first_few(unmarked)),
+        )
+    if (count := sum(len(row.gold) for row in rows)) < FEW_SPANS:
+        logger.warning("%s has only %d entities, so the fit is rough. A few hundred are enough.", file, count)
+    if name:
+        threshold = target if name == "threshold" else _threshold(rows, calibration, name, target)
+        calibration = replace(calibration, threshold=threshold)
+    results = {"threshold": calibration.threshold, "rows": len(rows)}
+    results |= {"before": figures(rows, Calibration()), "after": figures(rows, calibration)}
+    pipe.model.options["calibration"] = asdict(calibration)
+    _save(pipe, Path(model).expanduser(), folder)
+    return results
+
+
+def fitted(rows: list[Evidence]) -> Calibration:
+    """Not only to the predicted spans, so that it also holds for those that a low threshold adds."""
+    spans = [{span: p for span, p in row.likely.items() if p >= LEAST_FITTED} | row.found for row in rows]
+    if not any(spans):
+        raise ValueError("The model finds no span in the file at all, so there is nothing to fit")
+    right = [is_right for row, some in zip(rows, spans, strict=True) for is_right in row.are_gold(some)]
+    labels, probabilities = zip(*((span.label, p) for some in spans for span, p in some.items()), strict=True)
+    return Calibration.fitted(labels, probabilities, right)
+
+
+def figures(rows: list[Evidence], calibration: Calibration) -> dict[str, float]:
+    scores, right = [], []
+    for row in rows:
+        found = calibration.scores(row.found if (threshold := calibration.threshold) is None else row.likely)
+        gains = {} if threshold is None else {span: score - threshold for span, score in found.items()}
+        chosen = list(found) if threshold is None else row.best_set(gains, len(row.words))
+        scores += [found[span] for span in chosen]
+        right += row.are_gold(chosen)
+    return f1_scores(sum(right), len(right), sum(len(row.gold) for row in rows)) | {
+        "mean_score": sum(scores) / max(len(scores), 1),
+        "calibration_error": reliability(scores, right)["calibration_error"],
+    }
+
+
+def _target(**targets: Any) -> tuple[str | None, float]:
+    given = {name: typed(name, value, float) for name, value in targets.items() if value is not None}
+    if given.get("threshold") is False:
+        del given["threshold"]
+    if len(given) > 1:
+        raise ValueError(f"Give one of {' and '.join(given)}: a threshold trades precision for recall")
+    for name, value in given.items():
+        if name == "beta" and not 0 < value < math.inf:
+            raise ValueError(f"beta must be above 0, not {value}")
+        if name != "beta" and (isinstance(value, bool) or not 0 <= value <= 1):
+            raise ValueError(f"{name} must be from 0 to 1, as in 0.95, not {value}")
+    return next(iter(given.items()), (None, 0.0))
+
+
+def _threshold(rows: list[Evidence], calibration: Calibration, name: str, target: float) -> float:
+    points = operating_points(rows, calibration, THRESHOLDS)
+
+    def merit(point: dict[str, float]) -> float:
+        precision, recall = point["precision"], point["recall"]
+        if name == "beta":
+            return (1 + target**2) * precision * recall / (target**2 * precision + recall or 1)
+        other = recall if name == "precision" else precision
+        return other + point[name] / 1e9 if point[name] >= target else -1
+
+    if (best := max(map(merit, points))) < 0:
+        nearest = max(points, key=lambda point: (point[name], point["f1"]))
+        raise ValueError(
+            f"A {name} of {target} is out of reach on this file. The nearest is precision {nearest['precision']:.3f} "
+            f"with recall {nearest['recall']:.3f}. Nothing was saved."
+        )
+    tied = [point["threshold"] for point in points if merit(point) == best]
+    return tied[len(tied) // 2]  # the middle of a flat stretch is the safest on new text
+
+
+def _check_folder(model: str | Path, folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder for the calibrated model.")
+    if folder.is_dir() and any(folder.iterdir()) and folder.resolve() != Path(model).expanduser().resolve():
+        was_calibrated = any(b'"calibration":' in path.read_bytes() for path in folder.glob("*config.json"))
+        if not was_calibrated or (folder / "training_args.bin").exists():  # only a copy is written over
+            raise ValueError(f"{folder} is not empty. Name a new folder, or the model's own.")
+
+
+def _save(pipe: Any, source: Path, folder: Path) -> None:
+    """The files are moved in once all are written, since the loaded model may still be reading the old ones."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        staged = Path(name)
+        pipe.model.save_pretrained(staged)
+        pipe.tokenizer.save_pretrained(staged)
+        if (source / SAVED_RECIPE).is_file():
+            shutil.copy(source / SAVED_RECIPE, staged)
+        for path in staged.iterdir():
+            if path.name != "README.md" or not (folder / path.name).exists():  # PEFT writes a blank card
+                path.replace(folder / path.name)

@@ -1,0 +1,108 @@
+"""Models that each leave a part of a file out of their training, so that every row has a judge that never saw it."""
+
+import contextlib
+import random
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import metadata_load
+
+from ..formats.splits import Sources
+from ..messages import check_count
+from ..models.adapters import find_file
+from ..tasks import TASKS, task_named, trained_task
+from ..tasks.loading import saved_config
+from ..tasks.open_types import ANNOTATED
+from ..tasks.span_predictor import SpanPredictor
+from .prediction import check_marks_spans, open_span_predictor, whole_rows
+from .recipe import Recipe
+from .settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
+from .train import build_trainer
+
+MODEL = "model_name_or_path"
+_DONE = "done"
+# They name other data or other folders, or need validation data.
+_NOT_INHERITED = {field.name for field in fields(Sources)} | {ANNOTATED, "output_dir", "resume_from_checkpoint"}
+_NOT_INHERITED |= {"validation_split", "early_stopping_patience", "metric_for_best_model", "hub_model_id"}
+
+
+def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool) -> dict[str, Any]:
+    """The settings that trained `model`, starting from a model that our trainer has not trained."""
+    if "training" not in (getattr(saved_config(model, hub), "structured", None) or {}):
+        return {MODEL: str(model)} | ({"model_kwargs": hub} if hub else {})
+    saved = Path(model, SAVED_RECIPE).expanduser()
+    settings = with_recipe(saved, {}) if saved.is_file() else {}
+    if not needs_start:
+        return settings
+    card = None if MODEL in settings else find_file(model, "README.md", hub)
+    start = settings.get(MODEL) or (card and (metadata_load(card) or {}).get("base_model"))
+    if not isinstance(start, str) or Path(start).resolve() == Path(model).expanduser().resolve():
+        raise ValueError(
+            f"{model} may have trained on these rows, and does not say what it started from. "
+            f"Give the encoder that the folds start from as --{MODEL}."
+        )
+    return settings | {MODEL: _origin(start, {}, needs_start)[MODEL]}
+
+
+class Folds:
+    def __init__(
+        self, model: str | Path, file: Path, count: Any, given: dict[str, Any], recipe: Any, settings: dict[str, Any]
+    ) -> None:
+        """`given` are the options of the prediction, and `settings` those of the training."""
+        check_count("folds", count := typed("folds", count, int), least=2)
+        hub = {"revision": given["revision"]} if "revision" in given else {}
+        own = with_recipe(recipe, settings)
+        inherited = _origin(model, hub, needs_start=MODEL not in own)
+        merged = (inherited if recipe is None else {MODEL: inherited.get(MODEL)}) | own
+        name = given.get("task") or merged.get("task") or trained_task(saved_config(model, hub))
+        task = task_named(name) if name else next(task for task in TASKS.values() if task.marks_spans)
+        check_marks_spans(task, model, "audit")
+        self.folder = settings.get("output_dir")
+        self.settings = {key: value for key, value in merged.items() if key not in _NOT_INHERITED}
+        self.settings |= {key: given[key] for key in ("tokenizer", "scheme", "window") if key in given}
+        self.recipe = Recipe.from_settings(self.settings | {"task": task.name})
+        self.given = {key: value for key, value in given.items() if key not in ("revision", "tokenizer")}
+
+        reader = task.predictor(task, saved_config(merged[MODEL], hub if merged[MODEL] == str(model) else {}), given)
+        options = (self.recipe.reader_options if recipe else {}) | reader.options_for("input", "gold")
+        options |= task.reader_options(self.recipe.model_options)
+        corpus = task.read_file(file, target_path=options.pop("target_file", None), **options)
+        self.corpus = whole_rows(task, corpus, file)
+        # A repeated row stays with its copies, or its judge would have seen it.
+        texts = list(dict.fromkeys(tuple(row["tokens"]) for row in self.corpus.rows))
+        if count > len(texts):
+            raise ValueError(f"{file} has {len(texts)} different rows, too few for {count} folds")
+        random.Random(0).shuffle(texts)
+        fold_of = {text: number % count for number, text in enumerate(texts)}
+        self.parts: list[list[int]] = [[] for _ in range(count)]
+        for index, row in enumerate(self.corpus.rows):
+            self.parts[fold_of[tuple(row["tokens"])]].append(index)
+
+    def trained(self) -> Iterator[tuple[Any, SpanPredictor, list[int]]]:
+        """Each fold's model, its predictor and the rows that it left out. Those in `output_dir` are used again."""
+        with tempfile.TemporaryDirectory() as scratch:
+            root = Path(self.folder or scratch).expanduser() / f"folds-{digest([self.settings, self.corpus.rows])}"
+            for number, held in enumerate(self.parts, 1):
+                folder = root / f"{number}-of-{len(self.parts)}"
+                if not (folder / _DONE).exists():
+                    if not self.given.get("quiet"):
+                        print(f"Training fold {number} of {len(self.parts)}", file=sys.stderr)
+                    with contextlib.redirect_stdout(sys.stderr):  # standard output is for the results
+                        self._train(folder, held)
+                yield folder, open_span_predictor(folder, self.given, "audit"), held
+
+    def _train(self, folder: Path, held: list[int]) -> None:
+        kept = sorted(set(range(len(self.corpus.rows))) - set(held))
+        splits = {"train": self.corpus.subset(kept), "left out": self.corpus.subset(held)}  # both give labels
+        options = self.recipe.training_options | UNATTENDED | {"output_dir": str(folder), "overwrite_output_dir": True}
+        options |= {"disable_tqdm": True} if self.given.get("quiet") else {}
+        trainer = build_trainer(replace(self.recipe, training_options=options), splits)
+        if trainer.args.world_size > 1:
+            raise ValueError("audit runs in one process")
+        trainer.train()
+        trainer.save_model()
+        (folder / _DONE).touch()

@@ -1,0 +1,37 @@
+"""One HTML file that holds the scores, the errors and the rows, and loads nothing."""
+
+from typing import Any
+
+from ...tasks.errors.base import Analysis
+from ...tasks.scores import figures
+from .templates import template
+
+MATRIX_LABELS = 25  # the matrix shows those with the most errors
+
+
+def report_page(model: str, file: str, scores: dict[str, Any], analysis: Analysis) -> str:
+    counts = analysis.counts
+    return template("report.html").render(
+        model=model,
+        file=file,
+        rows=scores["rows"],
+        figures=figures(scores),
+        labels=scores.get("labels", {}),
+        counts=counts,
+        matrix=_matrix(counts.get("confusion", {})),
+        analysis=analysis,
+    )
+
+
+def _matrix(confusion: dict[str, dict[str, int]]) -> dict[str, Any]:
+    wrong: dict[str, int] = {}
+    for gold, cells in confusion.items():
+        for found, number in cells.items():
+            for label in (gold, found):
+                wrong[label] = wrong.get(label, 0) + number * (gold != found)
+    margins = {"columns": ["(boundary)", "(missed)"], "rows": ["(spurious)"]}
+    labels = wrong.keys() - {*margins["columns"], *margins["rows"]}
+    shown = sorted(sorted(labels, key=lambda label: (-wrong[label], label))[:MATRIX_LABELS])
+    largest = max((n for gold, cells in confusion.items() for found, n in cells.items() if gold != found), default=1)
+    sides = {side: shown + [name for name in names if name in wrong] for side, names in margins.items()}
+    return sides | {"shown": len(shown), "labels": len(labels), "largest": largest}
