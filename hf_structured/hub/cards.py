@@ -132,6 +132,8 @@ def _settings(head: Any, record: Any) -> dict[str, Any]:
             "objective before the switch": rows["objective"],
             "its weight after the switch": record["mle_weight"],
         }
+    extras = ("adversarial_step", "word_masking", "average_weights")
+    rows |= {name: record[name] for name in extras if record and record.get(name)}
     rows |= {key: _describe(head.options[key]) for key in head.defaults if head.options[key] not in (None, "")}
     if head.has_labels:
         labels = ", ".join(head.labels)

@@ -18,7 +18,7 @@ def _setting(default: Any, text: str) -> Any:
 class StructuredTrainingArguments(CompatibleArguments):
     """`TrainingArguments`, and the objective that training switches to after a likelihood warm-up."""
 
-    objective: str = _setting("mle", "The objective after the switch, such as perceptron, hinge or raml.")
+    objective: str = _setting("mle", "The objective after the switch, such as auto, hinge or raml.")
     objective_kwargs: dict | str | None = _setting(  # noqa: RUF009
         None, "Its settings, such as {cost: bleu, search: {name: beam, k: 8}}. The rest come from the head's preset."
     )
@@ -42,12 +42,19 @@ class StructuredTrainingArguments(CompatibleArguments):
     )
     reset_optimizer_at_switch: bool = _setting(False, "Forget the optimizer's state, such as Adam's, at the switch.")
     structured_dropout: bool | None = _setting(
-        None, "Whether dropout stays on after the switch. Default: off if the objective compares outputs, else on."
+        None, "Whether dropout stays on after the switch. Default: on, unless a generator compares outputs."
     )
     overwrite_output_dir: bool = _setting(False, "Start afresh, and delete the run that output_dir holds.")
     generation_num_beams: int | None = _setting(None, "Beams in a decoder's evaluation. Default: the model's, or 4.")
     generation_max_length: int | None = _setting(
         None, "The most tokens in a decoder's evaluation. Default: twice the source's, and 32 more."
+    )
+    adversarial_step: float | None = _setting(
+        None, "After the switch, also learn on embeddings moved against the gold by this share of their norm."
+    )
+    word_masking: float | None = _setting(None, "After the switch, the share of the input's words that is masked.")
+    average_weights: float | None = _setting(
+        None, "Evaluate and save the mean of the weights over this share of the run, at its end."
     )
 
     def __post_init__(self) -> None:
@@ -70,6 +77,7 @@ class StructuredTrainingArguments(CompatibleArguments):
                 "keeps the CRF in half precision. Use FSDP2."
             )
         self._check_structured_schedule()
+        self._check_disturbance_and_averaging()
         # The trainer picks the task's metric; Transformers would put the loss here.
         self.metric_was_chosen = self.metric_for_best_model is not None
         direction_unset = self.greater_is_better is None  # type: ignore[has-type]
@@ -86,6 +94,14 @@ class StructuredTrainingArguments(CompatibleArguments):
             self.ddp_find_unused_parameters = True  # some objectives leave out parts of the CRF
         if self.accelerator_config.dispatch_batches is None:
             self.accelerator_config.dispatch_batches = False  # dispatching cannot join batches of unequal lengths
+
+    def _check_disturbance_and_averaging(self) -> None:
+        for name, example in (("adversarial_step", 0.1), ("word_masking", 0.1), ("average_weights", 0.25)):
+            value = getattr(self, name)
+            if value is not None and (isinstance(value, bool) or not 0 <= value <= 1):
+                raise ValueError(f"{name} must be a share between 0 and 1, such as {example}, not {value!r}")
+        if self.average_weights and "schedule_free" in str(self.optim).lower():
+            raise ValueError("A schedule-free optimizer averages the weights itself. Unset average_weights.")
 
     def _check_structured_schedule(self) -> None:
         for name in ("crf_learning_rate", "structured_learning_rate", "structured_warmup_steps"):

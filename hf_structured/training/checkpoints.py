@@ -32,6 +32,7 @@ def save(trainer: Any, folder: Path) -> None:
     trainer.save_without_push(str(staged))
     if not args.save_only_model and not is_loaded_sharded(trainer):
         trainer.save_training_state(str(staged))
+        trainer.averaging.save(staged)
     trainer.accelerator.wait_for_everyone()
 
     def finish() -> None:

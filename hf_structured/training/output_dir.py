@@ -16,7 +16,7 @@ from .ranks import on_writers, tell
 
 logger = logging.getLogger(__name__)
 
-_DEFINING = ("objective", "mle_objective", "mle_weight", "mle_steps")
+_DEFINING = ("objective", "mle_objective", "mle_weight", "mle_steps", "adversarial_step", "word_masking")
 _COMPARED = (
     *("seed", "learning_rate", "crf_learning_rate", "lr_scheduler_type", "warmup_steps", "reset_optimizer_at_switch"),
     *("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps"),

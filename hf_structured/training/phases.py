@@ -10,6 +10,7 @@ from ..objectives.presets import describe, resolve
 from ..objectives.roll_ins import RollIn
 from ..objectives.searches import Search
 from ..spaces.context import Traits
+from .auto import with_auto
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -22,20 +23,24 @@ class Phases:
     objective: Loss
     mle_weight: float
     mle_steps: float | None  # None: no switch
-    dropout: bool = True  # after the switch
+    dropout: bool = True  # after the switch, as are the next two
+    adversarial_step: float = 0.0
+    word_masking: float = 0.0
+    average_weights: float = 0.0  # the share of the run, at its end
 
     @classmethod
-    def from_arguments(cls, args: Any, objective: Loss | None, traits: Traits, has_tokenizer: bool) -> "Phases":
+    def from_arguments(cls, args: Any, objective: Loss | None, traits: Traits, tokenizer: Any) -> "Phases":
         """Resolve the names for a head with these traits, and refuse what cannot work on it."""
         if objective is not None and (args.objective != "mle" or args.objective_kwargs):
             raise ValueError("Give the objective once: as an object to the trainer, or by name in the arguments")
+        args = with_auto(args, traits, tokenizer)
         chosen, mle_weight = args.objective if objective is None else objective, 0.0
         if isinstance(chosen, str):
             chosen, mle_weight = resolve(chosen, args.objective_kwargs or {}, traits)
         if isinstance(chosen, Cost | RollIn | Search):
             example = "TeacherForcing(roll_in=…)" if isinstance(chosen, RollIn) else "Hinge(cost=…, search=…)"
             raise ValueError(f"{type(chosen).__name__} is a setting of an objective, as in {example}")
-        if traits.text and not has_tokenizer and getattr(getattr(chosen, "cost", None), "reads_text", False):
+        if traits.text and tokenizer is None and getattr(getattr(chosen, "cost", None), "reads_text", False):
             raise ValueError("A text cost needs the tokenizer: give it to the trainer as processing_class")
         if isinstance(chosen, type) or not callable(chosen):
             raise ValueError(f"objective must be a name, an object such as Hinge(), or a function; got {chosen!r}")
@@ -44,13 +49,14 @@ class Phases:
         warm_up, _ = resolve(args.mle_objective, {}, traits)
         for loss in (warm_up, chosen):
             check_objective(loss, traits)
-        mle_steps = args.mle_steps
-        if mle_steps is None and (chosen != Likelihood() or warm_up != Likelihood()):
+        mle_steps, disturbances = args.mle_steps, (args.adversarial_step or 0.0, args.word_masking or 0.0)
+        if mle_steps is None and (chosen != Likelihood() or warm_up != Likelihood() or any(disturbances)):
             mle_steps = 0.5
         dropout = args.structured_dropout
-        if dropout is None:
-            dropout = not getattr(chosen, "compares_outputs", False)
-        return cls(warm_up, chosen, mle_weight if args.mle_weight is None else args.mle_weight, mle_steps, dropout)
+        if dropout is None:  # an exact space scores all its outputs under one draw of the dropout
+            dropout = traits.exact or not getattr(chosen, "compares_outputs", False)
+        mle_weight = mle_weight if args.mle_weight is None else args.mle_weight
+        return cls(warm_up, chosen, mle_weight, mle_steps, dropout, *disturbances, args.average_weights or 0.0)
 
     def switch_step(self, max_steps: int) -> int:
         """How many steps the warm-up has."""
@@ -88,4 +94,7 @@ class Phases:
             "mle_steps": self.switch_step(max_steps),
             "max_steps": max_steps,
             "structured_dropout": self.dropout,
+            "adversarial_step": self.adversarial_step,
+            "word_masking": self.word_masking,
+            "average_weights": self.average_weights,
         }

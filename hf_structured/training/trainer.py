@@ -25,9 +25,12 @@ from ..tasks import collator_for, task_of
 from ..tasks.collator import ANSWERS, Collator
 from . import devices
 from .arguments import StructuredTrainingArguments
+from .auto import keep_best_model
+from .averaging import Averaging
 from .batches import REAL_ROWS, data_loader, marking_repeats, rows_of, training_rows
 from .collapse import CollapseWatch
 from .compat import CompatibleTrainer
+from .disturbance import Disturbance
 from .evaluation import Result, add_scores, evaluate_batch, mean_loss, task_scores
 from .output_dir import OutputDir
 from .phases import Phases
@@ -93,8 +96,8 @@ class StructuredTrainer(CompatibleTrainer):
         self.head.config.use_cache = True  # the stock trainer turns it off, and it would be saved that way
 
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
-        self.publisher = Publisher(self)
-        for callback in (self.output, _Start(self), self.switch, self.collapse):
+        self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
+        for callback in (self.output, _Start(self), self.switch, self.collapse, self.disturbance, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self._micro_step = self._streamed_rows = 0
         self._step_loss = torch.zeros(())
@@ -114,7 +117,9 @@ class StructuredTrainer(CompatibleTrainer):
     def _plan(self) -> None:
         """Work out from the arguments what each step will do, and refuse what cannot work."""
         args, has_tokenizer = self.args, self.text_tokenizer is not None
-        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, has_tokenizer)
+        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, self.text_tokenizer)
+        self.disturbance.prepare()
+        keep_best_model(self)
         if has_two_schedules(args) and self.lr_scheduler is not None:
             raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         wanted = has_two_schedules(args) or args.reset_optimizer_at_switch or args.structured_dropout is not None
@@ -230,13 +235,14 @@ class StructuredTrainer(CompatibleTrainer):
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
         if self.is_in_train and self.steps_taken == self._micro_step == 0 and holds_user_code(self.phases.objective):
             rehearse(self, inputs)
         self.collapse.latest.append(inputs)
+        self.averaging.hide()
         with self.switch.dropout():
-            loss = super().training_step(model, inputs, *args, **kwargs)
+            loss = self.disturbance.step(super().training_step, model, inputs, num_items_in_batch)
         self._micro_step += 1
         return loss
 
@@ -292,6 +298,7 @@ class StructuredTrainer(CompatibleTrainer):
     # Evaluation.
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+        self.averaging.show()
         key = self.publisher.weights_key()
         metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
         self.publisher.file_scores(key, self._eval_rows(eval_dataset), metrics, metric_key_prefix)
@@ -322,6 +329,7 @@ class StructuredTrainer(CompatibleTrainer):
         if self.is_fsdp_enabled and not is_sharded(self.model):  # an evaluation before any training
             with embeddings_in_root(self.head):
                 self.accelerator.prepare(self.model)
+        self.averaging.show()
         self._results, self._streamed_rows = [], 0
         # A data loader draws a seed, and training must not depend on when it was evaluated.
         with torch.random.fork_rng(devices=[]):
@@ -340,6 +348,7 @@ class StructuredTrainer(CompatibleTrainer):
 
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
         self.output.check_save(Path(output_dir or self.args.output_dir))
+        self.averaging.show()
         super().save_model(output_dir, *args, **kwargs)
         if self.args.overwrite_output_dir and self.args.should_save and output_dir in (None, self.args.output_dir):
             for file in rival_files(self.head):

@@ -9,7 +9,10 @@ from transformers import set_seed
 from ..formats.corpus import Corpus
 from ..hub.cards import is_hub_id, public_name
 from ..models.adapters import with_lora
+from ..models.auto import HUB_OPTIONS
+from ..tasks.loading import saved_config
 from ..training.arguments import StructuredTrainingArguments
+from ..training.defaults import with_defaults
 from ..training.trainer import StructuredTrainer
 from .recipe import Recipe
 from .settings import save_recipe, with_recipe
@@ -47,7 +50,9 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
         raise ValueError("Training needs output_dir")
     options = {"logging_steps": 0.02, **recipe.training_options}  # 50 points to plot
     objective = None if isinstance(options.get("objective", ""), str) else options.pop("objective")
-    args = StructuredTrainingArguments(**options)
+    hub = {key: value for key, value in recipe.model_options.items() if key in HUB_OPTIONS}
+    config, count = saved_config(recipe.model_name_or_path, hub), len(splits["train"].rows)  # type: ignore[arg-type]
+    args = StructuredTrainingArguments(**with_defaults(options, config, count, recipe.lora is not None))
     set_seed(args.seed)  # before the new layers are drawn
     model, tokenizer = recipe.load_model(splits)
     rows = splits["train"].rows

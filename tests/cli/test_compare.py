@@ -20,6 +20,7 @@ from tests.cli.workspace import flags, tagging_settings
 def test_a_branch_equals_the_unbroken_run_and_is_trained_once(tmp_path, monkeypatch, capsys):
     settings = tagging_settings(tmp_path) | {"max_steps": 6, "learning_rate": 2e-3, "structured_learning_rate": 1e-3}
     settings["model_kwargs"] = "{hidden_dropout_prob: 0.1}"
+    settings |= {"per_device_train_batch_size": 8, "train_sampling_strategy": "random", "warmup_steps": 0}
     command = ["compare", *flags(**settings), "--compare.seeds=1,2"]
     assert main([*command, "--compare.branches=hinge"]) == 0
     assert len(list((tmp_path / "out" / "warm-ups").iterdir())) == 2

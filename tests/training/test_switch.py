@@ -59,14 +59,14 @@ def test_adam_is_reset_on_request(tmp_path, reset, expected):
 @pytest.mark.parametrize(
     ("settings", "after"),
     [
-        ({"objective": "hinge"}, 0.0),
-        ({"objective": "hinge", "structured_dropout": True}, 0.3),
+        ({"objective": "hinge"}, 0.3),
+        ({"objective": "hinge", "structured_dropout": False}, 0.0),
         ({"objective": "raml"}, 0.3),
         ({"objective": "mle"}, 0.3),
         ({"objective": "mle", "structured_dropout": False}, 0.0),
     ],
 )
-def test_dropout_is_off_while_outputs_are_compared(tmp_path, settings, after):
+def test_a_tagger_keeps_dropout_unless_told(tmp_path, settings, after):
     model, seen = tiny.tagger(), []
     model.dropout.p = 0.3
     model.dropout.register_forward_hook(lambda module, *_: seen.append(module.p) if module.training else None)

@@ -18,6 +18,7 @@ from ...tasks import TASKS
 from ...tasks.base import Baseline
 from ...tasks.scores import Tally, total
 from ...training import run_folder
+from ...training.auto import AUTO, AUTO_WARM_UP
 from ...training.branches import BranchTrainer
 from ...training.schedule import has_two_schedules
 from ..recipe import Recipe
@@ -28,7 +29,10 @@ from . import bootstrap
 BASELINE = "mle"
 _NO_DROPOUT = {"mle_no_dropout": Baseline({"objective": "mle", "structured_dropout": "false"})}
 _ZEROED = "zeroed modules"  # marks a baseline's settings, and is no key of a recipe
-_OBJECTIVE_KEYS = ("objective", "objective_kwargs", "mle_weight", "structured_dropout")
+_OBJECTIVE_KEYS = (
+    *("objective", "objective_kwargs", "mle_weight", "structured_dropout"),
+    *("adversarial_step", "word_masking", "average_weights"),
+)
 _SCHEDULE_KEYS = ("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps")
 _LATER_KEYS = (*_OBJECTIVE_KEYS, *_SCHEDULE_KEYS, "reset_optimizer_at_switch")
 _IDLE_KEYS = ("compare", "output_dir", "card")  # they change no branch
@@ -52,7 +56,9 @@ class Comparison:
         for key in options.keys() - _DEFAULTS.keys():
             raise unknown("key of compare:", key, _DEFAULTS)
         options = _DEFAULTS | options
-        self.shared = {"mle_steps": "0.5"} | {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
+        has_auto = AUTO in str(options["branches"]) or settings.get("objective") == AUTO
+        self.shared: dict[str, Any] = {"mle_steps": str(AUTO_WARM_UP) if has_auto else "0.5"}
+        self.shared |= {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
         self.recipe = Recipe.from_settings(self.shared | {"card": settings.get("card", {})})
         self.task = self.recipe.task
         if "output_dir" not in settings:
@@ -125,6 +131,8 @@ class Comparison:
         if step == 0:
             return None
         early = {key: value for key, value in settings.items() if key not in _LATER_KEYS}
+        if trainer.phases.average_weights * trainer.planned_steps > trainer.planned_steps - step:
+            early["average_weights"] = str(trainer.phases.average_weights)  # the mean begins in the warm-up
         if has_two_schedules(trainer.args):  # the warm-up's schedule then ends at the switch
             early["structured_warmup_steps"] = "0"
         folder = self.folder / "warm-ups" / f"{digest([early, self.data])}-seed{seed}"

@@ -1,0 +1,55 @@
+"""The rate, batch and length of a run that names none: enough to converge, by the size of the model and the data."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import run_folder
+
+
+class _Size(NamedTuple):
+    widest: float
+    learning_rate: float
+    batch: int
+    effort: int  # epochs, times the square root of the rows
+
+
+_SIZES = (
+    _Size(128, 5e-4, 32, 640),
+    _Size(256, 2e-4, 32, 640),
+    _Size(512, 1e-4, 16, 480),
+    _Size(768, 5e-5, 16, 320),
+    _Size(math.inf, 2e-5, 8, 240),
+)
+_T5_RATE = 3e-4  # its weights are larger, at every width
+_LORA_FACTOR, _HIGHEST_RATE = 10, 1e-3
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
+_RAMP = 0.06
+
+
+def with_defaults(options: dict[str, Any], config: Any, rows: int, has_lora: bool) -> dict[str, Any]:
+    """Training arguments, with those that are not among `options` chosen for this model and this many rows."""
+    if _was_begun_with_stock_defaults(options):
+        return options
+    width = getattr(config.get_text_config(), "hidden_size", 768)
+    size = next(size for size in _SIZES if width <= size.widest)
+    rate = _T5_RATE if "t5" in config.model_type else size.learning_rate
+    epochs = round(size.effort / math.sqrt(max(rows, 1)))
+    defaults: dict[str, Any] = {
+        "learning_rate": min(_LORA_FACTOR * rate, _HIGHEST_RATE) if has_lora else rate,
+        "per_device_train_batch_size": size.batch,
+        "num_train_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
+        "train_sampling_strategy": "group_by_length",
+    }
+    if "lr_scheduler_type" not in options:  # the ramp is part of the default schedule
+        defaults["warmup_steps"] = _RAMP
+    return defaults | options
+
+
+def _was_begun_with_stock_defaults(options: dict[str, Any]) -> bool:
+    """Whether the run goes on from a checkpoint of version 0.1, whose batches and schedule it must keep."""
+    named = options.get("resume_from_checkpoint")
+    found = [] if options.get("overwrite_output_dir") else run_folder.checkpoints(Path(options["output_dir"])).values()
+    plans = [Path(path, run_folder.PLAN) for path in ([named] if isinstance(named, str | Path) else found)]
+    return any(plan.exists() and "average_weights" not in json.loads(plan.read_bytes()) for plan in plans)
