@@ -34,6 +34,7 @@ _EXPORTS = {
     "workflows.audit": ["audit"],
     "workflows.calibrate": ["calibrate"],
     "workflows.report.render": ["render"],
+    "workflows.export": ["export"],
     "workflows.compare": ["compare"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -35,6 +35,10 @@ def add_options(parser: argparse.ArgumentParser, file_help: str, without: str, s
     parser.usage = "%(prog)s MODEL FILE [options]"
     parser.add_argument("model", metavar="MODEL", help="a folder or a Hub name")
     parser.add_argument("file", metavar="FILE", help=file_help)
+    add_task_options(parser, without, spans_only)
+
+
+def add_task_options(parser: argparse.ArgumentParser, without: str, spans_only: bool = False) -> None:
     groups: list[tuple[Any, Any]] = [(Predictor, parser)]
     tasks = [task for task in TASKS.values() if task.marks_spans or not spans_only]
     groups += [(task.predictor, parser.add_argument_group(task.name)) for task in tasks]

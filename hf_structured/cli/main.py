@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import audit, calibrate, compare, evaluate, inspect, predict, train
+from . import audit, calibrate, compare, evaluate, export, inspect, predict, train
 
 # Each module has HELP, add_arguments(parser) and run(arguments). With TAKES_SETTINGS it also gets the unknown flags.
 COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "inspect": inspect, "compare": compare}
-COMMANDS |= {"audit": audit, "calibrate": calibrate}
+COMMANDS |= {"audit": audit, "calibrate": calibrate, "export": export}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -8,6 +8,11 @@ import numpy as np
 TOKENS_AT_ONCE = 8192  # windows go through the backbone in groups of about this size
 
 
+def stride(window: int) -> int:
+    """From the start of one window to that of the next."""
+    return max(1, (window - 2) * 3 // 4)
+
+
 def plan(length: int, window: int) -> tuple[np.ndarray, np.ndarray]:
     """Windows over a row: the tokens of each, `[windows, window]`, and each token's place in them, `[length]`.
 
@@ -19,7 +24,7 @@ def plan(length: int, window: int) -> tuple[np.ndarray, np.ndarray]:
         return tokens[None], tokens
     inner = window - 2
     last = length - 1 - inner
-    starts = np.append(np.arange(1, last, max(1, inner * 3 // 4)), last)
+    starts = np.append(np.arange(1, last, stride(window)), last)
     windows = starts[:, None] + np.arange(-1, inner + 1)
     windows[:, 0], windows[:, -1] = 0, length - 1
     owner = np.searchsorted((starts[1:] + starts[:-1] + inner) // 2, tokens, side="right")

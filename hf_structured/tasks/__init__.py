@@ -36,5 +36,11 @@ def trained_task(config: Any) -> str | None:
     return next((task.name for task in (*named, *(task for task in TASKS.values() if task.is_built_in(config)))), None)
 
 
+def check_task(name: Any, config: Any, task: Task) -> None:
+    """A classifier's weights would fit a tagger, and give nonsense there."""
+    if (found := trained_task(config)) not in (None, task.name):
+        raise ValueError(f"{name} is a model for {found}, not {task.name}")
+
+
 def collator_for(model: Any, tokenizer: Any) -> Any:
     return task_of(model).collator(model, tokenizer)

@@ -53,6 +53,8 @@ class Task(ABC):
     read_file: Any  # (path, *, target_path, **options) -> Corpus; the annotated options are keys of a recipe
     read_dataset: Any = None  # (rows, **options) -> Corpus
     predictor: type[Predictor] = Predictor
+    exporter: Any = None  # an `Exporter` class, if its models can be exported
+    exported_pipeline: Any = None  # an `ExportedPipeline` class
 
     input_key: ClassVar[str] = "text"  # of a row
     gold_key: ClassVar[str] = "label"

@@ -13,7 +13,7 @@ from ..formats.corpus import Corpus
 from ..models import adapters
 from ..models.auto import HUB_OPTIONS
 from ..models.head import Head
-from . import trained_task
+from . import check_task
 from .base import Task
 
 
@@ -68,13 +68,9 @@ def saved_config(name: str | Path, hub: dict[str, Any]) -> Any:
     folder = Path(name := model_name(name), hub.get("subfolder") or "")
     if folder.is_dir() and not any((folder / file).exists() for file in (CONFIG_NAME, ADAPTER_CONFIG_NAME)):
         raise FileNotFoundError(f"The folder {folder} holds no model: it has no {CONFIG_NAME}")
+    if (folder / "scores.onnx").exists():
+        raise ValueError(f"{folder} is an ONNX export, which only predicts. Name the model that it was made from.")
     return adapters.saved_config(name, hub)
-
-
-def check_task(name: Any, config: Any, task: Task) -> None:
-    """A classifier's weights would fit a tagger, and give nonsense there."""
-    if (found := trained_task(config)) not in (None, task.name):
-        raise ValueError(f"{name} is a model for {found}, not {task.name}")
 
 
 def _tokenizer(given: Any, name: str, hub: dict[str, Any]) -> Any:

@@ -1,14 +1,13 @@
 """`hf_structured.pipeline`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from transformers import Pipeline
-
-from ..models.auto import HUB_OPTIONS
+from ..serving.folder import export_config, open_pipeline
 from ..tasks import task_named
-from ..tasks.loading import load
+
+if TYPE_CHECKING:
+    import torch
 
 
 def pipeline(
@@ -16,23 +15,37 @@ def pipeline(
     model: Any,
     tokenizer: Any = None,
     *,
-    device: int | str | torch.device | None = None,
+    device: "int | str | torch.device | None" = None,
     model_kwargs: dict[str, Any] | None = None,
     **options: Any,
-) -> Pipeline:
-    """A Transformers `Pipeline` that decodes with the structured head.
+) -> Any:
+    """A Transformers `Pipeline` that decodes with the structured head; or for an export, its like without torch.
 
     Args:
         task: A task's name or alias, such as `token-classification`, `ner` or `translation`.
-        model: A Hub id, a folder or a loaded model; one of ours, or a stock one.
+        model: A Hub id, a folder or a loaded model; one of ours, a stock one or an exported folder.
         tokenizer: A Hub id, a folder or a loaded tokenizer. By default, the one that was saved with the model.
         device: By default an accelerator if there is one; a loaded model stays where it is.
         model_kwargs: Further arguments of `from_pretrained`.
         options: The head's options (`scheme`, `window`, `source_prefix`...), `dtype`, `device_map`, `revision`,
             `token`, and defaults for the pipeline's own options (`batch_size`, `top_k`, `num_beams`...).
+            An export takes only the last, and `threads`.
     """
-    kind, device = task_named(task), _checked_device(device)
+    kind = task_named(task)
     options.pop("trust_remote_code", None)  # our own checkpoints need none, and other code is never run
+    if config := export_config(model):
+        if str(device) not in ("None", "cpu", "-1"):
+            raise ValueError(f"The pipeline runs an export on the CPU, not on {device}.")
+        fixed = {"tokenizer": tokenizer, **(model_kwargs or {})}
+        fixed |= {key: options.pop(key, None) for key in (*config.structured, "revision", "dtype", "device_map")}
+        for name in (name for name, value in fixed.items() if value is not None):
+            raise ValueError(f"{model} is an export, whose {name} is fixed. Choose it when you export.")
+        return open_pipeline(kind, model, task, **options)
+
+    from ..models.auto import HUB_OPTIONS
+    from ..tasks.loading import load
+
+    device = _checked_device(device)
     loading = (*HUB_OPTIONS, "dtype", "device_map", *kind.auto_class.option_defaults())
     given = (model_kwargs or {}) | {key: options.pop(key) for key in loading if key in options}
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
@@ -43,7 +56,9 @@ def pipeline(
     return kind.pipeline(model=model.eval(), tokenizer=tokenizer, task=task, device=device, **options)
 
 
-def _checked_device(device: int | str | torch.device | None) -> int | torch.device | None:
+def _checked_device(device: "int | str | torch.device | None") -> "int | torch.device | None":
+    import torch
+
     if device is None or isinstance(device, int):
         return device
     try:

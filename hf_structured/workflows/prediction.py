@@ -1,6 +1,8 @@
 """What `predict` and `evaluate` share: a saved model, run over the rows of a file."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,10 @@ from tqdm import tqdm
 
 from ..formats.corpus import Corpus
 from ..messages import check_count, unknown
-from ..tasks import TASKS, Task, task_named, trained_task
+from ..serving.folder import export_config
+from ..tasks import TASKS, Task, check_task, task_named, trained_task
 from ..tasks.predictor import Option, Predictor, Record
+from .pipeline import pipeline
 from .settings import typed
 
 logger = logging.getLogger(__name__)
@@ -53,9 +57,10 @@ def check_output(output: str | Path, *inputs: Path) -> Path:
 
 
 def open_predictor(model: str | Path, given: dict[str, Any]) -> Predictor:
-    from ..tasks.loading import check_task, saved_config
+    if (config := export_config(model)) is None:
+        from ..tasks.loading import saved_config
 
-    config = saved_config(model, {"revision": given.get("revision")})
+        config = saved_config(model, {"revision": given.get("revision")})
     if (name := given.get("task") or trained_task(config)) is None:
         raise ValueError(f"{model} does not say what it was trained for. If it has a head, set --task.")
     check_task(model, config, task := task_named(name))
@@ -96,19 +101,27 @@ def run(predictor: Predictor, model: str | Path, corpus: Corpus, file: Path, pip
     return records
 
 
-def load_pipeline(predictor: Predictor, model: str | Path) -> Any:
+@contextmanager
+def without_bars(model: str | Path, quiet: bool) -> Iterator[None]:
+    """While a model loads: only a download is worth a progress bar of its own."""
+    if export_config(model):
+        yield
+        return
     import transformers
 
-    from .pipeline import pipeline
-
     had_bars = transformers.logging.is_progress_bar_enabled()
-    if predictor.given.get("quiet") or Path(model).expanduser().is_dir():  # only a download is worth a bar of its own
+    if quiet or Path(model).expanduser().is_dir():
         transformers.logging.disable_progress_bar()
     try:
-        pipe = pipeline(predictor.task.name, model, **predictor.options_for("load"))
+        yield
     finally:
         if had_bars:
             transformers.logging.enable_progress_bar()
+
+
+def load_pipeline(predictor: Predictor, model: str | Path) -> Any:
+    with without_bars(model, predictor.given.get("quiet", False)):
+        pipe = pipeline(predictor.task.name, model, **predictor.options_for("load"))
     for name in predictor.options_for("decode").keys() - set(pipe.model.decoding_options):
         raise ValueError(f"The decoder of {model} has no --{name}")
     return pipe

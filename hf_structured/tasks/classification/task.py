@@ -51,6 +51,7 @@ class Classification(Task):
     collator = lazily("collator:TextCollator")
     read_file, read_dataset = staticmethod(read_labelled), staticmethod(labelled_rows)
     predictor = ClassPredictor
+    exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("exported:ExportedClassifier")
 
     def pipeline(self, model: Any, **options: Any) -> Any:
         from transformers import TextClassificationPipeline

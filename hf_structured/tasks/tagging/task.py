@@ -29,6 +29,7 @@ class Tagging(Task):
     pipeline = lazily("torch_pipeline:TaggingPipeline")
     read_file, read_dataset = staticmethod(read_tagged), staticmethod(tagged_rows)
     predictor = TaggingPredictor
+    exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("exported:ExportedTagger")
     marks_spans, hold_open_types = True, lazily("held_tags:hold_open_types")
     input_key, gold_key, noun = "tokens", "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {

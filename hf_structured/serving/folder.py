@@ -1,0 +1,89 @@
+"""An exported folder, opened with ONNX Runtime and Tokenizers alone."""
+
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from ..messages import check_count
+from ..tasks import check_task
+from ..tasks.base import Task
+
+MODEL, SCORES, LARGE_WEIGHTS = "model.onnx", "scores.onnx", "model.onnx.data"
+TOKENIZER, CONFIG, README = "tokenizer.json", "config.json", "README.md"
+FORMAT_VERSION = 1
+
+
+def require_extra(*packages: str) -> None:
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise ValueError(f"ONNX exports need {', '.join(missing)}: pip install 'hf-structured[onnx]'")
+
+
+def export_config(name: Any) -> Any:
+    """The config, if `name` is an exported folder: `id2label` and `structured` as in a checkpoint, and `export`."""
+    if not isinstance(name, str | Path) or not (file := Path(name).expanduser() / CONFIG).is_file():
+        return None
+    try:
+        saved = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{file} is not JSON: {error}") from None
+    if not isinstance(saved, dict) or "export" not in saved or "model_type" in saved:
+        return None
+    if saved["export"]["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{name} was exported by a later release of hf_structured. Upgrade hf_structured.")
+    id2label = {int(index): label for index, label in saved["id2label"].items()}
+    return SimpleNamespace(**saved | {"id2label": id2label, "architectures": None})
+
+
+def open_session(file: Path, threads: int | None = None) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # ONNX Runtime ignores the variable with which torch and most numerical libraries are limited.
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
+    options.log_severity_level = 4  # its errors are raised too
+    try:
+        return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # its own classes have no narrower base
+        raise ValueError(f"ONNX Runtime cannot open {file}: {error}") from None
+
+
+class ExportedModel:
+    """What a task's pipeline reads of a model: its `options`, `labels`, `window` and `scores`."""
+
+    decoding_options = ()
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        self.folder, self.config = folder, export_config(folder)
+        self.options, self.record = self.config.structured, self.config.export
+        self.labels = tuple(str(self.config.id2label[index]) for index in range(len(self.config.id2label)))
+        self.task, self.scheme, self.window = self.options["task"], self.options.get("scheme"), self.record["window"]
+        for name, size in self.record["file_sizes"].items():
+            if not (folder / name).is_file():
+                raise FileNotFoundError(f"The export {folder} has no {name}. Copy the whole folder.")
+            if (folder / name).stat().st_size != size:  # scores.onnx finds the weights by their places in the file
+                raise ValueError(f"{folder / name} is not as it was exported. Copy it again, or export again.")
+        self._session = open_session(folder / SCORES, threads)
+
+    def files(self) -> list[Path]:
+        files = (self.folder / name for name in (*self.record["file_sizes"], TOKENIZER, README, CONFIG))
+        return [file for file in files if file.exists()]
+
+    def scores(self, **inputs: Any) -> Any:
+        """The network's scores before any decoding, for int64 inputs `[batch, length]` that fit the window."""
+        return self._session.run(None, inputs)[0]
+
+
+def open_pipeline(task: Task, name: str | Path, alias: str, threads: int | None = None, **options: Any) -> Any:
+    """The task's pipeline on the export `name`. `options` are defaults for its calls."""
+    require_extra("onnxruntime")
+    from .tokenizer import ExportedTokenizer
+
+    check_task(name, export_config(name), task)
+    if threads is not None:
+        check_count("threads", threads)
+    model = ExportedModel(folder := Path(name).expanduser(), threads)
+    return task.exported_pipeline(model, ExportedTokenizer(folder / TOKENIZER, model.record), alias, **options)

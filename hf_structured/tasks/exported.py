@@ -1,0 +1,29 @@
+"""A pipeline on an export. It needs neither torch nor Transformers."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .batching import Batching, Encoded
+
+
+class ExportedPipeline(Batching):
+    """A subclass writes `preprocess`, `_forward` and `postprocess`, as for `BatchedPipeline`."""
+
+    _forward: Any
+
+    def __init__(self, model: Any, tokenizer: Any, task: str, batch_size: int | None = None, **options: Any) -> None:
+        self.model, self.tokenizer, self.task, self._batch_size = model, tokenizer, task, batch_size
+        self.pad_id = tokenizer.pad_token_id
+        self._preprocess_params, self._forward_params, self._postprocess_params = self._sanitize_parameters(**options)
+
+    def forward(self, rows: Sequence[Encoded], **decoding: Any) -> list[Any]:
+        return self._forward(rows, **decoding)
+
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        (folder := Path(save_directory)).mkdir(parents=True, exist_ok=True)
+        if not folder.samefile(self.model.folder):
+            for file in self.model.files():
+                (folder / file.name).unlink(missing_ok=True)  # a server may have mapped it
+                shutil.copyfile(file, folder / file.name)

@@ -1,0 +1,79 @@
+"""A task's part in `export`."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from ..models.window_plan import padded
+from ..models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
+from . import collator_for, task_of
+
+WORD_LINES = """\
+import json, unicodedata
+import numpy as np, onnxruntime, tokenizers
+
+config = json.load(open("config.json", encoding="utf-8"))
+rules = config["export"]["words"]
+session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+tokenizer = tokenizers.Tokenizer.from_file("tokenizer.json")
+tokenizer.encode_special_tokens = True  # a word that spells [SEP] is text
+
+words = ["Ada", "Lovelace", "visited", "Paris", "."]
+ids, places = list(rules["opening"]), []
+for word in words:
+    text = unicodedata.normalize("NFC", rules["space"] + word if places else word)
+    pieces = tokenizer.encode(text, add_special_tokens=False).ids
+    places.append(len(ids) + (len(pieces) > 1 and pieces[0] in rules["space_marks"]))
+    ids += pieces or rules["placeholder"]
+ids = np.array([ids + rules["closing"]], np.int64)
+inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "word_mask": np.zeros_like(ids)}
+inputs["word_mask"][0, places] = 1
+"""
+"""For a README's example: what `WordEncoder` does, from `word_record`."""
+
+
+def word_record(model: Any, tokenizer: Any) -> dict[str, Any]:
+    encoder, skips = WordEncoder(tokenizer), model.options["word_position"] == FIRST_TEXT_PIECE
+    marks = sorted(index for piece, index in tokenizer.get_vocab().items() if skips and piece in SPACE_MARKS)
+    rules = {name: getattr(encoder, name) for name in ("opening", "closing", "space", "placeholder")}
+    return {"words": rules | {"space_marks": marks}}
+
+
+class Exporter(ABC):
+    inputs: ClassVar[tuple[str, ...]] = ("input_ids", "attention_mask")  # of `scores`
+    graph: ClassVar[str]  # the whole graph in ONNX's text form, in which the node `Scores` stands for `scores`
+    example: ClassVar[str]  # in the README: code that serves the folder
+    notes: ClassVar[str]  # and what the graph takes and gives
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer, self.task = model, tokenizer, task_of(model)
+        self.pad_id = collator_for(model, tokenizer).pad_id
+
+    def scores(self, *inputs: Tensor) -> Tensor:
+        """What is traced: the network, for rows that fit its window."""
+        return self.model.stock_forward(**dict(zip(self.inputs, inputs, strict=True))).logits
+
+    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
+        """Those of the scores that mean anything."""
+        return scores
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """The values that `graph` uses and does not define."""
+        return {}
+
+    def record(self) -> dict[str, Any]:
+        """What the pipeline and the README's example need in the config, under `export`."""
+        return {}
+
+    @abstractmethod
+    def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
+        """Whether the whole graph's outputs are the model's own answers, but for rounding."""
+
+    def batch(self, lengths: list[int]) -> dict[str, np.ndarray]:
+        """Rows of about so many tokens, of running text, in which two tokens of three begin a word."""
+        text = self.task.example + " It rained in Oslo, a city of Norway."
+        rows = [self.tokenizer(text * (1 + n // 8), truncation=True, max_length=n)["input_ids"] for n in lengths]
+        ids, mask = padded(rows, self.pad_id)
+        return {"input_ids": ids, "attention_mask": mask, "word_mask": mask * (np.arange(ids.shape[1]) % 3 > 0)}
