@@ -198,6 +198,9 @@ def refusals(folder):
     return {
         "finished": error_of(lambda: trained(folder / "finished", save_strategy="steps")),
         "nan": error_of(lambda: trained(folder, rows=16, mle_steps=1, extras={"objective": poisoned})),
+        "shape": error_of(
+            lambda: trained(folder, rows=Stream(tiny.tagged_rows(16)), extras={"objective": lambda *_: 0})
+        ),
         "uneven": error_of(lambda: trainer_for(folder, accelerator_config={"even_batches": False})),
         "dispatch": error_of(lambda: trainer_for(folder, accelerator_config={"dispatch_batches": True})),
         "static": error_of(lambda: trainer_for(folder, ddp_static_graph=True)),
@@ -273,6 +276,12 @@ def sharded_in_bf16(case, folder):
     return weights(trainer.model)
 
 
+def own_objective(folder):
+    """It is tried before the first step, when the sharded model has not run yet."""
+    extras = {"cls": FsdpOnCpu if ranks() > 1 else hs.StructuredTrainer, "objective": lambda *both: hs.Hinge()(*both)}
+    return invariance("tagger-exact", folder, objective="mle", extras=extras)
+
+
 def fsdp_flag(folder):
     message = error_of(lambda: trainer_for(folder, fsdp=True))
     os.environ.pop("ACCELERATE_USE_FSDP", None)
@@ -294,6 +303,7 @@ SCENARIOS = {
     **{f"fsdp/awkward/{case}": partial(awkward, case, sharded=True) for case in SHARDED},
     **{f"fsdp/bf16/{case}": partial(sharded_in_bf16, case) for case in ONE_FOR_EACH_HEAD},
     "fsdp/resumed": partial(resumed, "tagger-reinforce", cls=FsdpOnCpu),
+    "fsdp/own_objective": own_objective,
     "fsdp/flag": fsdp_flag,
 }
 

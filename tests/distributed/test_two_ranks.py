@@ -139,6 +139,7 @@ def test_every_rank_gets_the_error(on_two_ranks, name):
     words = {
         "finished": "holds a finished run",
         "nan": "loss is not finite at step 2",
+        "shape": "one loss for each row",
         "uneven": "even_batches",
         "dispatch": "dispatch_batches",
         "static": "ddp_static_graph",
@@ -159,6 +160,11 @@ def test_fsdp2_trains_searches_evaluates_and_saves(on_two_ranks, name, tmp_path)
         expected = SCENARIOS[name](tmp_path)
         assert_same_training([first["weights"], second["weights"]], expected["weights"], head_of(name))
         assert_same_evaluation(first, expected)
+
+
+@named("fsdp/own_objective")
+def test_trying_the_users_objective_leaves_sharded_ranks_in_step(on_two_ranks, name, tmp_path):
+    assert_same_training(on_two_ranks(name), SCENARIOS[name](tmp_path), "tagger")
 
 
 @named("fsdp/bf16/")
