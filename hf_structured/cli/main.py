@@ -12,6 +12,7 @@ from . import audit, calibrate, compare, evaluate, export, inspect, predict, tra
 # Each module has HELP, add_arguments(parser) and run(arguments). With TAKES_SETTINGS it also gets the unknown flags.
 COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "inspect": inspect, "compare": compare}
 COMMANDS |= {"audit": audit, "calibrate": calibrate, "export": export}
+_TOLD = (ValueError, OSError, FloatingPointError, ImportError, KeyboardInterrupt)  # in one line, with no traceback
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,9 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser.parse_args(argv)
     try:
         COMMANDS[arguments.command].run(arguments)
-    except (ValueError, OSError, FloatingPointError) as error:
-        if os.environ.get("HF_STRUCTURED_TRACEBACK"):
+    except (Exception, KeyboardInterrupt) as error:
+        # safetensors and tokenizers report a full disk with exceptions of their own.
+        if os.environ.get("HF_STRUCTURED_TRACEBACK") or not (isinstance(error, _TOLD) or "(os error " in str(error)):
             raise
-        print(f"hf-structured: {' '.join(str(error).split())}", file=sys.stderr)
-        return 1
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+        text = " ".join(str(error).split()) or ("Interrupted." if is_interrupt else type(error).__name__)
+        print(f"hf-structured: {text}", file=sys.stderr)
+        return 130 if is_interrupt else 1
     return 0

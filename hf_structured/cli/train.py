@@ -1,9 +1,12 @@
 """`hf-structured train`."""
 
 import argparse
+import shlex
+from typing import Any
 
 from ..tasks import TASKS
 from .flags import read_settings
+from .terminal import table
 
 HELP = "train a model from a YAML recipe or from flags"
 TAKES_SETTINGS = True
@@ -16,6 +19,9 @@ Every key can stand in the recipe or follow it as --key value; flags win.
   overwrite_output_dir  start afresh; otherwise an unfinished run there resumes, and a finished one is kept
   train_file, validation_file, test_file
                         each with a *_target_file for aligned files; or dataset_name
+  validation_split      hold out this share or number of the training rows, in place of a file
+  early_stopping_patience
+                        stop after this many evaluations past the switch bring no better score
   objective             mle, perceptron, hinge, raml, softmax_margin, minimum_risk, ...
   objective_kwargs      as in --objective_kwargs.cost bleu, or '{search: {name: beam, k: 8}}'
   mle_steps             steps before the switch, or a fraction of the run
@@ -38,8 +44,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
-    from ..workflows.train import train
+    from ..workflows.train import PREFIXES, Training
 
-    for name, value in train(**settings).items():
-        if name.startswith(("eval_", "test_")) and not name.endswith(("_runtime", "_second", "_time")):
-            print(f"{name:20} {value:.4f}")
+    training = Training(settings)
+    if not (results := training.run()):  # not the first rank
+        return
+    columns = ("precision", "recall", "f1", "support")
+    for split, prefix in PREFIXES.items():
+        if labels := training.trainer.label_scores.get(prefix):
+            rows = ((name, *(scores[key] for key in columns)) for name, scores in labels.items())
+            print(f"\n{table([(split, *columns), *rows])}")
+    scores = [name for name in results if name.startswith(("eval_", "test_"))]
+    scores = [name for name in scores if not name.endswith(("_runtime", "_second", "_time"))]
+    if scores:
+        print("", *(f"{name:20} {results[name]:.4f}" for name in scores), sep="\n")
+    print(f"\n{_next_steps(training)}")
+
+
+def _next_steps(training: Any) -> str:
+    folder, repo = training.trainer.args.output_dir, training.trainer.hub_model_id
+    recipe, commands = training.recipe, [["predict", folder, "YOUR_TEXTS.txt"]]
+    sources = recipe.sources
+    is_plain = not (sources.data_dir or sources.validation_target_file or recipe.reader_options)
+    if isinstance(sources.validation_file, str) and is_plain:  # or it needs further flags
+        commands.insert(0, ["evaluate", folder, sources.validation_file, "--report", "errors.html"])
+    lines = [f"  hf-structured {shlex.join(command)}" for command in commands]
+    return "\n".join([f"The model is in {folder}{f', and on the Hub as {repo}' if repo else ''}. Next:", *lines])

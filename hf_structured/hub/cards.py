@@ -21,6 +21,7 @@ PLOT_FILE = "training.png"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _MARKUP = re.compile(r"[\\`*\[\]<>|&#$~]|(?<![^\W_])_|_(?![^\W_])")
 _MAX_CELL = 300
+_SIGNATURE = re.compile(rb"^Written by hf_structured |^# Model Card for Model ID", re.MULTILINE)  # ours, or a blank one
 
 
 @dataclass
@@ -55,6 +56,22 @@ class Run:
     step: int  # 0: this trainer has not trained it
     scores: dict[str, Scores]  # by split
     settings: dict[str, Any]
+
+
+def is_foreign(file: Path) -> bool:
+    """Whether this is a README that somebody wrote."""
+    return file.is_file() and not _SIGNATURE.search(file.read_bytes())
+
+
+def fault_in(details: CardDetails) -> str | None:
+    """What the Hub is sure to refuse, as far as that can be told without asking it."""
+    if (given := details.license) and not re.fullmatch(r"[a-z0-9.+-]+", given):
+        meant = "-".join(re.findall(r"[a-z0-9.+]+", given.lower()))
+        return f"The card's license must be an id of the Hub, such as mit. For {given!r}, try {meant!r}."
+    for language in _listed(details.language):
+        if not re.fullmatch(r"[a-z]{2,3}|code|multilingual", language):
+            return f"The card's language must be an ISO 639 code in lower case, such as en, not {language!r}."
+    return None
 
 
 def is_hub_id(name: str) -> bool:

@@ -10,20 +10,17 @@ from typing import Any
 from huggingface_hub import HfApi
 from transformers import utils as names
 
-from ..models.adapters import HEAD_CONFIG_FILE
+from ..models.adapters import ADAPTER_FILES
 from ..models.remote import STUB_FILE
 
-_ADAPTER_FILES = (names.ADAPTER_CONFIG_NAME, names.ADAPTER_SAFE_WEIGHTS_NAME, HEAD_CONFIG_FILE)
 _FULL_FILES = (names.CONFIG_NAME, names.SAFE_WEIGHTS_NAME)
+WEIGHT_FILES = (names.SAFE_WEIGHTS_NAME, names.SAFE_WEIGHTS_INDEX_NAME, "model-?????-of-?????.safetensors")
+MODEL_FILES = (*WEIGHT_FILES, names.CONFIG_NAME, STUB_FILE, *ADAPTER_FILES)
+"""Patterns of the files that a new model must not leave behind: an adapter beside a full model opens as neither."""
 
 
 def adapter_of(head: Any) -> Any:
     return next(iter(getattr(head, "peft_config", {}).values()), None)
-
-
-def rival_files(head: Any) -> tuple[str, ...]:
-    """A full model and an adapter do not replace each other's files, and cannot share a folder."""
-    return _ADAPTER_FILES if adapter_of(head) is None else (*_FULL_FILES, STUB_FILE)
 
 
 def files_under(folder: Path) -> list[str]:
@@ -32,7 +29,7 @@ def files_under(folder: Path) -> list[str]:
 
 def model_files(head: Any, processor: Any, folder: Path) -> list[str]:
     if adapter_of(head) is not None:  # PEFT saves each adapter but the default one in a folder of its name
-        files = [f"{name}/{file}".removeprefix("default/") for name in head.peft_config for file in _ADAPTER_FILES]
+        files = [f"{name}/{file}".removeprefix("default/") for name in head.peft_config for file in ADAPTER_FILES]
     else:
         files = [*_FULL_FILES]
         files += [STUB_FILE] if head.own_modules else []
@@ -60,6 +57,12 @@ def staged_upload(
         with scratch as folder:
             if revision is not None and not revision.startswith("refs/pr"):
                 api.create_branch(repo, branch=revision, exist_ok=True)
-            return api.upload_folder(repo_id=repo, folder_path=folder, commit_message=message, revision=revision)
+            return api.upload_folder(
+                repo_id=repo,
+                folder_path=folder,
+                commit_message=message,
+                revision=revision,
+                delete_patterns=list(MODEL_FILES),
+            )
 
     return upload

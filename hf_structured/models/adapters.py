@@ -9,8 +9,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import CommitOperationDelete, HfApi
 from torch import nn
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME, cached_file, is_peft_available
+from transformers.utils import (
+    ADAPTER_CONFIG_NAME,
+    ADAPTER_SAFE_WEIGHTS_NAME,
+    CONFIG_NAME,
+    cached_file,
+    is_peft_available,
+)
 
 from ..messages import unknown
 from .remote import read_config
@@ -18,6 +25,7 @@ from .remote import read_config
 logger = logging.getLogger(__name__)
 
 HEAD_CONFIG_FILE = "structured_config.json"  # under the name config.json, Transformers would look for full weights
+ADAPTER_FILES = (ADAPTER_CONFIG_NAME, ADAPTER_SAFE_WEIGHTS_NAME, HEAD_CONFIG_FILE)
 
 
 class KeepsHeadUnderPeft:
@@ -43,6 +51,28 @@ class KeepsHeadUnderPeft:
     @peft_config.deleter
     def peft_config(self) -> None:
         del vars(self)["peft_config"]
+
+    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
+        commit = super().push_to_hub(*args, **kwargs)  # type: ignore[misc]
+        self._delete_pushed_adapter(commit.repo_url.repo_id, commit.pr_revision or kwargs.get("revision"), kwargs)
+        return commit
+
+    def save_pretrained(self, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = super().save_pretrained(save_directory, *args, **kwargs)  # type: ignore[misc]
+        is_main = self.should_save_on_this_rank(args[0] if args else kwargs.get("is_main_process", True))
+        if kwargs.get("push_to_hub") and is_main and not kwargs.get("create_pr"):
+            name = kwargs.get("repo_id", Path(save_directory).name)
+            repo = HfApi(token=kwargs.get("token")).create_repo(name, exist_ok=True).repo_id  # with its owner
+            self._delete_pushed_adapter(repo, None, kwargs)
+        return saved
+
+    def _delete_pushed_adapter(self, repo: str, revision: str | None, options: dict[str, Any]) -> None:
+        """Beside an adapter that was pushed earlier, the full model would not open."""
+        api, message = HfApi(token=options.get("token")), "Delete the adapter, which the full model replaces"
+        stale = sorted(set(ADAPTER_FILES) & set(api.list_repo_files(repo, revision=revision)))
+        if stale and "peft_config" not in vars(self):
+            api.create_commit(repo, map(CommitOperationDelete, stale), commit_message=message, revision=revision)
+            logger.warning("The full model has replaced the adapter in %s, whose history still holds it.", repo)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import SchedulerType
 
-from ..messages import unknown
+from ..messages import check_count, unknown
 from .compat import CompatibleArguments
 
 
@@ -56,8 +56,12 @@ class StructuredTrainingArguments(CompatibleArguments):
     average_weights: float | None = _setting(
         None, "Evaluate and save the mean of the weights over this share of the run, at its end."
     )
+    early_stopping_patience: int | None = _setting(
+        None, "Stop after this many evaluations past the switch bring no better score, and end on the best model."
+    )
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Refuse a bad value of our own settings. A search sets new ones for each trial."""
         if not isinstance(self.objective, str):
             raise ValueError("objective is a name here. Give an object to the trainer: StructuredTrainer(objective=…).")
         steps = self.mle_steps
@@ -78,6 +82,11 @@ class StructuredTrainingArguments(CompatibleArguments):
             )
         self._check_structured_schedule()
         self._check_disturbance_and_averaging()
+        if self.early_stopping_patience is not None:
+            check_count("early_stopping_patience", self.early_stopping_patience)
+
+    def __post_init__(self) -> None:
+        self.check()
         # The trainer picks the task's metric; Transformers would put the loss here.
         self.metric_was_chosen = self.metric_for_best_model is not None
         direction_unset = self.greater_is_better is None  # type: ignore[has-type]

@@ -32,10 +32,10 @@ def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
 
 
 def keep_best_model(trainer: Any) -> None:
-    """With validation data, `auto` ends on the best model that it evaluated, which may be the warm-up's."""
+    """With validation data, `auto` and early stopping end on the best model evaluated, which may be the warm-up's."""
     args = trainer.args
-    if args.objective == AUTO and trainer.eval_dataset is not None and not trainer.is_branch:
+    wanted = args.objective == AUTO or args.early_stopping_patience is not None
+    if wanted and trainer.eval_dataset is not None and not trainer.is_branch:
         args.load_best_model_at_end = True
         if args.metric_for_best_model is None:  # the task's metric replaces it, where outputs are decoded
-            first_set = f"{next(iter(trainer.eval_dataset))}_" if isinstance(trainer.eval_dataset, dict) else ""
-            args.metric_for_best_model, args.greater_is_better = f"{first_set}loss", False
+            args.metric_for_best_model, args.greater_is_better = f"{trainer.first_set}loss", False

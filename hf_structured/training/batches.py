@@ -22,25 +22,18 @@ REAL_ROWS = "real_rows"
 
 
 @contextmanager
-def changed(args: Any, **settings: Any) -> Iterator[None]:
+def changed(owner: Any, **settings: Any) -> Iterator[None]:
     """Inside, the stock trainer sees other settings."""
-    before = {name: getattr(args, name) for name in settings}
-    vars(args).update(settings)
+    before = {name: getattr(owner, name) for name in settings}
+    vars(owner).update(settings)
     try:
         yield
     finally:
-        vars(args).update(before)
+        vars(owner).update(before)
 
 
 def rows_of(dataset: Any) -> Iterator[Any]:
     return iter(dataset) if hasattr(dataset, "__iter__") else (dataset[i] for i in range(len(dataset)))
-
-
-def training_rows(dataset: Any, collator: Collator) -> Any:
-    """The data set, or a list if some of its rows train as several."""
-    if all(len(collator.training_rows(row)) == 1 for row in rows_of(dataset)):
-        return dataset
-    return [part for row in rows_of(dataset) for part in collator.training_rows(row)]
 
 
 @dataclass(eq=False)

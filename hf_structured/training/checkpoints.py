@@ -29,10 +29,11 @@ def save(trainer: Any, folder: Path) -> None:
         state.best_model_checkpoint = str(checkpoint)
     on_writers(args, lambda: run_folder.discard(staged))
     staged.mkdir(parents=True, exist_ok=True)
-    trainer.save_without_push(str(staged))
-    if not args.save_only_model and not is_loaded_sharded(trainer):
-        trainer.save_training_state(str(staged))
-        trainer.averaging.save(staged)
+    with run_folder.writing(staged):
+        trainer.save_without_push(str(staged))
+        if not args.save_only_model and not is_loaded_sharded(trainer):
+            trainer.save_training_state(str(staged))
+            trainer.averaging.save(staged)
     trainer.accelerator.wait_for_everyone()
 
     def finish() -> None:

@@ -14,7 +14,7 @@ from . import batches, checkpoints
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
     *("_set_signature_columns_if_needed", "_get_collator_with_removed_columns", "_get_train_sampler"),
-    *("_init_training_state", "_prepare_for_training", "_get_grad_norm", "_finalize_training"),
+    *("_hp_search_setup", "_init_training_state", "_prepare_for_training", "_get_grad_norm", "_finalize_training"),
     *("_maybe_log_save_evaluate", "_determine_best_metric", "_get_output_dir", "_save_checkpoint"),
     *("_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state"),
     *("_load_from_checkpoint", "_load_best_model", "_issue_warnings_after_load"),
@@ -60,6 +60,12 @@ class CompatibleTrainer(Trainer):
     def folder_of(self, trial: Any) -> Path:
         return Path(self._get_output_dir(trial))
 
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        with self.output.saving(Path(output_dir or self.args.output_dir)) as staged:
+            super().save_model(str(staged), _internal_call=True)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
+
     def save_without_push(self, folder: str | None = None) -> None:
         self.save_model(folder, _internal_call=True)
 
@@ -84,6 +90,12 @@ class CompatibleTrainer(Trainer):
         """Nothing else reaches the sampler."""
         rows = self.train_dataset if train_dataset is None else train_dataset
         return batches.sampler(self, rows, super()._get_train_sampler)
+
+    def _hp_search_setup(self, trial: Any) -> None:
+        """Every `train()` calls it, once it has the model and before it reads the data. No hook follows it in time."""
+        with self.search.trial_arguments(trial):
+            super()._hp_search_setup(trial)
+        self._plan_again()
 
     def _init_training_state(self, max_steps: int, per_epoch: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
         """Nothing else says at which epoch and batch a run resumes."""

@@ -2,17 +2,19 @@
 
 import logging
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from accelerate.utils import send_to_device
+from accelerate.utils import recursively_apply, send_to_device
 from torch import Tensor
 
 from ..objectives.base import Likelihood
-from ..spaces.outputs import to_lists
+from ..spaces.outputs import PAD, to_lists
 from ..tasks import task_of
 from ..tasks.collator import ANSWERS
-from ..tasks.scores import figures
+from ..tasks.scores import Scores, figures
 from .batches import REAL_ROWS
 
 logger = logging.getLogger(__name__)
@@ -57,12 +59,35 @@ def mean_loss(results: list[Result]) -> float:
     return sum(row.loss for row in results) / max(1, sum(row.tokens for row in results))
 
 
-def task_scores(model: Any, tokenizer: Any, results: list[Result]) -> dict[str, float]:
+def task_scores(model: Any, tokenizer: Any, results: list[Result]) -> tuple[dict[str, float], dict[str, Scores]]:
+    """The scores, and those of each label."""
     task = task_of(model)
     predicted = [task.answer(model, tokenizer, row.predicted) for row in results]
     gold = [row.answer or task.gold_answer(model, tokenizer, row.gold, row.predicted) for row in results]
-    scores = figures(task.score(predicted, gold, model.traits.scheme))
-    return {name: value for name, value in scores.items() if tokenizer is not None or name not in task.needs_tokenizer}
+    scores = task.score(predicted, gold, model.traits.scheme)
+    idle = task.needs_tokenizer if tokenizer is None else ()
+    return {name: value for name, value in figures(scores).items() if name not in idle}, scores.get("labels", {})
+
+
+def with_decodable_text(compute_metrics: Callable[..., Any], pad_id: int) -> Callable[..., Any]:
+    """A tokenizer fails on -100. A function that fails is called again, with the pad token there in its predictions.
+
+    The first call has -100, since other functions compare with `label_ids`, which are padded so.
+    """
+
+    def padded(ids: Any) -> Any:
+        return ids + (ids == PAD) * (pad_id - PAD)
+
+    def compute(found: Any, **settings: Any) -> Any:
+        try:
+            return compute_metrics(found, **settings)
+        except (OverflowError, IndexError, KeyError, ValueError):  # by the kind of tokenizer
+            is_array = lambda data: isinstance(data, np.ndarray | Tensor)  # noqa: E731
+            found.predictions = recursively_apply(padded, found.predictions, test_type=is_array)
+            found.elements = (found.predictions, *found.elements[1:])
+        return compute_metrics(found, **settings)
+
+    return compute
 
 
 def add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -> None:

@@ -9,7 +9,12 @@ from typing import Any
 
 from transformers import TrainerCallback
 from transformers.trainer_utils import has_length
+from transformers.utils import CONFIG_NAME
 
+from ..hub import cards, pushes
+from ..messages import first_few
+from ..models.adapters import HEAD_CONFIG_FILE
+from ..models.relabel import are_names
 from . import run_folder
 from .checkpoints import is_loaded_sharded
 from .ranks import on_writers, tell
@@ -26,6 +31,27 @@ _ELSEWHERE = "Choose another output_dir, or set overwrite_output_dir to replace 
 
 def _lies_in(folder: Path, checkpoint: Any) -> bool:
     return bool(checkpoint) and Path(checkpoint).resolve().parent == folder.resolve()
+
+
+def _refuse_to_replace(folder: Path) -> None:
+    if run_folder.holds_finished_run(folder):
+        raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
+    if run_folder.holds_model(folder):
+        raise ValueError(f"{folder} holds a model, which this run would replace. {_ELSEWHERE}")
+
+
+def _refuse_other_labels(checkpoint: Path, head: Any) -> None:
+    """Its weights would load all the same, and each label would get another's."""
+    for file in filter(Path.exists, (checkpoint / CONFIG_NAME, checkpoint / HEAD_CONFIG_FILE)):
+        named = json.loads(file.read_bytes()).get("id2label") or {}
+        then, now = [str(named[key]) for key in sorted(named, key=int)], list(head.labels)
+        if then != now and are_names(then):
+            lost, new = [name for name in then if name not in now], [name for name in now if name not in then]
+            changes = [f"{first_few(names)} {how}" for names, how in ((lost, "gone"), (new, "new")) if names]
+            raise ValueError(
+                f"The labels have changed since {checkpoint} ({'; '.join(changes) or 'in their order'}), so the run "
+                "cannot resume. Start afresh with overwrite_output_dir, or in another output_dir."
+            )
 
 
 class OutputDir(TrainerCallback):
@@ -50,11 +76,28 @@ class OutputDir(TrainerCallback):
         self.own_folder, self.resumed_from = None if self.foreign_model else folder, checkpoint
         return None if checkpoint is None else str(checkpoint)
 
-    def check_save(self, folder: Path) -> None:
-        if folder.resolve() == self.foreign_model and not self.trainer.args.overwrite_output_dir:
+    @contextmanager
+    def saving(self, folder: Path) -> Iterator[Path]:
+        """Yields the folder to write a model to, which then replaces the one in `folder`."""
+        args = self.trainer.args
+        if folder.name == run_folder.STAGING:  # a checkpoint, which is renamed as a whole
+            yield folder
+            return
+        if folder.resolve() == self.foreign_model and not args.overwrite_output_dir:
             raise ValueError(
                 f"{folder} holds another run's model. Save to another folder, or set overwrite_output_dir."
             )
+        with run_folder.replacing(folder, args.should_save) as staged:
+            yield staged
+            if not args.should_save:
+                return
+            if (folder / cards.CARD_FILE).exists():
+                (staged / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one
+            saved = set(pushes.files_under(staged))
+        replaces_all = args.overwrite_output_dir and folder == Path(args.output_dir)
+        for pattern in pushes.MODEL_FILES if replaces_all else pushes.WEIGHT_FILES if CONFIG_NAME in saved else ():
+            for stale in (path for path in folder.glob(pattern) if path.name not in saved):
+                stale.unlink()
 
     def _last_checkpoint(self, folder: Path) -> Path | None:
         args = self.trainer.args
@@ -79,6 +122,8 @@ class OutputDir(TrainerCallback):
             )
         if not run_folder.is_whole(checkpoint):
             raise ValueError(f"{checkpoint} is no whole checkpoint. resume_from_checkpoint=True finds the last one.")
+        if getattr(self.trainer.head, "has_labels", False):
+            _refuse_other_labels(checkpoint, self.trainer.head)
         if not run_folder.has_optimizer(checkpoint):
             logger.warning("%s holds only the model, so the optimizer and the schedule start afresh.", checkpoint)
 
@@ -89,12 +134,12 @@ class OutputDir(TrainerCallback):
             run_folder.clear(folder)
             return False
         saves, foreign = trainer.args.save_strategy != "no", folder != self.own_folder
-        if saves and foreign and run_folder.holds_finished_run(folder):
-            raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
+        if saves and foreign:
+            _refuse_to_replace(folder)
         keeps_switch = trainer.phases.mle_steps is not None and trainer.eval_dataset is not None
         if (saves or keeps_switch) and (aside := run_folder.set_aside(folder)):
             logger.warning("This run does not go on from the checkpoints in %s; they are now in %s.", folder, aside)
-        if protected := foreign and run_folder.holds_trained_model(folder):
+        if protected := foreign and run_folder.holds_model(folder):
             logger.warning("%s holds another run's model, so this one cannot be saved there. %s", folder, _ELSEWHERE)
         return protected
 
@@ -139,8 +184,11 @@ class OutputDir(TrainerCallback):
             if resume is not True and not named_here:
                 if args.overwrite_output_dir:
                     run_folder.clear(folder)  # before the marker, or the old checkpoints could pass for this run's
-                elif run_folder.holds_finished_run(folder):
-                    raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
+                elif not marker.exists():
+                    _refuse_to_replace(folder)
+                    if (folder / CONFIG_NAME).exists() or cards.is_foreign(folder / cards.CARD_FILE):
+                        name = CONFIG_NAME if (folder / CONFIG_NAME).exists() else cards.CARD_FILE
+                        raise ValueError(f"{folder} holds a {name}, which this run would replace. {_ELSEWHERE}")
             interrupted = marker.exists()
             marker.touch()
             return interrupted
@@ -156,4 +204,9 @@ class OutputDir(TrainerCallback):
             if not interrupted and not self.trainer.steps_taken:  # refused before the first step: nothing has changed
                 marker.unlink(missing_ok=True)
             raise
+        except KeyboardInterrupt:
+            saved = run_folder.checkpoints(folder)
+            flag = ", without overwrite_output_dir," if args.overwrite_output_dir else ""
+            then = f"The same command{flag} resumes from step {max(saved)}" if saved else "No checkpoint was saved yet"
+            raise KeyboardInterrupt(f"Interrupted at step {self.trainer.state.global_step}. {then}.") from None
         on_writers(args, marker.unlink)

@@ -3,13 +3,14 @@
 import logging
 import math
 import os
+import textwrap
 from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, ModelCard
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import has_length
 from transformers.utils import PushInProgress
@@ -18,6 +19,7 @@ from ..hub import cards, plots, pushes
 from ..hub.cards import CardDetails, Run, Scores
 from ..models.sharding import is_sharded
 from ..tasks import task_of
+from . import run_folder
 
 logger = logging.getLogger(__name__)
 
@@ -59,13 +61,20 @@ class Publisher:
             trainer.evaluate()
 
     def write_card(self) -> None:
-        trainer, head = self.trainer, self.trainer.head
+        trainer = self.trainer
         if trainer.args.world_size == 1:  # otherwise the other ranks might not join the evaluation
             self._evaluate_if_unscored()
         if not trainer.is_world_process_zero():
             return
         folder = Path(trainer.args.output_dir)
-        folder.mkdir(parents=True, exist_ok=True)
+        if cards.is_foreign(written := folder / cards.CARD_FILE):
+            aside = written.rename(run_folder.unused_name(folder, "README-earlier-{}.md"))
+            logger.warning("The card replaces a README that hf_structured did not write, which is now %s.", aside)
+        with run_folder.replacing(folder) as staged:
+            self._write_to(staged)
+
+    def _write_to(self, folder: Path) -> None:
+        trainer, head = self.trainer, self.trainer.head
         run, record = self._run(), head.options.get("training")
         if run.step and record:
             metric = task_of(head).main_metric(head, trainer.text_tokenizer is not None)
@@ -75,8 +84,27 @@ class Publisher:
             history, switch = trainer.state.log_history, cards.switch_step(record)
             figure = plots.training_figure(history, phases, switch, metric, (run.step, score))
             plots.save_figure(figure, folder / cards.PLOT_FILE)
-        name = self.details.model_name or Path(trainer.hub_model_id or os.path.abspath(folder)).name
-        cards.card(run, replace(self.details, model_name=name)).save(folder / cards.CARD_FILE)
+        self._card(run).save(folder / cards.CARD_FILE)
+
+    def _card(self, run: Run) -> ModelCard:
+        folder = os.path.abspath(self.trainer.args.output_dir)
+        name = self.details.model_name or Path(self.trainer.hub_model_id or folder).name
+        return cards.card(run, replace(self.details, model_name=name))
+
+    def check_push(self) -> None:
+        """Refuse now what would stop the push after training. The Hub has the last word on a card's metadata."""
+        if self.trainer.hub_model_id is None:  # only the first rank pushes
+            return
+        if fault := cards.fault_in(self.details):
+            raise ValueError(fault)
+        if self.trainer.hub_model_id == getattr(pushes.adapter_of(self.trainer.head), "base_model_name_or_path", ""):
+            raise ValueError(
+                f"{self.trainer.hub_model_id} holds the adapter's base model. Choose another hub_model_id."
+            )
+        try:
+            self._card(self._run()).validate()
+        except ValueError as error:
+            raise ValueError(f"The Hub would refuse the card: {textwrap.shorten(str(error), 400)}") from None
 
     def _run(self) -> Run:
         trainer, args, state = self.trainer, self.trainer.args, self.trainer.state
@@ -123,6 +151,7 @@ class Publisher:
         trainer.create_model_card()
         if not trainer.is_world_process_zero():
             return None
+        self.check_push()
         adapter, folder = pushes.adapter_of(trainer.head), Path(trainer.args.output_dir)
         if adapter is not None and not cards.is_hub_id(adapter.base_model_name_or_path or ""):
             logger.warning("The adapter's base model is not on the Hub, so others cannot load it. Push a merged model.")

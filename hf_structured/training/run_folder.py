@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -13,6 +15,7 @@ STATE = "trainer_state.json"
 PLAN = "training_plan.json"  # beside config.json, which an adapter's checkpoint lacks
 UNFINISHED = ".unfinished"  # lies in a command's folder until its last result is written
 STAGING = ".saving"
+_REPLACING = ".replacing"
 _DISCARDED = ".deleting"
 
 
@@ -43,15 +46,17 @@ def has_optimizer(checkpoint: Path) -> bool:
     return (checkpoint / "scheduler.pt").exists() and any(checkpoint.glob("optimizer*"))
 
 
-def holds_trained_model(folder: Path) -> bool:
-    return _has_weights(folder) and (folder / "training_args.bin").exists() and not (folder / UNFINISHED).exists()
+def holds_model(folder: Path) -> bool:
+    """Anyone's, but for that of a command which has not finished."""
+    return _has_weights(folder) and not (folder / UNFINISHED).exists()
 
 
 def holds_finished_run(folder: Path) -> bool:
     if (folder / UNFINISHED).exists():
         return False
     states = (json.loads((path / STATE).read_bytes()) for path in checkpoints(folder).values() if is_whole(path))
-    return holds_trained_model(folder) or any(state["global_step"] >= state["max_steps"] for state in states)
+    is_trained = holds_model(folder) and (folder / "training_args.bin").exists()
+    return is_trained or any(state["global_step"] >= state["max_steps"] for state in states)
 
 
 def discard(path: Path) -> None:
@@ -60,6 +65,46 @@ def discard(path: Path) -> None:
     shutil.rmtree(bin_, ignore_errors=True)
     if path.exists():
         shutil.rmtree(path.rename(bin_))
+
+
+@contextmanager
+def writing(staged: Path) -> Iterator[None]:
+    """If a write to `staged` fails, give its space back and say so in one line."""
+    try:
+        yield
+    except Exception as error:
+        # safetensors, tokenizers and torch.save each have an exception of their own.
+        if not isinstance(error, OSError) and not re.search(r"os error|inline_container|iostream", str(error)):
+            raise
+        free = shutil.disk_usage(staged.parent).free
+        shutil.rmtree(staged, ignore_errors=True)
+        cause = re.search(r"[A-Z][\w /-]+(?= \(os error)", str(error))
+        reason = getattr(error, "strerror", None) or (cause[0] if cause else "The write failed; the disk may be full")
+        raise OSError(
+            f"Could not save to {staged.parent}. {reason} ({free / 1e6:,.0f} MB were free). What was there is unharmed."
+        ) from error
+
+
+@contextmanager
+def replacing(folder: Path, writes: bool = True) -> Iterator[Path]:
+    """Yields a folder to write to. Its files replace those of `folder` once all are whole."""
+    staged = folder / _REPLACING
+    if not writes:  # another rank does
+        yield staged
+        return
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir(parents=True, exist_ok=True)
+    with writing(staged):
+        yield staged
+    # The weights come last, so that a new folder is not taken for a model before it is one.
+    for path in sorted(filter(Path.is_file, staged.rglob("*")), key=lambda path: path.suffix == ".safetensors"):
+        (target := folder / path.relative_to(staged)).parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    shutil.rmtree(staged)
+
+
+def unused_name(folder: Path, pattern: str) -> Path:
+    return next(path for n in itertools.count(1) if not (path := folder / pattern.format(n)).exists())
 
 
 def publish(staged: Path, checkpoint: Path) -> None:
@@ -87,7 +132,7 @@ def set_aside(folder: Path) -> Path | None:
     """Move the checkpoints to a new subfolder, where no new run overwrites them or resumes from them."""
     if not (found := checkpoints(folder)):
         return None
-    aside = next(path for n in itertools.count(1) if not (path := folder / f"earlier-run-{n}").exists())
+    aside = unused_name(folder, "earlier-run-{}")
     aside.mkdir()
     for path in found.values():
         path.rename(aside / path.name)

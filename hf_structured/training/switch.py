@@ -52,7 +52,7 @@ class Switch(TrainerCallback):
         step = state.global_step
         if step == self.step:
             control.should_log |= args.logging_strategy != "no"  # so that no logged loss mixes the phases
-        last_candidate = step >= state.max_steps and args.load_best_model_at_end
+        last_candidate = step >= state.max_steps and (args.load_best_model_at_end or state.is_hyper_param_search)
         if self.trainer.eval_dataset is not None and (step == self.step or last_candidate):
             self.evaluated_step, control.should_evaluate = step, True
             control.should_save |= step == self.step or args.save_strategy == "epoch"

@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,37 +9,37 @@ import torch
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
-from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassification, Trainer, TrainerCallback
+from transformers import Trainer, TrainerCallback
 from transformers.trainer_pt_utils import find_batch_size
-from transformers.trainer_utils import has_length, unwrap_peft_model
+from transformers.trainer_utils import unwrap_peft_model
 
 from ..hub.cards import CardDetails
-from ..hub.pushes import rival_files
 from ..models.adapters import check_trainable
 from ..models.head import Head
 from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..spaces.context import Context, Traits
-from ..tasks import collator_for, task_of
-from ..tasks.collator import ANSWERS, Collator
+from ..tasks import task_of
+from ..tasks.collator import ANSWERS
 from . import devices
 from .arguments import StructuredTrainingArguments
 from .auto import keep_best_model
 from .averaging import Averaging
-from .batches import REAL_ROWS, data_loader, marking_repeats, rows_of, training_rows
+from .batches import REAL_ROWS, changed, data_loader, marking_repeats
 from .collapse import CollapseWatch
 from .compat import CompatibleTrainer
 from .disturbance import Disturbance
-from .evaluation import Result, add_scores, evaluate_batch, mean_loss, task_scores
+from .early_stopping import EarlyStopping
+from .evaluation import Result, add_scores, evaluate_batch, mean_loss, task_scores, with_decodable_text
 from .output_dir import OutputDir
 from .phases import Phases
 from .publishing import Publisher
 from .ranks import tell
+from .reading import read_data, survey
 from .rehearsal import holds_user_code, rehearse
 from .schedule import TwoSchedules, has_two_schedules, move_to
+from .search import Search
 from .switch import Switch
-
-_PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
 
 
 class _Start(TrainerCallback):
@@ -97,43 +96,69 @@ class StructuredTrainer(CompatibleTrainer):
 
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
         self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
-        for callback in (self.output, _Start(self), self.switch, self.collapse, self.disturbance, self.averaging):
+        self.early_stopping, self.search = EarlyStopping(self), Search(self)
+        for callback in (
+            self.early_stopping,
+            self.output,
+            _Start(self),
+            self.switch,
+            self.collapse,
+            self.disturbance,
+            self.averaging,
+        ):
             self.add_callback(callback)
         self.steps_taken = self._micro_step = self._streamed_rows = 0
         self._step_loss = torch.zeros(())
         self._statistics: dict[str, Tensor] = {}
         self._results: list[Result] = []
         self._own_scheduler: Any = None
+        self.label_scores: dict[str, Any] = {}  # of the latest evaluations, by their metrics' prefix
 
-        if self.train_dataset is not None:
-            is_readable = has_length(self.train_dataset) and (data_collator is None or type(data_collator) in _PADDERS)
-            rows = rows_of(self.train_dataset) if is_readable else ()
-            task_of(self.head).record_conventions(self.head, self.text_tokenizer, rows)
-        if data_collator is None:
-            self.data_collator = collator_for(self.head, self.text_tokenizer)
-        self._given_objective, self._traits = objective, self._survey_data()
+        self._given_objective, self._has_own_collator = objective, data_collator is not None
+        self._traits = read_data(self, self._has_own_collator)
         self._plan()
-
-    def _plan(self) -> None:
-        """Work out from the arguments what each step will do, and refuse what cannot work."""
-        args, has_tokenizer = self.args, self.text_tokenizer is not None
-        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, self.text_tokenizer)
-        self.disturbance.prepare()
-        keep_best_model(self)
-        if has_two_schedules(args) and self.lr_scheduler is not None:
-            raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         wanted = has_two_schedules(args) or args.reset_optimizer_at_switch or args.structured_dropout is not None
         if wanted and self.phases.mle_steps is None:
             tell(args, "This run has no switch, so the structured phase's settings are unused. mle_steps adds one.")
+
+    def _plan(self) -> None:
+        """Work out from the arguments what each step will do, and refuse what cannot work."""
+        args = self.args
+        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, self.text_tokenizer)
+        self.disturbance.prepare()
+        self.early_stopping.prepare()
+        keep_best_model(self)
+        if has_two_schedules(args) and self.lr_scheduler not in (None, self._own_scheduler):
+            raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         self.planned_steps = args.max_steps
         if args.max_steps <= 0 and self.train_dataset is not None:
             self.planned_steps = self.set_initial_training_values(args, self.get_train_dataloader())[-1]
         if self.planned_steps > 0:
             self.phases.switch_step(self.planned_steps)  # refuses a switch beyond the run
-        if args.metric_for_best_model is not None and not args.metric_was_chosen and not args.prediction_loss_only:
-            first_set = f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
-            metric = task_of(self.head).main_metric(self.head, has_tokenizer)
-            args.metric_for_best_model, args.greater_is_better = first_set + metric, True
+        if args.metric_for_best_model is not None and not args.prediction_loss_only:
+            args.metric_for_best_model, args.greater_is_better = self.best_model_metric()
+        self._planned_for = dict(vars(args))
+
+    def _plan_again(self) -> None:
+        """`model_init` has made another model, or a search or the user may have changed the arguments."""
+        if self.model_init is not None:
+            self._traits = read_data(self, self._has_own_collator)
+        if self.model_init is not None or vars(self.args) != self._planned_for:
+            self.args.check()
+            self._plan()
+
+    def best_model_metric(self) -> tuple[str, bool]:
+        """The score that picks the best model, and whether greater is better."""
+        if self.args.metric_was_chosen:
+            return self.args.metric_for_best_model, self.args.greater_is_better
+        if self.args.prediction_loss_only:
+            return f"{self.first_set}loss", False
+        return self.first_set + task_of(self.head).main_metric(self.head, self.text_tokenizer is not None), True
+
+    @property
+    def first_set(self) -> str:
+        """Of several validation sets, the first picks the best model. This is how its scores' names begin."""
+        return f"{next(iter(self.eval_dataset))}_" if isinstance(self.eval_dataset, dict) else ""
 
     @property
     def head(self) -> Any:
@@ -147,30 +172,9 @@ class StructuredTrainer(CompatibleTrainer):
 
     # Data.
 
-    def _reading_collator(self) -> Collator | None:
-        """One that can check a row; None if the user's own reads them."""
-        if type(self.data_collator) in _PADDERS:
-            return collator_for(self.head, self.text_tokenizer)
-        return self.data_collator if isinstance(self.data_collator, Collator) else None
-
-    def _survey_data(self) -> Traits:
-        """Check every row that can be read ahead, and return the traits of the space that training will see."""
-        if has_length(self.train_dataset) and (collator := self._reading_collator()):
-            self.train_dataset = training_rows(self.train_dataset, collator)
-        for dataset in self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset]:
-            self.survey("validation", dataset)
-        return self.survey("training", self.train_dataset)
-
     def survey(self, name: str, dataset: Any) -> Traits:
         """Refuse a data set that has a bad row."""
-        if not has_length(dataset) or not (collator := self._reading_collator()):
-            return self.head.traits
-        if len(dataset) == 0:
-            raise ValueError(f"The {name} data has no rows")
-        try:
-            return collator.survey(rows_of(dataset))
-        except ValueError as error:
-            raise ValueError(f"In the {name} data: {error}") from None
+        return survey(self, name, dataset)
 
     def get_train_dataloader(self) -> Any:
         return data_loader(self, self.train_dataset, super().get_train_dataloader, training=True)
@@ -223,6 +227,22 @@ class StructuredTrainer(CompatibleTrainer):
         if ended and self.args.save_strategy != "no" and trial is None:  # so that output_dir opens as a model
             self.save_without_push()
         return output
+
+    def hyperparameter_search(
+        self,
+        hp_space: Any = None,
+        compute_objective: Any = None,
+        n_trials: int = 20,
+        direction: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        """As the stock method, over our arguments too. By default it aims at the score that picks the best model."""
+        if compute_objective is None:
+            compute_objective, direction = self.search.aim(direction)
+        direction = direction or "minimize"
+        with self.search.running():
+            return super().hyperparameter_search(hp_space, compute_objective, n_trials, direction, *args, **kwargs)
 
     # One step.
 
@@ -318,6 +338,12 @@ class StructuredTrainer(CompatibleTrainer):
             self._results += self.accelerator.gather_for_metrics(results, use_gather_object=True)
         return None, decoded, send_to_device(inputs.get("labels"), self.args.device)
 
+    def _users_metrics(self) -> Any:
+        pad_id = getattr(self.text_tokenizer, "pad_token_id", None)
+        if self.compute_metrics is None or pad_id is None or not self.head.traits.text:
+            return self.compute_metrics
+        return with_decodable_text(self.compute_metrics, pad_id)
+
     def evaluation_loop(
         self,
         dataloader: Any,
@@ -332,14 +358,15 @@ class StructuredTrainer(CompatibleTrainer):
         self.averaging.show()
         self._results, self._streamed_rows = [], 0
         # A data loader draws a seed, and training must not depend on when it was evaluated.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), changed(self, compute_metrics=self._users_metrics()):
             # The stock trainer skips predictions when there is no compute_metrics; here the task's scores need them.
             output = super().evaluation_loop(dataloader, description, None, ignore_keys, metric_key_prefix)
         results, self._results = self._results, []
         if results:
             scores = {"loss": mean_loss(results)}
             if not self.args.prediction_loss_only:
-                scores |= task_scores(self.head, self.text_tokenizer, results)
+                found, self.label_scores[metric_key_prefix] = task_scores(self.head, self.text_tokenizer, results)
+                scores |= found
             add_scores(output.metrics, scores, metric_key_prefix)
             self.collapse.check(results, "the validation data", metric_key_prefix)
         return output._replace(num_samples=self._streamed_rows or output.num_samples)
@@ -347,12 +374,8 @@ class StructuredTrainer(CompatibleTrainer):
     # Saving and publishing.
 
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
-        self.output.check_save(Path(output_dir or self.args.output_dir))
         self.averaging.show()
         super().save_model(output_dir, *args, **kwargs)
-        if self.args.overwrite_output_dir and self.args.should_save and output_dir in (None, self.args.output_dir):
-            for file in rival_files(self.head):
-                Path(self.args.output_dir, file).unlink(missing_ok=True)
 
     def create_model_card(self, *args: Any, **details: Any) -> None:
         """Write README.md and its plot to `output_dir`.

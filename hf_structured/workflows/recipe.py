@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from ..formats.corpus import Corpus
+from ..formats.held_out import hold_out
 from ..formats.splits import Sources
 from ..hub.cards import CardDetails
 from ..messages import unknown
@@ -13,17 +14,9 @@ from ..tasks import TASKS, Task, task_named
 from ..tasks.loading import load
 from ..tasks.open_types import ANNOTATED, annotated_for
 from ..training.arguments import StructuredTrainingArguments
+from .other_keys import refuse_other_keys
 from .settings import typed
 
-# Names that older Transformers and its example scripts used.
-_RENAMED = {
-    "evaluation_strategy": "eval_strategy",
-    "warmup_ratio": "warmup_steps",
-    "model": "model_name_or_path",
-    "label_column_name": "tag_column",
-    "num_beams": "generation_num_beams",
-    "target_path": "train_target_file",
-}
 _READER_KEYS = {"scheme": "file_scheme"}  # `scheme` is the model's
 
 
@@ -38,6 +31,7 @@ class Recipe:
     model_name_or_path: str | None = None
     tokenizer: Any = None
     lora: dict[str, Any] | None = None
+    validation_split: float | None = None
     annotated_types: list[str] | None = None
 
     @classmethod
@@ -50,22 +44,24 @@ class Recipe:
 
         reader = typing.get_type_hints(task.read_file)
         parts: list[dict[str, Any]] = [
-            {"model_name_or_path": str, "tokenizer": Any, "lora": dict | None, "card": dict, ANNOTATED: list[str]},
+            {
+                "model_name_or_path": str,
+                "tokenizer": Any,
+                "lora": dict | None,
+                "card": dict,
+                "validation_split": float | None,
+                ANNOTATED: list[str],
+            },
             typing.get_type_hints(Sources),
             {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
             {"model_kwargs": dict}
             | {key: Any if value is None else type(value) for key, value in task.auto_class.option_defaults().items()},
             {field.name: field.type for field in fields(StructuredTrainingArguments) if field.init},
         ]
+        refuse_other_keys(settings, [name for part in parts for name in part], task.name)
         values: list[dict[str, Any]] = [{} for _ in parts]
         for key, value in settings.items():
-            index = next((index for index, part in enumerate(parts) if key in part), None)
-            if index is None and key in ("cost", "search", "roll_in"):
-                raise ValueError(f"{key} is a setting of the objective: write objective_kwargs: {{{key}: …}}")
-            if index is None:
-                known = [name for part in parts for name in part]
-                meant = _RENAMED.get(key) if _RENAMED.get(key) in known else None
-                raise unknown(f"key for {task.name}:", key, known, meant)
+            index = next(index for index, part in enumerate(parts) if key in part)
             annotation = parts[index][key]
             values[index][key] = typed(key, value, Any if isinstance(annotation, str) else annotation)
 
@@ -84,6 +80,11 @@ class Recipe:
         if self.sources.dataset_name and self.task.read_dataset is None:
             raise ValueError(f"The task {self.task.name} reads only files. Give train_file in place of dataset_name.")
         splits = self.sources.load(self.task.read_file, self.task.read_dataset, self.reader_options)
+        if self.validation_split:
+            if "validation" in splits or "train" not in splits:
+                raise ValueError("validation_split takes the place of validation data, and draws on the training data")
+            train, validation = hold_out(splits.pop("train"), self.validation_split)
+            splits = {"train": train, "validation": validation, **splits}
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
 
     def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """`hf_structured.train`: from a recipe to a trainer, and from a trained model to its saved results."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,22 @@ from typing import Any
 from transformers import set_seed
 
 from ..formats.corpus import Corpus
-from ..hub.cards import is_hub_id, public_name
+from ..hub.cards import CardDetails, fault_in, is_hub_id, public_name
 from ..models.adapters import with_lora
 from ..models.auto import HUB_OPTIONS
 from ..tasks.loading import saved_config
 from ..training.arguments import StructuredTrainingArguments
 from ..training.defaults import with_defaults
+from ..training.progress import Progress
+from ..training.ranks import on_writers
 from ..training.trainer import StructuredTrainer
 from .recipe import Recipe
 from .settings import save_recipe, with_recipe
+from .summary import quiet_transformers, summary
+
+logger = logging.getLogger(__name__)
+
+PREFIXES = {"validation": "eval", "test": "test"}  # of each split's scores
 
 
 def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, float]:
@@ -23,23 +31,42 @@ def train(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, flo
 
     The settings are the keys of a recipe, and win over those in the YAML file. `objective` may be an object.
     """
-    plan = Recipe.from_settings(settings := with_recipe(recipe, settings))
-    splits = plan.load_splits()
-    trainer = build_trainer(plan, splits)
-    with trainer.output.whole_run() as checkpoint:
-        results = trainer.train(checkpoint).metrics
-        trainer.save_without_push()  # the card's scores come first
-        for split, prefix in (("validation", "eval"), ("test", "test")):
-            if split in splits:
-                results |= trainer.evaluate(splits[split].rows, metric_key_prefix=prefix)
-        trainer.save_state()
-        if trainer.args.should_save:
-            start = Path(str(plan.model_name_or_path)).expanduser()
-            located = {"model_name_or_path": start.resolve()} if start.is_dir() else {}
-            save_recipe(settings | located, Path(trainer.args.output_dir))
-        trainer.save_metrics("all", results, combined=False)
-        (trainer.push_to_hub if trainer.args.push_to_hub else trainer.create_model_card)(**card_details(plan))
-    return results if trainer.is_world_process_zero() else {}
+    return Training(with_recipe(recipe, settings)).run()
+
+
+class Training:
+    """A run that has been checked, and whose data and model are loaded."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings, self.recipe = settings, Recipe.from_settings(settings)
+        if fault := fault_in(CardDetails(**self.recipe.card)):
+            if self.recipe.training_options.get("push_to_hub"):
+                raise ValueError(fault)
+            logger.warning("%s The Hub would refuse this card.", fault)
+        self.splits = self.recipe.load_splits()
+        with quiet_transformers():
+            self.trainer = build_trainer(self.recipe, self.splits)
+        self.trainer.publisher.remember(CardDetails(**card_details(self.recipe)))
+        if self.trainer.args.push_to_hub:
+            on_writers(self.trainer.args, self.trainer.publisher.check_push)
+
+    def run(self) -> dict[str, float]:
+        trainer, name = self.trainer, self.recipe.model_name_or_path
+        progress = Progress(trainer, summary(trainer, self.recipe.task, name, self.splits))
+        with quiet_transformers(), progress.shown(), trainer.output.whole_run() as checkpoint:
+            results = trainer.train(checkpoint).metrics
+            trainer.save_without_push()  # the card's scores come first
+            for split, prefix in PREFIXES.items():
+                if split in self.splits:
+                    results |= trainer.evaluate(self.splits[split].rows, metric_key_prefix=prefix)
+            trainer.save_state()
+            if trainer.args.should_save:
+                start = Path(str(name)).expanduser()
+                located = {"model_name_or_path": start.resolve()} if start.is_dir() else {}
+                save_recipe(self.settings | located, Path(trainer.args.output_dir))
+            trainer.save_metrics("all", results, combined=False)
+            (trainer.push_to_hub if trainer.args.push_to_hub else trainer.create_model_card)()
+        return results if trainer.is_world_process_zero() else {}
 
 
 def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[..., Any] = StructuredTrainer) -> Any:

@@ -1,6 +1,7 @@
 """Pushes and reloads. `test_pushing.py` runs this in a process whose Hub is the stand-in, and reads the outcomes."""
 
 import contextlib
+import io
 import json
 import re
 import sys
@@ -91,6 +92,38 @@ def peft_model(folder):
     model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False))
     model.push_to_hub("user/adapter")
     assert behaviour(Tagger.from_pretrained("user/adapter"), ROWS) == behaviour(model, ROWS)
+
+
+def adapter_then_merged(folder):
+    pushes = {
+        "trainer": lambda model, repo: trainer(folder / "merged", model, hub_model_id=repo).push_to_hub(),
+        "model": lambda model, repo: model.push_to_hub(repo),
+        "save": lambda model, repo: model.save_pretrained(folder / "saved", push_to_hub=True, repo_id=repo),
+    }
+    for way, push in pushes.items():
+        repo, base = f"user/merged-by-{way}", scrambled(Tagger.from_pretrained(push_base(folder), id2label=tiny.TAGS))
+        model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False))
+        model.push_to_hub(repo)
+        push(merged := model.merge_and_unload(), repo)
+        assert behaviour(Tagger.from_pretrained(repo), ROWS) == behaviour(merged, ROWS)
+
+
+def merged_then_adapter(folder):
+    for flags in ([], ["--lora.r", 2, "--overwrite_output_dir"]):
+        assert run_command(folder, push_base(folder), "--push_to_hub", "--hub_model_id", "then-adapter", *flags) == 0
+    expected = behaviour(Tagger.from_pretrained(folder / "out"), ROWS)
+    assert behaviour(Tagger.from_pretrained("user/then-adapter"), ROWS) == expected
+
+
+def refused_before_training(folder):
+    faults = {
+        "The Hub would refuse the card": ["--hub_model_id", "refused", "--card.license", "mine"],
+        "holds the adapter's base model": ["--hub_model_id", "user/base", "--lora.r", 2],
+    }
+    for message, flags in faults.items():
+        with contextlib.redirect_stderr(io.StringIO()) as printed:
+            assert run_command(folder, push_base(folder), "--push_to_hub", *flags) == 1
+        assert message in printed.getvalue() and not list((folder / "out").iterdir())
 
 
 if __name__ == "__main__":

@@ -10,11 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 USER = "user"
+LICENSES = ("mit", "cc-by-4.0")
 REPO = r"([^/]+/[^/]+)"
 
 
 class Missing(Exception):
     """Holds the Hub's error code."""
+
+
+class Invalid(Exception):
+    """A card's metadata."""
 
 
 class Repo:
@@ -47,6 +52,13 @@ class Handler(BaseHTTPRequestHandler):
         self.server.repos.setdefault(name, Repo(request.get("visibility") == "private" or bool(request.get("private"))))
         return {"url": f"{self.server.url}/{name}"}
 
+    def validate(self):
+        if (license := re.search(r"^license: (.*)", json.loads(self.body)["content"], re.MULTILINE)) and license[
+            1
+        ] not in LICENSES:
+            raise Invalid(f'"license" must be one of [{", ".join(LICENSES)}]')
+        return {}
+
     def branch(self, name, branch):
         self.repo(name).branches.setdefault(branch, self.repo(name).sha("main"))
         return {}
@@ -57,7 +69,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def commit(self, name, branch):
         repo, (header, *changes) = self.repo(name), [json.loads(line)["value"] for line in self.body.splitlines()]
-        files = repo.files(branch) | {change["path"]: base64.b64decode(change["content"]) for change in changes}
+        files = repo.files(branch) | {c["path"]: "content" in c and base64.b64decode(c["content"]) for c in changes}
+        files = {path: data for path, data in files.items() if data is not False}  # a deletion has no content
         sha = repo.branches[branch] = f"{len(repo.trees):040x}"
         repo.trees[sha] = files
         repo.messages.append(header["summary"])
@@ -80,7 +93,7 @@ class Handler(BaseHTTPRequestHandler):
 
     ROUTES = (
         ("/api/repos/create", create),
-        ("/api/validate-yaml", lambda self: {}),
+        ("/api/validate-yaml", validate),
         (f"/api/models/{REPO}/branch/(.+)", branch),
         (f"/api/models/{REPO}/preupload/.+", preupload),
         (f"/api/models/{REPO}/commit/(.+)", commit),
@@ -101,6 +114,8 @@ class Handler(BaseHTTPRequestHandler):
             status, reply = 200, self.route(unquote(urlsplit(self.path).path))
         except Missing as error:
             status, reply, self.reply_headers["X-Error-Code"] = 404, {"error": str(error)}, str(error)
+        except Invalid as error:
+            status, reply = 400, {"errors": [{"message": str(error)}]}
         data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         for key, value in {**self.reply_headers, "Content-Length": str(len(data))}.items():

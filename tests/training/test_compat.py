@@ -35,9 +35,8 @@ STOCK = own_names(Trainer) | own_names(TrainingArguments) | {"_internal_call", "
 
 
 def test_only_compat_uses_them_and_it_checks_each():
-    for folder in ("training", "hub", "workflows", "cli"):
-        for path in set((ROOT / folder).rglob("*.py")) - {Path(compat.__file__)}:
-            assert not used_in(path) & STOCK, path
+    for path in set(ROOT.glob("training/*.py")) - {Path(compat.__file__)}:
+        assert not used_in(path) & STOCK, path
     assert used_in(Path(compat.__file__)) & STOCK == {*compat.METHODS, *compat.VARIABLES, "_VALID_DICT_FIELDS"}
 
 
@@ -47,6 +46,7 @@ def test_nothing_outside_training_calls_the_trainers_private_methods():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
                 assert node.attr not in private, f"{path}:{node.lineno}"
+            assert not (isinstance(node, ast.keyword) and node.arg in compat.VARIABLES), f"{path}:{node.lineno}"
 
 
 @pytest.mark.parametrize(

@@ -193,3 +193,19 @@ def test_a_non_finite_loss_stops_the_run_and_leaves_the_last_checkpoint_whole(tm
     assert max(path.name for path in tmp_path.glob("checkpoint-*")) == "checkpoint-2"
     saved = hs.AutoStructuredModelForTokenClassification.from_pretrained(tmp_path / "checkpoint-2")
     torch.testing.assert_close(saved.state_dict(), trainer.model.state_dict(), rtol=0, atol=0)
+
+
+def test_compute_metrics_can_decode_the_predictions_or_compare_them_with_the_labels(tmp_path):
+    trainer = trainer_for(tmp_path, "decoder", learning_rate=1e-2, max_steps=40, logging_steps=40)
+    trainer.train()
+    rows, texts = tiny.pair_rows(12, seed=1), []
+
+    def decoding(found):
+        texts.extend(tiny.tokenizer().batch_decode(found.predictions, skip_special_tokens=True))
+        return {}
+
+    trainer.compute_metrics = decoding
+    trainer.evaluate(rows)
+    assert texts == [row["references"][0] for row in rows]
+    trainer.compute_metrics = lambda found: {"same": (found.predictions == found.label_ids).all(1).mean()}
+    assert trainer.evaluate(rows)["eval_same"] == 1

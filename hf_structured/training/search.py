@@ -1,0 +1,58 @@
+"""`hyperparameter_search`: what a trial aims at, and how it sets our arguments."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from operator import itemgetter
+from typing import Any
+
+from transformers import TrainingArguments
+
+
+class _AsGiven:
+    """Transformers casts a trial's value to the type of the old one, so `mle_steps` 0.5 after 100 would be 0."""
+
+    def __new__(cls, value: Any) -> Any:
+        return value
+
+
+_UNSET = object.__new__(_AsGiven)
+
+
+class Search:
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.defaults: dict[str, Any] = {}  # our arguments as they were before the search
+
+    def aim(self, direction: Any) -> tuple[Callable[[dict[str, float]], float], str]:
+        """The score that picks the best model, unless the direction given can only mean the loss."""
+        if self.trainer.model is None:  # an earlier search has released it
+            self.trainer.model = self.trainer.call_model_init()
+        metric, greater = self.trainer.best_model_metric()
+        wanted = "maximize" if greater else "minimize"
+        if direction == "minimize" and not self.trainer.args.metric_was_chosen:
+            metric, wanted = self.trainer.first_set + "loss", "minimize"
+        if direction not in (None, wanted):
+            raise ValueError(f"A search should {wanted} {metric}, not {direction}. Or give it a compute_objective.")
+        return itemgetter(f"eval_{metric.removeprefix('eval_')}"), wanted
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        args, stock = (
+            self.trainer.args,
+            {field.name for field in fields(TrainingArguments)} - {"load_best_model_at_end"},
+        )
+        self.defaults = {field.name: getattr(args, field.name) for field in fields(args) if field.name not in stock}
+        try:
+            yield
+        finally:
+            vars(args).update(self.defaults)
+            self.defaults = {}
+
+    @contextmanager
+    def trial_arguments(self, trial: Any) -> Iterator[None]:
+        """Inside, Transformers sets the trial's values. What it leaves unset is not taken from the trial before."""
+        own, defaults = vars(self.trainer.args), {} if trial is None else self.defaults
+        own.update(dict.fromkeys(defaults, _UNSET))
+        yield
+        own.update({name: value for name, value in defaults.items() if own[name] is _UNSET})

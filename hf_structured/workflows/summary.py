@@ -1,0 +1,60 @@
+"""What a run says of its data, its model and its plan before the first step."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import transformers
+
+from ..formats.corpus import Corpus
+from ..messages import first_few
+from ..tasks import Task
+from ..training.progress import phase_names
+
+
+def _data(task: Task, corpus: Corpus) -> str:
+    text = f"{len(corpus.rows):,} rows, {sum(len(task.words(row)) for row in corpus.rows):,} words"
+    text += f", read as {corpus.format}" if getattr(corpus, "format", None) else ""
+    counts = [f"{label} {count:,}" for label, count in task.describe(corpus).get("labels", {}).items()]
+    return f"{text}; {first_few(counts, 6)}" if counts else text
+
+
+def summary(trainer: Any, task: Task, name: Any, splits: dict[str, Corpus]) -> str:
+    args, head, steps = trainer.args, trainer.head, trainer.planned_steps
+    lines = {split: _data(task, corpus) for split, corpus in splits.items()}
+    trained = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
+    lines["model"] = f"{name}, {trained:,} weights to train"
+    if head.new_modules:
+        lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
+    first, second = phase_names(record := trainer.phases.record(steps))
+    lines["steps"] = (
+        f"{steps:,} of {trainer.get_total_train_batch_size(args)} rows, at a rate of {args.learning_rate:g}"
+    )
+    lines["objective"] = first + (
+        f", then {second} after step {record['mle_steps']:,}" if record["mle_steps"] < steps else ""
+    )
+    return "\n".join(f"{key:10}  {text}" for key, text in lines.items())
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Without its bars for reading and writing weights, and its load report, whose news the summary gives."""
+    logger, held = logging.getLogger("transformers.modeling_utils"), []
+
+    def passes(record: logging.LogRecord) -> bool:
+        if "LOAD REPORT" in record.getMessage():
+            held.append(record)
+        return record not in held
+
+    hook = transformers.logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
+    logger.addFilter(passes)
+    try:
+        yield
+    except RuntimeError as error:
+        for record in held if "report" in str(error) else ():  # weights that do not fit: it points there
+            logger.callHandlers(record)
+        raise
+    finally:
+        logger.removeFilter(passes)
+        transformers.logging.set_tqdm_hook(hook)
