@@ -1,25 +1,61 @@
-"""What a format is."""
+"""What a format is, and what its writer is given."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from .corpus import Record
 from .files import File
-from .tables import HeaderTest, Table
+from .remarks import Remarks
+from .tables import Column, HeaderTest, Numbered, Table
 
-Record = dict[str, Any]
+# The keys of a record of `predict` that are not fields of its input.
+OWN_KEYS = ("line", "text", "tokens", "tags", "tag_scores", "entities", "spans", "top_k", "checksum")
 
 
-class Wanted(NamedTuple):
-    """What a reader looks for, since a text table does not say whether its first row is a header."""
+@dataclass
+class Wanted:
+    """What a reader looks for. A text table does not say whether its first row is a header, or a row one word."""
 
     is_header: HeaderTest
-    words: bool = False  # whether a row may be one word
-    names_input: HeaderTest | None = None  # if no answers are needed: whether a row names the input's column
+    words: bool = False
+    pairs: bool = False
+    names_input: HeaderTest | None = None  # set if no answers are needed: whether a row names the input's column
+    input_column: Column = None  # as the user chose them
+    answer_column: Column = None
+    partial: bool = False  # whether a text may be annotated only in part
+    messages: bool = False  # whether a chat stays a list of turns
+    remarks: Remarks = field(default_factory=Remarks)
+
+    @property
+    def answers(self) -> bool:
+        return self.names_input is None
 
 
 class Format(NamedTuple):
+    """A kind of file has `read`. A tool's way of filling JSON or CSV has `fits`, and may have `convert`."""
+
     name: str
     endings: tuple[str, ...] = ()
     marked: Callable[[File], bool] = lambda file: False  # whether the content is surely of this format
-    read: Callable[[File, Wanted], Table] | None = None
+    read: Callable[[File, Wanted], Iterator[Table]] | None = None
     write: Callable[[Iterable[Record]], Iterator[str]] | None = None
+    write_folder: Callable[[Iterable[Record]], Iterator[tuple[str, str]]] | None = None  # each file's name and text
+    fits: Callable[[Record, Wanted], bool] | None = None  # whether a record is surely of this format
+    convert: Callable[[Numbered, Table, Wanted], Numbered] | None = None  # the table is the first, for its name
+
+
+def fields_of(record: Record) -> Record:
+    return {key: value for key, value in record.items() if key not in OWN_KEYS}
+
+
+def entities_of(record: Record) -> list[tuple[int, int, str]]:
+    """Start, end and label. An annotation tool needs a label, even where the tags are a bare B and I."""
+    return [(entity["start"], entity["end"], entity["entity_group"] or "span") for entity in record["entities"]]
+
+
+def certainty(record: Record) -> float | None:
+    """The probability of the answer's least certain part: a tag, else an entity, or the class."""
+    if "entities" in record:
+        return min(record.get("tag_scores") or [entity["score"] for entity in record["entities"]], default=1.0)
+    return (record["score"] or 1.0) if "label" in record and "score" in record else None

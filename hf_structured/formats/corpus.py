@@ -1,8 +1,15 @@
 """What every reader returns."""
 
+import json
 import unicodedata
+import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+Record = dict[str, Any]
+
+_MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "word_mask", "allowed_tags", "labels")
 
 
 class IllegalTag(NamedTuple):
@@ -13,6 +20,14 @@ class IllegalTag(NamedTuple):
     tag: str
 
 
+class Origin(NamedTuple):
+    """Where rows come from."""
+
+    file: str
+    unit: str  # "line" or "row"
+    format: str
+
+
 @dataclass
 class Corpus:
     """Examples, and the line on which each starts (for Parquet and datasets, the row's number, from 1).
@@ -20,20 +35,90 @@ class Corpus:
     Tagged text also has the `scheme` that it was written in, and the `illegal` tags that were repaired.
     """
 
-    rows: list[dict[str, Any]]
+    rows: list[Record]
     lines: list[int]
     scheme: str | None = None
     illegal: list[IllegalTag] = field(default_factory=list)
     partial: bool = False  # whether `?` and `A|B` leave a tag open, and are no labels
+    fields: list[Record] = field(default_factory=list)  # each row's other columns
+    files: list[str] = field(default_factory=list)  # each row's file, if there are several
+    format: str | None = None
+
+    def __post_init__(self) -> None:
+        self.fields = self.fields or [{}] * len(self.rows)
 
     def subset(self, kept: list[int]) -> "Corpus":
-        return replace(self, rows=[self.rows[i] for i in kept], lines=[self.lines[i] for i in kept])
+        parts: dict[str, Any] = {name: getattr(self, name) for name in ("rows", "lines", "fields", "files")}
+        return replace(self, **{name: part and [part[i] for i in kept] for name, part in parts.items()})
+
+    def place(self, index: int, file: Any) -> str:
+        return f"{self.files[index] if self.files else file}, line {self.lines[index]}"
+
+    def full_rows(self) -> list[Record]:
+        """The rows with their other fields."""
+        return [
+            beside(*both, _MODEL_INPUTS) for both in zip(self.rows, self.fields or [{}] * len(self.rows), strict=True)
+        ]
 
     def to_dataset(self) -> Any:
-        """The rows as a `datasets.Dataset`."""
+        """The full rows as a `datasets.Dataset`. To spare memory, the corpus gives them up."""
+        import pyarrow
+
+        rows = self.full_rows() if any(self.fields) else self.rows
+        self.rows, self.fields, self.lines = [], [], []
+        names = dict.fromkeys(key for row in rows for key in row)
+        table = pyarrow.table({name: _column([row.pop(name, None) for row in rows]) for name in names})
+        del rows
+
         from datasets import Dataset
 
-        return Dataset.from_list(self.rows)
+        return Dataset(table, fingerprint=uuid.uuid4().hex)  # hashing the rows would copy them twice
+
+
+def _column(values: list[Any]) -> Any:
+    """Values of mixed types, which Arrow cannot hold in one column, become JSON text."""
+    import pyarrow
+
+    try:
+        if "struct<>" not in str((column := pyarrow.array(values)).type):
+            return column
+    except (pyarrow.ArrowException, OverflowError):
+        pass
+    return pyarrow.array([v if v is None or isinstance(v, str) else as_json(v) for v in values])
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def beside(own: Record, fields: Record, reserved: Collection[str] = ()) -> Record:
+    """Both in one record. A field whose name is taken, or `reserved`, is kept as `input_NAME`."""
+    joined = dict(own)
+    for name, value in fields.items():
+        if name not in own or own[name] != value:
+            is_renamed = False
+            while name in joined or name in reserved or (is_renamed and name in fields):
+                name, is_renamed = f"input_{name}", True
+            joined[name] = value
+    return joined
+
+
+class Rows:
+    """Gathers a corpus, row by row."""
+
+    def __init__(self) -> None:
+        self.corpus, self.formats = Corpus([], []), dict[str, None]()
+
+    def add(self, row: Record, line: int, fields: Record, origin: Origin) -> None:
+        self.corpus.rows.append(row)
+        self.corpus.lines.append(line)
+        self.corpus.fields.append(fields)
+        self.corpus.files.append(origin.file)
+        self.formats[origin.format] = None
+
+    def done(self, several: bool = False) -> Corpus:
+        files = self.corpus.files if several or len(set(self.corpus.files)) > 1 else []
+        return replace(self.corpus, files=files, format=", ".join(self.formats))
 
 
 def composed(text: str) -> str:

@@ -5,7 +5,7 @@ span scheme any other label, be it `O` or a left-over such as `[PAD]`, lies outs
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -59,6 +59,21 @@ def is_open(tag: str) -> bool:
 def is_foreign(tag: str) -> bool:
     """Whether a label is neither a span tag, nor `O`, nor a placeholder such as `[PAD]` or `X`."""
     return tag != "O" and split_tag(tag)[0] == "O" and not _PLACEHOLDER.fullmatch(tag)
+
+
+def are_bare_types(counts: Mapping[str, int]) -> bool:
+    """Whether tags are the names of types beside a common `O`, as in Few-NERD: the IO scheme without its prefix."""
+    names = [tag for tag in counts if tag != "O"]
+    is_common = counts.get("O", 0) >= max(counts.values(), default=1) or 3 * counts.get("O", 0) >= sum(counts.values())
+    return bool(names) and is_common and all(len(tag) > 1 and not is_span_tag(tag) for tag in names)
+
+
+def lack_prefixes(tags: Collection[str]) -> bool:
+    return not any(split_tag(tag)[1] for tag in tags) and not set(tags) <= {"I", "O"}
+
+
+def as_io(tag: str) -> str:
+    return tag if tag == "O" else f"I-{tag}"
 
 
 def scheme_name(scheme: str) -> str:

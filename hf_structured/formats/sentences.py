@@ -1,217 +1,212 @@
-"""The words and tags of a table, whether a row holds one word or a whole sentence."""
+"""The sentences of a file's tables, whether a row holds one word or a whole sentence."""
 
-import ast
-import json
-import logging
 import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from .files import split_at_spaces
-from .gold import Sentence, looks_like_spans
-from .kinds.conll import is_numeric
-from .kinds.conllu import FIELDS as CONLLU_FIELDS
-from .tables import Column, Table, as_list, cell_text
+from .corpus import Record, composed
+from .gold import Sentence
+from .grids import split_at_spaces
+from .layout import has_sentence_rows, id_changes, numbering_columns
+from .names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES
+from .registry import Tables
+from .remarks import Remarks
+from .tables import Column, Table, cell_text, is_blank, printed_list
 
-logger = logging.getLogger(__name__)
+Namer = Callable[[list[str], Table, int | None], list[str]]  # tags as written, of a row or of all, to their names
 
-TOKEN_NAMES = ("tokens", "token", "words", "word", "form")
-TEXT_NAMES = ("text", "sentence")
-TAG_NAMES = ("tags", "tag", "ner_tags", "ner_tag", "ner", "labels", "label")
-OTHER_TAG_NAMES = ("pos", "pos_tags", "pos_tag", "upos", "xpos", "chunk", "chunk_tags", "slots", "entity", "bio", "iob")
-SENTENCE_NAMES = ("sentence_id", "sent_id", "sentence", "sent", "sentence_idx", "sentence_no", "sentence_number")
-
-_DOCUMENT_NAMES = ("doc_id", "document_id", "doc", "document")
-
+NO_FIELDS: Record = {}
 _LONG_SENTENCE = 200
-_PRINTED_LIST = re.compile(r"""\[(['"].*['"]|[-\d\s,]*\d)\]""", re.DOTALL)
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+""")
+_LANGUAGE = re.compile(r"([a-z]{2,3}(?:-[a-z]+)*|simple):(?!//).+", re.DOTALL)  # WikiANN writes `en:Paris`
 
 
-def choose_columns(table: Table, token_column: Column, tag_column: Column) -> tuple[str, str]:
-    tags = table.find("tag_column", tag_column)
-    tokens = _choose_tokens(table, token_column, tags)
-    if tags is None and is_conllu(table):
-        tags = "upos"
-    elif tags is None and table.has_header:
-        tags = table.find("tag_column", None, TAG_NAMES[:1]) or table.find("tag_column", None, TAG_NAMES)
-        tags = tags or _other_tags(table, tokens)
-    elif tags is None:
-        tags = _guess_tags(table, tokens)
-    if tags == tokens:
-        raise ValueError(f"{table.name}: column {tags} cannot be both words and tags. Set token_column and tag_column.")
-    if all(row.get(tags) == "_" for row in table.rows):
-        raise ValueError(f"{table.name}: column {tags} holds only '_'. Set tag_column to one of {table.show()}.")
-    return tokens, tags
+def normal_words(words: list[str]) -> list[str]:
+    """Composed, and each distinct word held once."""
+    return [*map(sys.intern, words if "".join(words).isascii() else map(composed, words))]
 
 
-def _other_tags(table: Table, tokens: str) -> str:
-    """A column such as `pos`, unless one with an unknown name holds span tags."""
-    named = table.named(OTHER_TAG_NAMES)
-    if not named:
-        raise table.missing("tag_column", "tags")
-    rest = [column for column in table.columns if column not in (tokens, *named)]
-    found = named + [c for c in rest if looks_like_spans(str(tag) for cell in table.values(c) for tag in as_list(cell))]
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0]
-
-
-def choose_input(table: Table, token_column: Column) -> str:
-    """The words or the text, in a table that may have no tags."""
-    if token_column is None and not table.has_header and len(table.columns) == 2:
-        if is_numeric(table.values("1")):
-            return "2"
-        if holds_running_text(table, "2") and not holds_running_text(table, "1"):
-            raise table.ambiguous("token_column", table.columns)
-    return _choose_tokens(table, token_column)
-
-
-def is_conllu(table: Table) -> bool:
-    return table.columns[: len(CONLLU_FIELDS)] == CONLLU_FIELDS
-
-
-def _choose_tokens(table: Table, token_column: Column, tags: str | None = None) -> str:
-    if table.has_header or token_column is not None:
-        return table.find("token_column", token_column, TOKEN_NAMES) or _text_column(table)
-    others = [column for column in table.columns[len(_numbering(table)) :] if column != tags] or table.columns
-    column = next((column for column in others if not looks_like_spans(table.values(column))), others[0])
-    if len(table.columns) > 2 and 2 * (len(_id_changes(table.values(column))) + 1) < len(table.rows):
-        raise ValueError(
-            f"{table.name}: column {column} repeats like an id, not like words. Set token_column (and sentence_column, "
-            f"if no blank lines part the sentences) to one of {table.show()}."
-        )
-    return column
-
-
-def _text_column(table: Table) -> str:
-    column = table.find("token_column", None, TEXT_NAMES[:1]) or table.find("token_column", None, TEXT_NAMES)
-    if column is None:
-        raise table.missing("token_column", "tokens")
-    return column
-
-
-def _numbering(table: Table) -> list[str]:
-    """The columns before the words, in a file with no header, that number sentences or words."""
-    filled = table.filled_columns()
-    count = next((i for i, column in enumerate(filled[:-2]) if not is_numeric(table.values(column))), len(filled[:-2]))
-    return filled[:count]
-
-
-def _guess_tags(table: Table, tokens: str) -> str:
-    taken = {tokens, *_numbering(table)}
-    others = [column for column in table.filled_columns() if column not in taken]
-    if not others:
-        raise ValueError(
-            f"{table.name} has words but no column of tags. Put a TAB or a space between each word and its tag, or "
-            "name the file that holds the tags as the target file."
-        )
-    # A column with one value throughout is a filler, unless it says that there are no entities.
-    labels = {column: set(table.values(column)) for column in others}
-    varied = [column for column in others if len(labels[column]) > 1 or labels[column] == {"O"}] or others
-    found = [column for column in varied if looks_like_spans(table.values(column))] or varied
-    if all(labels[column] == {"O"} for column in found):
-        found = varied
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0]
-
-
-def holds_running_text(table: Table, column: str) -> bool:
-    """Whether a column has whole texts that nobody has split into words."""
-    cells = table.values(column)
-    if column in table.named(TOKEN_NAMES) or any(isinstance(cell, list) for cell in cells):
-        return False
-    is_named = column in table.named(TEXT_NAMES) and not table.named(SENTENCE_NAMES[:2])
-    return is_named or 2 * sum(" " in str(cell) for cell in cells) > len(cells)
-
-
-def table_sentences(table: Table, tokens: str, tags: str | None, sentence_column: Column) -> list[Sentence]:
-    """The sentences of a table; without a tag column, their tags are empty lists."""
-    if _has_sentence_rows(table, tokens, tags):
-        return [_row_sentence(table, index, tokens, tags) for index in range(len(table.rows))]
-
-    def cells(column: str | None, what: str) -> list[str]:
-        return [] if column is None else [
-            value if isinstance(value, str) and value else cell_text(value, table.where(index), what)
-            for index, value in enumerate(table.values(column))
-        ]  # fmt: skip
-
-    words, labels = cells(tokens, "the word"), cells(tags, "the tag")
-    starts = _sentence_starts(table, sentence_column, {tokens, tags})
-    if not starts and len(words) > _LONG_SENTENCE:
-        logger.warning(f"{table.name} has no blank lines and no sentence ids, so its {len(words)} words are one text.")
-    return [
-        Sentence(words[start:end], labels[start:end], table.lines[start:end])
-        for start, end in pairwise(sorted({0, *starts, len(words)}))
-    ]
-
-
-def _has_sentence_rows(table: Table, tokens: str, tags: str | None) -> bool:
-    cells = table.values(tags or tokens)
-    if any(isinstance(cell, list) for cell in cells):
-        return True
-    several = sum(isinstance(cell, str) and (" " in cell or (cell[:1] == "[" and cell[-1] == "]")) for cell in cells)
-    if 2 * several < len(cells):
-        return tokens in table.named(TEXT_NAMES) and 2 * sum(" " in str(c) for c in table.values(tokens)) > len(cells)
-    # Tags such as `B-first name` hold spaces too, but then the words do not.
-    return any(isinstance(cell, list) or " " in str(cell) or "[" in str(cell) for cell in table.values(tokens))
-
-
-def _row_sentence(table: Table, index: int, tokens: str, tags: str | None) -> Sentence:
-    where, row = table.where(index), table.rows[index]
-    words = _items(row.get(tokens), where, tokens)
-    labels = [] if tags is None else [label.strip() for label in _items(row.get(tags), where, tags)]
-    if tags is not None and (len(words) != len(labels) or "" in labels):
-        raise ValueError(f"{where}: {len(words)} words but {sum(map(bool, labels))} tags. Each word needs one tag.")
-    return Sentence(words, labels, [table.lines[index]] * len(words))
-
-
-def _items(cell: Any, where: str, column: str) -> list[str]:
-    """A list; or text with spaces between the items; or a list as JSON, Python or NumPy prints it in a CSV cell."""
+def cell_items(cell: Any, where: str, column: str) -> list[str]:
+    """A list, one that a CSV cell holds in print, or text with spaces between the items."""
     if not isinstance(cell, list) or not cell:
         text = cell_text(None if cell == [] else cell, where, f"column {column}")
-        if not _PRINTED_LIST.fullmatch(text):
+        if (cell := printed_list(text, where, column)) is None:
             return split_at_spaces(text.replace("\n", " "))
-        try:
-            cell = json.loads(text, parse_float=str)
-        except json.JSONDecodeError:
-            try:
-                cell = [ast.literal_eval(item) for item in _ITEM.findall(text)]
-            except (SyntaxError, ValueError):
-                raise ValueError(f"{where}: column {column} holds a broken list: {text[:60]}.") from None
+    if set(map(type, cell)) == {str}:
+        return cell
     items = (item["text"] if isinstance(item, dict) and "text" in item else item for item in cell)
     return [item if isinstance(item, str) else cell_text(item, where, f"an item of {column}") for item in items]
 
 
-def _sentence_starts(table: Table, sentence_column: Column, taken: set[str | None]) -> set[int]:
-    """By the sentence ids, or else by blank lines."""
-    breaks = table.after_blank - {0, len(table.rows)}
-    column = table.find("sentence_column", sentence_column)
-    if column is None and table.has_header:
-        column = next((c for name in SENTENCE_NAMES for c in table.named([name]) if c not in taken), None)
-    if column is not None:
-        # Sentences may be numbered afresh in each document.
-        return {index for ids in (column, *table.named(_DOCUMENT_NAMES)) for index in _id_changes(table.values(ids))}
-    taken = taken | {*table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
-    others = [column for column in table.filled_columns() if column not in taken]
-    if is_conllu(table):
-        return breaks | {index for index, number in enumerate(table.values("id")) if number == "1"}
-    if table.has_header and others and not breaks:
-        raise ValueError(
-            f"{table.name}: nothing says where a sentence ends. Put a blank line after each, or set sentence_column "
-            f"to one of {table.show(others)}."
+def _document_column(table: Table, used: Collection[str | None]) -> str | None:
+    return next((column for column in table.documents if column not in used), None)
+
+
+def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: Collection[str | None]) -> Sentence:
+    """The sentence of a row, with the row's document and its other fields."""
+    column = _document_column(table, used)
+    document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
+    fields = table.fields(index, {*used, "document"} if column == "document" else used)
+    return Sentence(words, tags, table.lines[index], table.origin, fields or NO_FIELDS, document)
+
+
+def sentences_of(
+    tables: Tables, tokens: str, tags: str | None, sentence_column: Column, remarks: Remarks, named: Namer | None = None
+) -> Iterator[Sentence]:
+    """Without a tag column, the tags are empty lists and a blank row is kept."""
+    first, every = tables
+    if not has_sentence_rows(first, tokens, tags):
+        return _word_sentences(first, every, tokens, tags, sentence_column, remarks, named)
+    return (sentence for table in every for sentence in _row_sentences(table, tokens, tags, remarks, named))
+
+
+def _row_sentences(
+    table: Table, tokens: str, tags: str | None, remarks: Remarks, named: Namer | None
+) -> Iterator[Sentence]:
+    for index, cell in enumerate(table.values(tokens)):
+        where, given = table.where(index), table.values(tags)[index] if tags else None
+        if (is_blank(cell) or cell in ([], "[]")) and (is_blank(given) or given in ([], "[]")):
+            if tags:
+                remarks.add("left out {} blank text(s)", *table.place(index))
+            else:
+                yield row_sentence(table, index, [], [], {tokens})
+            continue
+        words, labels = cell_items(cell, where, tokens), cell_items(given, where, tags) if tags else []
+        if tags and (len(words) != len(labels) or not all(map(str.strip, labels))):
+            count = sum(bool(label.strip()) for label in labels)
+            raise ValueError(f"{where}: {len(words)} words but {count} tags. Each word needs one tag.")
+        labels = named(labels, table, index) if named else labels
+        yield row_sentence(table, index, normal_words(words), labels, {tokens, tags})
+
+
+class _Breaks:
+    """Where sentences start, by the rule that the file's first table shows: ids, word numbers or blank lines."""
+
+    def __init__(self, table: Table, sentence_column: Column, taken: set[str | None]) -> None:
+        self.ids: list[str] = []  # the columns whose change starts a sentence
+        self.restart: tuple[str, Any] | None = None  # a column, and the number of a sentence's first word
+        self.by_blanks = True
+        column = table.find("sentence_column", sentence_column)
+        if column is None and table.has_header:
+            column = next((c for name in SENTENCE_NAMES for c in table.named([name]) if c not in taken), None)
+        taken = taken | {*table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
+        breaks = table.after_blank - {0}
+        if column is not None:  # sentences may be numbered afresh in each document
+            self.ids, self.by_blanks = [column, *(c for c in table.documents if c != column)], False
+        elif table.format == "conllu":
+            self.restart = "id", "1"
+        elif table.has_header:
+            if not breaks and (others := [c for c in table.filled_columns() if c not in taken]):
+                raise ValueError(
+                    f"{table.name}: nothing says where a sentence ends. Put a blank line after each, or set "
+                    f"sentence_column to one of {table.show(others)}."
+                )
+        elif numbering := [c for c in numbering_columns(table) if c not in taken]:
+            numbers = table.values(numbering[0])
+            if numbers[0] and ("" in numbers or 2 * len(id_changes(numbers)) <= len(numbers)):
+                self.ids = numbering[:1]
+            elif not breaks:
+                self.restart = numbering[0], numbers[0]
+        self.last: dict[str, Any] = {}
+        self.seen: dict[tuple[str, ...], int] = {}
+
+    def starts(self, table: Table) -> set[int]:
+        starts = set(table.after_blank) if self.by_blanks else set()
+        if self.restart:
+            starts |= {index for index, number in enumerate(table.values(self.restart[0])) if number == self.restart[1]}
+        for column in self.ids:
+            ids = [self.last.get(column), *table.values(column)]
+            starts |= {index - 1 for index in id_changes(ids)}
+            self.last[column] = next((value for value in reversed(ids) if not is_blank(value)), None)
+        if self.ids and not any(map(is_blank, table.values(self.ids[0]))):
+            self._refuse_recurring(table, sorted(starts | (set() if self.seen else {0})))
+        return starts
+
+    def _refuse_recurring(self, table: Table, starts: list[int]) -> None:
+        for index in starts:
+            key = tuple(str(table.values(column)[index]).removesuffix(".0") for column in self.ids)
+            is_text = key[0].count(" ") > 1 or not re.search(r"\d", key[0])  # a sentence itself may come twice
+            if key in self.seen and index not in table.after_blank and not is_text:
+                raise ValueError(
+                    f"{table.where(index)}: the sentence ids recur: {key[0]} was on {table.unit} {self.seen[key]} "
+                    "already. Restore the rows' order or, if the ids start again in each document, add a column doc_id."
+                )
+            self.seen[key] = table.lines[index]
+
+
+def _texts(table: Table, column: str, what: str, may_be_blank: bool) -> list[str]:
+    cells = table.values(column)
+    if table.records is None and (may_be_blank or "" not in cells):
+        return cells
+    return ["" if may_be_blank and is_blank(c) else cell_text(c, table.where(i), what) for i, c in enumerate(cells)]
+
+
+def _sentence_fields(table: Table, starts: set[int], taken: set[str | None]) -> list[str]:
+    """The named columns that say something of a sentence: within one, their value is the same or is given once."""
+    taken = taken | {"document", "score", *table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
+    if not table.has_header or table.format == "conllu":
+        return []
+    return [c for c in table.filled_columns() if c not in taken and id_changes(table.values(c)) <= starts]
+
+
+def _word_sentences(
+    first: Table,
+    tables: Iterable[Table],
+    tokens: str,
+    tags: str | None,
+    sentence_column: Column,
+    remarks: Remarks,
+    named: Namer | None,
+) -> Iterator[Sentence]:
+    breaks, documents = _Breaks(first, sentence_column, {tokens, tags}), _document_column(first, {tokens, tags})
+    sample = [word for word in _texts(first, tokens, "the word", True) if word]
+    if has_language := len(sample) > 2 and all(map(_LANGUAGE.fullmatch, sample)):
+        remarks.add(
+            f"took the language off the front of each word, as of {sample[0]!r}",
+            first.name,
+            "from line",
+            first.lines[0],
         )
-    numbering = [] if table.has_header else [column for column in _numbering(table) if column not in taken]
-    if not numbering:
-        return breaks
-    numbers = table.values(numbering[0])
-    if numbers[0] and ("" in numbers or 2 * len(_id_changes(numbers)) <= len(numbers)):
-        return breaks | _id_changes(numbers)
-    return breaks or {index for index, number in enumerate(numbers) if number == numbers[0]}
+    sentence, document, columns, count = None, None, None, 0
+    for table in tables:
+        words = _texts(table, tokens, "the word", True)
+        words = normal_words([word.partition(":")[2] or word for word in words] if has_language else words)
+        labels = named(_texts(table, tags, "the tag", False), table, None) if tags and named else []
+        starts = breaks.starts(table)
+        columns = _sentence_fields(table, starts, {tokens, tags}) if columns is None else columns
+        edges = sorted({0, *starts, len(table)})
+        for start, end in pairwise(edges):
+            part = words[start:end], labels[start:end], _lines(table.lines, start, end)
+            if sentence is not None and start not in starts:  # it began in the table before
+                sentence.tokens.extend(part[0])
+                sentence.tags.extend(part[1])
+                sentence = sentence._replace(lines=[*sentence.word_lines(), *part[2]])
+                continue
+            if sentence is not None:
+                yield from _without_blanks(sentence, remarks)
+            fields = {column: table.values(column)[start] for column in columns} | table.notes.get(start, NO_FIELDS)
+            document = fields.pop("document", document)
+            if documents and not is_blank(name := table.values(documents)[start]):
+                document = str(name)
+            sentence, count = Sentence(*part, table.origin, fields or NO_FIELDS, document), count + 1
+    assert sentence is not None
+    if count == 1 and len(sentence.tokens) > _LONG_SENTENCE:
+        text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"
+        remarks.add(text, first.name, "from line", first.lines[0])
+    yield from _without_blanks(sentence, remarks)
 
 
-def _id_changes(ids: list[Any]) -> set[int]:
-    """An id may stand on every row of its sentence or only on the first."""
-    given = [(index, str(value).removesuffix(".0")) for index, value in enumerate(ids) if value not in (None, "")]
-    return {index for (_, before), (index, value) in pairwise(given) if value != before}
+def _lines(lines: list[int], start: int, end: int) -> Sequence[int]:
+    is_run = lines[end - 1] - lines[start] == end - 1 - start
+    return range(lines[start], lines[end - 1] + 1) if is_run else lines[start:end]
+
+
+def _without_blanks(sentence: Sentence, remarks: Remarks) -> list[Sentence]:
+    if "" not in sentence.tokens:
+        return [sentence]
+    lines, kept = sentence.word_lines(), [index for index, word in enumerate(sentence.tokens) if word]
+    for index in sorted({*range(len(lines))} - {*kept}):
+        remarks.add("left out {} blank word(s)", sentence.origin.file, sentence.origin.unit, lines[index])
+    tokens, tags, lines = ([part[i] for i in kept] if part else [] for part in (sentence.tokens, sentence.tags, lines))
+    return [sentence._replace(tokens=tokens, tags=tags, lines=lines)] if kept else []

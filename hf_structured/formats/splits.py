@@ -16,12 +16,12 @@ SPLITS = ("train", "validation", "test")
 class Sources:
     """Files, named from `data_dir` (a folder or a URL) if it is given, or a `datasets` name."""
 
-    train_file: str | None = None
-    validation_file: str | None = None
-    test_file: str | None = None
-    train_target_file: str | None = None
-    validation_target_file: str | None = None
-    test_target_file: str | None = None
+    train_file: str | list[str] | None = None
+    validation_file: str | list[str] | None = None
+    test_file: str | list[str] | None = None
+    train_target_file: str | list[str] | None = None
+    validation_target_file: str | list[str] | None = None
+    test_target_file: str | list[str] | None = None
     data_dir: str | None = None
     dataset_name: str | None = None
     dataset_config_name: str | None = None
@@ -39,11 +39,11 @@ class Sources:
         if bool(self.dataset_name) == any(source for source, _ in files.values()):
             raise ValueError("Name the data one way: with train_file and the other files, or with dataset_name")
         if self.dataset_name:
-            options = {key: value for key, value in options.items() if key != "encoding"}
+            options = {key: value for key, value in options.items() if key not in ("encoding", "format")}
             splits = {split: read_dataset(rows, **options) for split, rows in self._datasets().items()}
         else:
             splits = {
-                split: read_file(self._locate(source), target_path=target and self._locate(target), **options)
+                split: read_file(self._locate(source), target_path=self._locate(target) if target else None, **options)
                 for split, (source, target) in files.items()
                 if source
             }
@@ -57,7 +57,9 @@ class Sources:
         names = {"train": ["train"], "validation": ["validation", "dev", "valid"], "test": ["test"]}
         return {split: found[name] for split in SPLITS for name in reversed(names[split]) if name in found}
 
-    def _locate(self, name: str) -> str | Path:
+    def _locate(self, name: Any) -> Any:
+        if isinstance(name, list | tuple):
+            return [*map(self._locate, name)]
         if self.data_dir and is_url(self.data_dir) and not Path(name).is_absolute() and not is_url(name):
             name = f"{self.data_dir.rstrip('/')}/{name}"
         if is_url(name):

@@ -1,17 +1,25 @@
-"""One table type for CSV, TSV, JSON, Parquet and datasets, and the choice of its columns."""
+"""One table type for every format, and the choice of its columns. A large file is a run of tables."""
 
+import ast
+import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from ..messages import first_few
-from . import files
-from .corpus import composed
-from .files import Grid
+from .corpus import Origin, Record, composed
+from .names import DOCUMENT_NAMES
 
 Column = int | str | None
 HeaderTest = Callable[[list[str]], bool]
+Numbered = Iterator[tuple[int, Record]]  # each record after its line
+
+RECORDS = 1000  # in one table
+_PRINTED_LIST = re.compile(r"""\[(['"].*['"]|[-\d\s,]*\d|[-\d\s,]*\.\.\.[-\d\s,]*\d)\]""", re.DOTALL)
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+|\.\.\.""")
 
 
 def plain_name(name: str) -> str:
@@ -35,35 +43,62 @@ class Table:
 
     name: str
     columns: list[str]
-    rows: list[dict[str, Any]]
     lines: list[int]
+    cells: dict[str, list[Any]] = field(default_factory=dict)  # by column; those of records are filled in on demand
+    records: list[Record] | None = None  # as the file has them
     unit: str = "line"
+    format: str = ""
     has_header: bool = True
     after_blank: set[int] = field(default_factory=set)  # indices of the rows that follow a blank line
+    notes: dict[int, Record] = field(default_factory=dict)  # what comments say of the sentence that starts at a row
     class_names: dict[str, list[str]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if not self.rows:
-            raise ValueError(f"{self.name} holds no examples.")
+    def __len__(self) -> int:
+        return len(self.lines)
 
     def where(self, index: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[index]}"
 
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin(self.name, self.unit, self.format)
+
+    @cached_property
+    def documents(self) -> list[str]:
+        """The columns that name a row's document."""
+        return [c for c in self.named(DOCUMENT_NAMES) if not any(isinstance(v, list) for v in self.values(c))]
+
+    def place(self, index: int) -> tuple[str, str, int]:
+        return self.name, self.unit, self.lines[index]
+
+    @cached_property
+    def flat(self) -> list[Record]:
+        return [*map(_flatten, self.records or ())]
+
     def values(self, column: str) -> list[Any]:
-        return [row.get(column) for row in self.rows]
+        if column not in self.cells:
+            self.cells[column] = [row.get(column) for row in self.flat] or [None] * len(self)
+        return self.cells[column]
+
+    def record(self, index: int) -> Record:
+        return self.records[index] if self.records else {column: self.cells[column][index] for column in self.columns}
+
+    def fields(self, index: int, used: Collection[str | None]) -> Record:
+        """The row without the columns that were used, or that a sheet left with no name and no value."""
+        return _without(self.record(index), used)
 
     def filled_columns(self) -> list[str]:
-        return [column for column in self.columns if any(row.get(column) not in (None, "") for row in self.rows)]
+        return [column for column in self.columns if any(cell not in (None, "") for cell in self.values(column))]
 
     def text(self, index: int, column: str) -> str:
         """A cell that must hold text."""
-        return composed(cell_text(self.rows[index].get(column), self.where(index), f"column {column}").strip())
+        return composed(cell_text(self.values(column)[index], self.where(index), f"column {column}").strip())
 
     def show(self, columns: Iterable[str] | None = None) -> str:
         """Columns with their first distinct values, for a message."""
 
         def sample(column: str) -> str:
-            cells = (cell for row in self.rows[:500] for cell in as_list(row.get(column)))
+            cells = (cell for value in self.values(column)[:500] for cell in as_list(value))
             return ", ".join(repr(text[:24]) for text in list(dict.fromkeys(map(str, cells)))[:4])
 
         return first_few([f"{column} ({sample(column)})" for column in columns or self.columns])
@@ -82,7 +117,7 @@ class Table:
         elif value in self.columns:
             return str(value)
         elif is_name(value):
-            found = self.named([str(value)])
+            found = self.named([str(value)]) or self.named([str(value).removeprefix("data.")])  # Label Studio's
         else:
             found = [column for number, column in enumerate(self.columns, 1) if str(number) == str(value).strip()]
         if len(found) > 1:
@@ -116,87 +151,80 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip(" \t\r\n")) or value != value  # NaN is unequal
+
+
 def cell_text(value: Any, where: str, what: str) -> str:
-    if value is None or (isinstance(value, str) and not value.strip(" \t\n")) or value != value:  # NaN is unequal
+    if is_blank(value):
         raise ValueError(f"{where}: {what} is empty. Fill it in, or remove the example.")
     if not isinstance(value, str | int | float):
         raise ValueError(f"{where}: {what} should be text, but is {str(value)[:60]}.")
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def class_name(text: str, names: Sequence[str], where: str) -> str:
+def printed_list(text: str, where: str, column: str) -> list[Any] | None:
+    """The items, if a cell holds a list as JSON, Python or NumPy prints it."""
+    if not _PRINTED_LIST.fullmatch(text):
+        return None
+    try:
+        return json.loads(text, parse_float=str)
+    except json.JSONDecodeError:
+        items = _ITEM.findall(text)
+    if "..." in items:
+        raise ValueError(
+            f"{where}: NumPy cut the list in column {column} at '...' when the file was written. Write the data "
+            "again as JSON Lines or Parquet."
+        )
+    try:
+        return [ast.literal_eval(item) for item in items]
+    except (SyntaxError, ValueError):
+        raise ValueError(f"{where}: column {column} holds a broken list: {text[:60]}.") from None
+
+
+def class_name(text: str, names: Sequence[str] | Mapping[int, str], where: str) -> str:
     """The name of a numbered class."""
-    if text in names and not text.isdecimal():
+    by_number = names if isinstance(names, Mapping) else dict(enumerate(names))
+    if text in by_number.values() and not text.isdecimal():
         return text
     number = text.removesuffix(".0")
-    if not number.isdecimal() or int(number) >= len(names):
+    if not number.isdecimal() or int(number) not in by_number:
         raise ValueError(f"{where}: {text} is not one of the {len(names)} named labels, numbered from 0.")
-    return names[int(number)]
+    return by_number[int(number)]
 
 
-def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flatten(record: Record, prefix: str = "") -> Record:
+    flat: Record = {}
     for key, value in record.items():
         flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
 
 
-def record_table(name: str, records: Iterable[tuple[int, dict[str, Any]]], unit: str = "line") -> Table:
-    numbered = [(line, _flatten(record)) for line, record in records]
-    columns = list(dict.fromkeys(key for _, row in numbered for key in row))
-    return Table(name, columns, [row for _, row in numbered], [line for line, _ in numbered], unit)
+def _without(record: Record, used: Collection[str | None], prefix: str = "") -> Record:
+    kept = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and value:
+            kept |= {key: inner} if (inner := _without(value, used, f"{prefix}{key}.")) else {}
+        elif f"{prefix}{key}" not in used and not (value == "" and str(key).isdecimal()):
+            kept[key] = value
+    return kept
 
 
-def dataset_table(dataset: Any, name: str = "the dataset") -> Table:
+def record_tables(name: str, records: Iterable[tuple[int, Record]], **facts: Any) -> Iterator[Table]:
+    """The `facts` are further attributes of each table."""
+    records = iter(records)
+    while some := list(islice(records, RECORDS)):
+        table = Table(name, [], [line for line, _ in some], records=[record for _, record in some], **facts)
+        table.columns = list(dict.fromkeys(key for row in table.flat for key in row))
+        yield table
+
+
+def dataset_tables(dataset: Any) -> Iterator[Table]:
     """A `datasets.Dataset`, with the names of its `ClassLabel` columns, or any sequence of dicts."""
     if isinstance(dataset, dict):
         raise ValueError(f"Give one split of the dataset, not all of them: {first_few(list(dataset))}.")
-    table = record_table(name, enumerate(dataset.to_list() if hasattr(dataset, "to_list") else dataset, 1), "row")
-    for column, feature in (getattr(dataset, "features", None) or {}).items():
-        if names := getattr(getattr(feature, "feature", feature), "names", None):
-            table.class_names[column] = list(names)
-    return table
-
-
-def grid_table(name: str, grid: Grid, is_header: HeaderTest) -> Table:
-    """A table from cells, with its first row as the header if `is_header` says so."""
-    filled = [(line, cells) for line, cells in grid if cells]
-    if not filled:
-        raise ValueError(f"{name} holds no examples.")
-    header_line = next((line for line, cells in filled[:10] if is_header(cells)), None)
-    if header_line is None and _heads_numbers(filled):
-        header_line = filled[0][0]
-    if header_line is None:
-        columns = [str(number + 1) for number in range(files.usual_width(grid))]
-    elif header_line == filled[0][0]:
-        columns = [cell or str(number) for number, cell in enumerate(filled[0][1], 1)]
-        if len(set(columns)) < len(columns):
-            raise ValueError(f"{name}, line {header_line}: two columns have the same name. Rename one.")
-    else:
-        raise ValueError(f"{name}, line {header_line}: this looks like the header. Remove the lines above it.")
-
-    rows: list[dict[str, Any]] = []
-    lines, after_blank = [], set()
-    for line, cells in grid:
-        if not cells:
-            after_blank.add(len(rows))
-        elif header_line and line != header_line and len(cells) > 1 and cells == filled[0][1]:
-            raise ValueError(f"{name}, line {line}: the header is repeated. Remove this line.")
-        elif any(cells[len(columns) :]) or (len(cells) < len(columns) and not header_line):
-            raise ValueError(
-                f"{name}, line {line}: expected {len(columns)} columns but found {len(cells)}: "
-                f"{first_few([repr(cell[:24]) for cell in cells])}. Look for a missing or stray separator."
-            )
-        elif line != header_line:
-            rows.append(dict(zip(columns, cells, strict=False)))
-            lines.append(line)
-    return Table(name, columns, rows, lines, has_header=header_line is not None, after_blank=after_blank)
-
-
-def _heads_numbers(grid: Grid) -> bool:
-    """Whether the first row has a name above a column of numbers, which makes it a header in any language."""
-    first, below = grid[0][1], [cells for _, cells in grid[1:100]]
-    return len(below) > 2 and any(
-        name[:1].isalpha() and all(len(cells) == len(first) and cells[column].isdecimal() for cells in below)
-        for column, name in enumerate(first)
-    )
+    features = (getattr(dataset, "features", None) or {}).items()
+    named = {column: getattr(getattr(feature, "feature", feature), "names", None) for column, feature in features}
+    rows = enumerate(dataset.to_list() if hasattr(dataset, "to_list") else dataset, 1)
+    class_names = {column: list(names) for column, names in named.items() if names}
+    return record_tables("the dataset", rows, unit="row", format="dataset", class_names=class_names)

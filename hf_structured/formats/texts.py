@@ -55,10 +55,27 @@ def _refuse_early(text: str) -> None:
         check_size(words=count)
 
 
-def join_words(words: Sequence[str], delimiter: str) -> Words:
+def join_words(words: Sequence[str] | Words, delimiter: str) -> Words:
+    if isinstance(words, Words):  # they stand in a text already
+        return words
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
         raise ValueError("With is_split_into_words, a text is a list of strings.")
     check_size(words=len(words))
     starts = accumulate((len(word) + len(delimiter) for word in words), initial=0)
     offsets = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
     return Words(checked_text(delimiter.join(words)), offsets)
+
+
+def find_words(text: str, words: Sequence[Any]) -> list[tuple[int, int]] | None:
+    """Where the words stand in the text; None unless only white space and invisible characters lie between them."""
+    offsets, done = [], 0
+    for word in words:
+        start = text.find(word, done) if isinstance(word, str) else -1
+        if start < 0 or (text[done:start] not in ("", " ") and not _is_invisible(text[done:start])):
+            return None
+        offsets.append((start, done := start + len(word)))
+    return offsets if _is_invisible(text[done:]) else None
+
+
+def _is_invisible(text: str) -> bool:
+    return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf", "Mn") for c in text)

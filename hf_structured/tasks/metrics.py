@@ -1,11 +1,12 @@
 """The scores as `evaluate.Metric` classes. Unlike `evaluate.load`, they need no network."""
 
+from collections import Counter
 from typing import Any
 
 import datasets
 import evaluate
 
-from ..formats.schemes import resolve_scheme
+from ..formats.schemes import are_bare_types, as_io, lack_prefixes, resolve_scheme, scheme_name
 from . import TASKS
 from .scores import figures
 
@@ -35,9 +36,12 @@ class TaggingMetric(_OfflineMetric):
         self, predictions: list[list[str]], references: list[list[str]], scheme: str | None = None
     ) -> dict[str, float]:
         predictions, references = list(predictions), list(references)
-        scheme = scheme or resolve_scheme(tag for tags in references + predictions for tag in tags)
+        counts = Counter(tag for tags in references + predictions for tag in tags)
+        scheme = scheme_name(scheme or ("IO" if are_bare_types(counts) else resolve_scheme(counts)))
         score = TASKS["token-classification"].score
         as_written = score(predictions, references, "plain")["accuracy"]  # with no repair, as seqeval counts it
+        if scheme == "IO" and lack_prefixes(counts):
+            predictions, references = ([[*map(as_io, tags)] for tags in rows] for rows in (predictions, references))
         return figures(score(predictions, references, scheme)) | {"accuracy": as_written}
 
 

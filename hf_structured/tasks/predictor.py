@@ -1,12 +1,12 @@
 """A task's part in `predict` and `evaluate`: its options, and the way from a file's rows to records."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from ..formats.corpus import Corpus
-from ..formats.pairs import read_sources
+from ..formats.inputs import source_inputs
 from ..messages import first_few
 from .errors.base import Analysis
 from .errors.texts import text_errors
@@ -36,6 +36,7 @@ class Predictor:
         "device": Option("load", Any, "such as cpu or cuda:1 (default: an accelerator if there is one)"),
         "batch_size": Option("load", int, f"inputs at once (default: {DEFAULT_BATCH_SIZE})"),
         "quiet": Option("show", bool, "show no progress bar"),
+        "input_format": Option("input", str, "the file's format, if its content and ending do not tell"),
         "encoding": Option("input", str, "the file's text encoding (default: utf-8)"),
         "target_file": Option("gold", str, "the answers, in a file that is aligned line by line"),
     }
@@ -49,16 +50,13 @@ class Predictor:
         self.task, self.config, self.given = task, config, given
 
     def options_for(self, *uses: str) -> dict[str, Any]:
-        return {name: value for name, value in self.given.items() if self.options[name].use in uses}
+        found = {name: value for name, value in self.given.items() if self.options[name].use in uses}
+        return {"format" if name == "input_format" else name: value for name, value in found.items()}
 
-    def read_inputs(self, file: Path) -> Corpus:
+    def read_inputs(self, file: Path) -> Iterable[Corpus] | Corpus:
+        """The rows, best in pieces. `file` may also be a folder, a pattern, or "-" for standard input."""
         options, key = self.options_for("input"), self.task.input_key
-        try:
-            corpus = read_sources(file, source_column=options.pop(f"{key}_column", None), **options)
-        except ValueError as error:
-            raise ValueError(str(error).replace("source_column", f"{key}_column")) from None
-        corpus.rows = [{key: row["source"]} for row in corpus.rows]
-        return corpus
+        return source_inputs(file, source_column=options.pop(f"{key}_column", None), key=key, **options)
 
     def read_gold(self, file: Path, **options: Any) -> Corpus:
         """The rows, with their answers as they should be scored."""
@@ -77,11 +75,11 @@ class Predictor:
     def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         """Each row's index and record, in any order, from a `BatchedPipeline`."""
         encoded = []
-        for line, row in zip(corpus.lines, corpus.rows, strict=True):
+        for index, row in enumerate(corpus.rows):
             try:
                 encoded.append(self.encode(pipe, row))
             except ValueError as error:
-                raise ValueError(f"{file}, line {line}: {error}") from None
+                raise ValueError(f"{corpus.place(index, file)}: {error}") from None
         outputs = pipe.outputs(encoded, **self.options_for("decode"))
         return ((index, self._examined(pipe, output, corpus.rows[index])) for index, output in outputs)
 

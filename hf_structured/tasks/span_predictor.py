@@ -1,11 +1,13 @@
 """What taggers and span models share in `predict`, `evaluate`, `calibrate` and `audit`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..formats.corpus import Corpus
+from ..formats.inputs import token_inputs
 from ..formats.schemes import Span
+from ..formats.texts import Words
 from .calibration import Calibration
 from .errors.base import Analysis
 from .errors.spans import THRESHOLDS, span_errors
@@ -22,6 +24,13 @@ class SpanPredictor(Predictor):
     }
     ignored: Collection[str] = ()  # types that are left out on both sides
     types: Collection[str]  # those of the model
+
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        return token_inputs(file, **self.options_for("input"))
+
+    def encode(self, pipe: Any, row: Record) -> Any:
+        text = Words(row["text"], row["offsets"]) if "offsets" in row else row.get("text", row["tokens"])
+        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **self.options_for("list"))
 
     def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         pipe.check_threshold(self.given.get("threshold"), self.given.get("top_k"))

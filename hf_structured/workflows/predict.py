@@ -1,14 +1,27 @@
 """`hf_structured.predict`."""
 
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..formats.registry import FORMATS
-from ..tasks import TASKS
-from ..tasks.predictor import Record
-from .prediction import checked, input_path, known_options, open_predictor, run
+from tqdm import tqdm
 
-_TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+from ..formats.base import OWN_KEYS, Format, certainty
+from ..formats.corpus import Corpus, Record, beside
+from ..formats.files import STANDARD_INPUT, replacing
+from ..formats.kinds.predictions import checksum
+from ..formats.registry import FORMATS
+from ..formats.spool import spooled
+from ..messages import check_count
+from ..tasks import TASKS
+from ..tasks.predictor import Predictor
+from .prediction import check_output, checked, input_path, known_options, load_pipeline, open_predictor
+from .settings import typed
+
+_MODEL_FILES = ("*config.json", "tokenizer*.json", "vocab.*", "merges.txt")
 
 
 def output_formats() -> list[str]:
@@ -21,42 +34,128 @@ def predict(
     output: str | Path | TextIO | None = None,
     *,
     format: str | None = None,
+    uncertain_first: bool = False,
+    limit: int | None = None,
     **options: Any,
 ) -> list[Record] | None:
-    """A record for each row of the file; or nothing, if they are written to `output`, a path or an open text file.
+    """A record for each row of the input; or nothing, if they are written to `output`, a path or an open text file.
 
-    The options are the flags of `hf-structured predict`.
+    Args:
+        file: A file, a folder, a pattern, or "-" for standard input.
+        format: Of the output. By default it is that of the output's ending, or JSON Lines.
+        uncertain_first: Put the rows in the order of their `certainty`, the lowest first.
+        limit: Keep only this many rows, from the first.
+        options: The other flags of `hf-structured predict`.
     """
-    given, path = checked(options, without="gold"), input_path(file)
-    if isinstance(output, str | Path):
-        _check_output(path, output := Path(output).expanduser())
-    kind = format or (output.suffix[1:].lower() if isinstance(output, Path) else "jsonl")
-    if kind not in (kinds := output_formats()):
-        raise ValueError(f"The name {output} tells no format. End it with, or set --format to, {', '.join(kinds)}.")
-    for name in given.keys() - known_options(without="list").keys() if kind not in ("json", "jsonl") else ():
-        raise ValueError(f"--{name} needs json or jsonl output, not {kind}")
+    given, path = checked(options, without="gold"), file if file == STANDARD_INPUT else input_path(file)
+    if (limit := typed("limit", limit, int | None)) is not None:
+        check_count("limit", limit)
+    output = Path(output).expanduser() if isinstance(output, str | Path) else output
+    kind = _output_format(output, format, given)
+    if isinstance(output, Path) and not kind.write_folder:
+        kept = [found for name in _MODEL_FILES for found in Path(model).expanduser().glob(name)]
+        check_output(output, *([] if path == STANDARD_INPUT else [Path(path)]), *kept)
     predictor = open_predictor(model, given)
-    if kind not in predictor.formats:
-        raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind}")
+    if kind.name not in predictor.formats:
+        raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")
+    if uncertain_first and (predictor.answer_key == Predictor.answer_key or kind.name == "txt"):
+        raise ValueError("--uncertain_first needs a model that gives probabilities, and a format that keeps the texts")
 
-    records = run(predictor, model, predictor.read_inputs(path), path)
+    records = _records(predictor, model, path, answers_only=kind.name == "txt", uncertain_first=uncertain_first)
+    records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
     if output is None:
-        return records
-    if kind == "txt" and path.suffix.lower() in _TABLES:
-        records = [record | {"line": number} for number, record in enumerate(records, 1)]
-    text = "".join(FORMATS[kind].write(records))  # type: ignore[misc]
-    if isinstance(output, Path):
-        # Excel takes a file without a byte-order mark for the system's old encoding.
-        output.write_bytes(text.encode("utf-8-sig" if kind in ("csv", "tsv") else "utf-8"))
-    else:
-        output.write(text)
+        return list(records)
+    _write(records, kind, output)
     return None
 
 
-def _check_output(file: Path, output: Path) -> None:
-    if output.is_dir():
-        raise ValueError(f"{output} is a folder. Name the file to write.")
-    if not output.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {output.parent} for the output")
-    if output.exists() and output.samefile(file):
-        raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
+def _output_format(output: Path | TextIO | None, name: str | None, given: dict[str, Any]) -> Format:
+    name = (name or (output.suffix[1:] if isinstance(output, Path) else "jsonl")).lower().replace("_", "-")
+    if name not in (names := output_formats()):
+        raise ValueError(f"The name {output} tells no format. End it with, or set --format to, {', '.join(names)}.")
+    for option in given.keys() - known_options(without="list").keys() if name not in ("json", "jsonl") else ():
+        raise ValueError(f"--{option} needs json or jsonl output, not {name}")
+    if FORMATS[name].write_folder:
+        if not isinstance(output, Path):
+            raise ValueError(f"{name} is a folder of files. Name it with --output.")
+        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+            raise ValueError(f"{output} is there already, and may hold corrections. Name a new or empty folder.")
+        if not output.parent.is_dir():
+            raise FileNotFoundError(f"There is no folder {output.parent} for the output")
+    return FORMATS[name]
+
+
+def _pieces(predictor: Predictor, path: Any) -> Iterable[Corpus]:
+    pieces = predictor.read_inputs(path)
+    return [pieces] if isinstance(pieces, Corpus) else pieces
+
+
+def _checked_rows(predictor: Predictor, path: Any) -> int | None:
+    """The number of rows. Reading takes a moment, and finds a fault in the last line before the model has loaded."""
+    if path == STANDARD_INPUT or (path.exists() and not (path.is_file() or path.is_dir())):
+        return None  # a pipe can be read only once
+    remarks = logging.getLogger("hf_structured.formats.remarks")  # they come with the second reading
+    remarks.disabled = True
+    try:
+        return sum(len(piece.rows) for piece in _pieces(predictor, path))
+    finally:
+        remarks.disabled = False
+
+
+def _answered(predictor: Predictor, model: str | Path, path: Any) -> Iterator[tuple[Corpus, dict[int, Record]]]:
+    """Each piece of the input with its rows' answers. Only one is in memory at a time."""
+    total, pipe, bar = _checked_rows(predictor, path), None, None
+    name, quiet = Path("standard input") if path == STANDARD_INPUT else path, predictor.given.get("quiet", False)
+    with ExitStack() as stack:
+        for piece in _pieces(predictor, path):
+            pipe = load_pipeline(predictor, model) if pipe is None else pipe
+            results, answers = predictor.records(pipe, piece, name), {}
+            if bar is None:
+                shown = f"{name.name} ({piece.format})"
+                bar = stack.enter_context(tqdm(desc=shown, total=total, unit=" rows", disable=quiet))
+            for index, answer in results:
+                answers[index] = answer
+                bar.update()
+            yield piece, answers
+
+
+def _records(
+    predictor: Predictor, model: str | Path, path: Any, answers_only: bool, uncertain_first: bool
+) -> Iterator[Record]:
+    done = 0
+    for piece, answers in _answered(predictor, model, path):
+        # Plain answers stand on the lines of plain inputs.
+        keeps_lines = not piece.files and piece.format in ("txt", "tsv") and Path(path).suffix.lower() != ".tsv"
+        for index, line in enumerate(piece.lines):
+            answer, done = answers.pop(index), done + 1
+            if answers_only:
+                yield {"line": line if keeps_lines else done, "prediction": str(answer[predictor.answer_key])}
+            else:
+                yield _record(piece, index, answer | ({"certainty": certainty(answer)} if uncertain_first else {}))
+
+
+def _record(piece: Corpus, index: int, answer: Record) -> Record:
+    """Where the row stands, its own fields, and the answer."""
+    row, place = piece.rows[index], {"line": piece.lines[index]}
+    origin = ({"file": piece.files[index]} if piece.files else {}) | {key: row[key] for key in {"document"} & set(row)}
+    if "tags" in answer and "entities" in answer:
+        answer["checksum"] = checksum(answer)
+    reserved = [key for key in OWN_KEYS if key != "text" or "tokens" in answer]
+    joined = beside(place | origin | answer, piece.fields[index], reserved)
+    return {key: value for key, value in joined.items() if key not in answer} | answer
+
+
+def _write(records: Iterable[Record], kind: Format, output: Path | TextIO) -> None:
+    if not isinstance(output, Path):
+        assert kind.write
+        output.writelines(kind.write(records))
+        return
+    with replacing(output) as draft:
+        if kind.write_folder:
+            draft.mkdir()
+            for name, text in kind.write_folder(records):
+                (draft / name).write_bytes(text.encode())
+        else:
+            # Excel takes a file without a byte-order mark for the system's old encoding.
+            with draft.open("w", encoding="utf-8-sig" if kind.name in ("csv", "tsv") else "utf-8", newline="") as file:
+                _write(records, kind, file)

@@ -9,6 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from ..formats.corpus import Corpus
+from ..formats.files import matching
+from ..formats.registry import read_paths
 from ..messages import check_count, unknown
 from ..serving.folder import export_config
 from ..tasks import TASKS, Task, check_task, task_named, trained_task
@@ -40,9 +42,9 @@ def checked(options: dict[str, Any], without: str) -> dict[str, Any]:
 
 def input_path(file: str | Path) -> Path:
     """Checked before the slow imports, so that a typing mistake is answered at once."""
-    if not (path := Path(file).expanduser()).exists():
+    if not all(Path(name).expanduser().exists() for name in matching(file)):
         raise FileNotFoundError(f"{file}: no such file.")
-    return path
+    return Path(file).expanduser()
 
 
 def check_output(output: str | Path, *inputs: Path) -> Path:
@@ -51,7 +53,7 @@ def check_output(output: str | Path, *inputs: Path) -> Path:
         raise ValueError(f"{path} is a folder. Name the file to write.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} for the output")
-    for file in (file for file in inputs if path.exists() and path.samefile(file)):
+    for file in filter(path.samefile, read_paths(inputs)) if inputs and path.exists() else ():
         raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
     return path
 
@@ -96,7 +98,8 @@ def run(predictor: Predictor, model: str | Path, corpus: Corpus, file: Path, pip
     pipe = load_pipeline(predictor, model) if pipe is None else pipe
     records: list[Record] = [{"line": line} for line in corpus.lines]
     results = predictor.records(pipe, corpus, file)
-    for index, fields in tqdm(results, total=len(records), unit=" rows", disable=predictor.given.get("quiet", False)):
+    shown, quiet = f"{file.name} ({corpus.format})" if corpus.format else None, predictor.given.get("quiet", False)
+    for index, fields in tqdm(results, shown, len(records), unit=" rows", disable=quiet):
         records[index] |= fields
     return records
 

@@ -3,8 +3,9 @@
 import pytest
 
 from hf_structured.formats.labelled import read_labelled
-from hf_structured.formats.pairs import read_pairs, read_sources
-from hf_structured.formats.tagged import read_tagged, read_tokens
+from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.tagged import read_tagged
+from tests.formats.reading import read_sources, read_tokens
 
 # file, tag_column, scheme, sentences, tokens, entities, illegal tags; None where no figure is published
 TAGGED = [
@@ -61,7 +62,12 @@ def test_conllu_equals_the_conllu_library(corpora):
     path = corpora / "wild/conllu_mwt_empty_node_ewt.conllu"
     sentences = [s.filter(id=lambda id: isinstance(id, int)) for s in conllu.parse(path.read_text(encoding="utf-8"))]
     expected = [{"tokens": [w["form"] for w in s], "tags": [w["xpos"] for w in s]} for s in sentences]
-    assert read_tagged(path, "xpos").rows == expected
+    corpus = read_tagged(path, "xpos")
+    assert [{"tokens": row["tokens"], "tags": row["tags"]} for row in corpus.rows] == expected
+    assert [fields["sent_id"] for fields in corpus.fields] == [s.metadata["sent_id"] for s in sentences]
+    starts = [index for index, s in enumerate(sentences) if index and "newdoc id" in s.metadata]
+    names = [row["document"] for row in corpus.rows]
+    assert starts == [index for index in range(1, len(names)) if names[index] != names[index - 1]]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from hf_structured.formats.labelled import labelled_rows, read_labelled
-from hf_structured.formats.pairs import load_pairs, pair_rows, read_pairs, read_sources
+from hf_structured.formats.pairs import load_pairs, pair_rows, read_pairs
+from tests.formats.reading import read_sources
 
 ROWS = [{"source": "null", "references": ["NA", "1.50"]}, {"source": 'say "hi", Ada', "references": ['"Hallo"']}]
 PAIRS = [("null", "NA"), ('say "hi", Ada', '"Hallo"'), ("null", "1.50")]

@@ -96,6 +96,8 @@ def test_tagged_rows_come_back(save, write):
         ]
         name, text = write(rng, written)
         corpus = read_tagged(save(name, resaved(rng, text)))
+        if "-DOCSTART-" in text:
+            rows = [row | {"document": str(number)} for number, row in enumerate(rows, 1)]
         assert (corpus.rows, corpus.illegal) == (rows, []), text
 
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from hf_structured.formats.tagged import load_tagged, read_tagged, read_tokens, tagged_rows
+from hf_structured.formats.tagged import load_tagged, read_tagged, tagged_rows
+from tests.formats.reading import read_tokens
 
 ROWS = [
     {"tokens": ["Ada", "Byron", "1.50"], "tags": ["B-PER", "I-PER", "O"]},
@@ -52,18 +53,23 @@ SAME_ROWS = {
     "array.json": json.dumps(ROWS, indent=2),
     "iobes.txt": COLUMNS.replace("I-", "E-").replace("B-LOC", "S-LOC"),
     "io.txt": COLUMNS.replace("B-", "I-"),
+    "title.csv": "Report\nexported in May,,\n\n" + SHEET,
+    "title_semicolons.csv": "Report, final\n" + SHEET.replace(",", ";"),
+    "title.tsv": "Report\n\nToken\tTag\n" + TABS,
 }
+DOCUMENT = {"docstart.txt": {"document": "1"}}
 
 
 @pytest.mark.parametrize("name", SAME_ROWS)
 def test_every_layout_gives_the_same_rows(save, name):
     corpus = read_tagged(save(name, SAME_ROWS[name]))
-    assert (corpus.rows, corpus.illegal) == (ROWS, [])
+    assert (corpus.rows, corpus.illegal) == ([row | DOCUMENT.get(name, {}) for row in ROWS], [])
 
 
 @pytest.mark.parametrize("name", [name for name in SAME_ROWS if name != "joined.tsv"])
 def test_every_layout_can_be_read_for_its_words_alone(save, name):
-    assert read_tokens(save(name, SAME_ROWS[name])).rows == [{"tokens": row["tokens"]} for row in ROWS]
+    expected = [{"tokens": row["tokens"], **DOCUMENT.get(name, {})} for row in ROWS]
+    assert read_tokens(save(name, SAME_ROWS[name])).rows == expected
 
 
 @pytest.mark.parametrize(
@@ -91,7 +97,7 @@ def test_rows_know_their_lines(save, name, lines):
         ("a.txt", COLUMNS.lower(), "span tags in lower case"),
         ("a.txt", "Ada N B-NP B-PER\nran V B-VP O\n", r"3 \('B-NP', 'B-VP'\), 4 \('B-PER', 'O'\). Set tag_column"),
         ("a.txt", "Ada N B-NP O\nran V B-VP O\n", "Set tag_column"),
-        ("a.csv", "Report\n\n" + SHEET, "line 3: this looks like the header"),
+        ("a.csv", "0,Hi,O\n" + SHEET, "line 2: this looks like the header"),
         ("a.csv", SHEET + SHEET, "line 8: the header is repeated"),
         ("a.csv", SHEET.replace("1.50", "1,50"), "line 4: expected 3 columns but found 4"),
         ("a.csv", SHEET.replace("1.50", '"'), "line 4: broken quotes"),

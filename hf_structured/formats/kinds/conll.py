@@ -1,86 +1,140 @@
 """Column files: a word on each line and a blank line after each sentence."""
 
 import re
+from bisect import bisect_left
+from collections import deque
 from collections.abc import Iterable, Iterator
 
-from .. import files
-from ..base import Format, Record, Wanted
-from ..files import File, Grid
-from ..gold import looks_like_spans
+from ..base import Format, Wanted
+from ..corpus import Record
+from ..files import File
+from ..grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, split_at_spaces, tab_grid, usual_width
 from ..schemes import is_foreign, is_span_tag
-from ..tables import Table, grid_table
+from ..tables import Table
 
 WORD_ID = re.compile(r"\d+([-.]\d+)?")
+_ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")
+_DOCSTART = "-DOCSTART-"
+_NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:\s+id\s*=(.*))?|#begin document(.*)|#\s*doc(?:ument)?_id\s*=(.*)")
+_SETTING = re.compile(r"#\s*([\w.]+)\s*=\s(.*)")
 
 
-def read(file: File, wanted: Wanted) -> Table:
-    grid = word_grid(file.lines)
-    if not files.is_rectangle(grid) and not wanted.is_header(next(cells for _, cells in grid if cells)):
-        grid = [(line, [cell for cell in cells if cell]) for line, cells in grid]  # TABs repeated to line columns up
-    return grid_table(file.name, grid, wanted.is_header)
+class Lines:
+    """Cuts a file's lines into cells, as its first lines show how, and keeps what the comments say."""
 
+    def __init__(self, head: list[str]) -> None:
+        self.tabs, self.opens_sentence = has_tabs(head), True
+        self.notes: deque[tuple[int, str, str]] = deque()  # line, key, value
+        self.documents = 0
+        plain = [(n, cells) for n, cells in self._cells(head, 1) if cells and cells[0][:1] != "#"]
+        plain = [(n, cells) for n, cells in plain if _DOCSTART not in cells[:2]]
+        self.width, self.last_cells = usual_width(plain), {cells[-1] for _, cells in plain}
+        self.has_lower_tags = any(map(str.islower, self.last_cells))
+        self.is_numbered = self.width > 2 and is_numeric([cells[0] for _, cells in plain[len(plain) > 1 :]])
 
-def has_columns(file: File) -> bool:
-    """Whether a file that needs no tags has a word on each line, and not a sentence."""
-    if file.suffix in (".conll", ".iob", ".iob2", ".bio", ".bmes") or files.has_tabs(lines := file.lines):
-        return True
-    grid = word_grid(lines)
-    words, width = [cells for _, cells in grid if cells], files.usual_width(grid)
-    first, last = ([cells[end] for cells in words if len(cells) == width] for end in (0, -1))
-    if not last or len(last) < 0.9 * len(words):
-        return False
-    if width == 1:
-        return any(not line.strip() for line in lines)
-    is_capitals = "".join(last).isupper() and not "".join(first).isupper()
-    return is_capitals or looks_like_spans(last) or looks_like_spans(first)
+    def _cells(self, lines: list[str], first: int) -> Grid:
+        if not self.tabs:
+            return [(line, split_at_spaces(text) if text.strip() else []) for line, text in enumerate(lines, first)]
+        return [row if len(row[1]) != 1 else (row[0], _retyped(row[1])) for row in tab_grid(lines, first)]
 
+    def grid(self, lines: list[str], first: int = 1) -> Grid:
+        """The lines that hold words, and the blank ones. A `-DOCSTART-` line is as good as a blank one."""
+        grid, comments = self._cells(lines, first), set()
+        for index in [index for index, text in enumerate(lines) if "#" in text or _DOCSTART in text]:
+            line, cells = grid[index]
+            before = next((at for at in range(index - 1, -1, -1) if at not in comments), None)
+            opens_sentence = self.opens_sentence if before is None else not grid[before][1]
+            if _DOCSTART in cells[:2]:
+                grid[index] = (line, [])
+                self.notes.append((line, "document", ""))
+            elif cells[0].startswith("#") and self._is_comment(text := lines[index].strip(), cells, opens_sentence):
+                comments.add(index)
+                if document := _NEW_DOCUMENT.fullmatch(text):
+                    self.notes.append((line, "document", "".join(document.groups("")).strip()))
+                elif setting := _SETTING.fullmatch(text):
+                    self.notes.append((line, setting[1], setting[2]))
+        grid = [row for index, row in enumerate(grid) if index not in comments] if comments else grid
+        self.opens_sentence = not grid[-1][1] if grid else self.opens_sentence
+        return grid
 
-def word_grid(lines: list[str]) -> Grid:
-    """The cells of the lines that hold words. A `-DOCSTART-` line is as good as a blank one."""
-    tabs = files.has_tabs(lines)
-    if tabs:
-        grid = [(line, _retyped(cells)) for line, cells in files.tab_grid(lines)]
-    else:
-        grid = [(line, files.split_at_spaces(text) if text.strip() else []) for line, text in enumerate(lines, 1)]
-    return _drop_comments([(line, [] if "-DOCSTART-" in cells[:2] else cells) for line, cells in grid], lines)
+    def _is_comment(self, text: str, cells: list[str], opens_sentence: bool) -> bool:
+        """A line that starts with `#` is a comment only if it cannot be a word with its tag."""
+        if self.is_numbered or re.match(r"#(begin|end) document", text):
+            return True
+        last = cells[-1]
+        is_cased_like_tags = last == last.upper() or (last.islower() and self.has_lower_tags)
+        has_tag = last in self.last_cells or not is_foreign(last) or is_cased_like_tags
+        is_prose = re.match(r"#+ +\S", text) is not None
+        if len(cells) == self.width or not self.width:
+            is_setting = "=" in cells[1:-1] or (self.width == 1 and is_prose)
+            return is_prose and opens_sentence and (is_setting or not has_tag)
+        if "=" not in text and any(map(is_span_tag, cells[1:])):
+            return False
+        return is_prose or (opens_sentence and (len(split_at_spaces(text)) > self.width or not text.strip("# \t")))
+
+    def noted(self, table: Table) -> Table:
+        """Gives each comment to the row after it. Documents with no name are numbered."""
+        while self.notes and self.notes[0][0] < table.lines[-1]:
+            line, key, value = self.notes.popleft()
+            table.notes.setdefault(bisect_left(table.lines, line), {})[key] = value
+        starts = [notes for notes in table.notes.values() if "document" in notes]
+        if starts and not self.documents and "document" not in table.notes.setdefault(0, {}):
+            starts.insert(0, table.notes[0])  # some files end a document with the mark
+        for notes in starts:
+            self.documents += 1
+            notes["document"] = notes.get("document") or str(self.documents)
+        return table
 
 
 def _retyped(cells: list[str]) -> list[str]:
     """A line of a TAB file that was typed with spaces instead."""
-    if len(cells) != 1 or cells[0].startswith("# "):
-        return cells
-    parts = files.split_at_spaces(cells[0])
-    return parts if parts[0] == "-DOCSTART-" or not is_foreign(parts[-1]) else cells
+    parts = cells if cells[0].startswith("# ") else split_at_spaces(cells[0])
+    return parts if parts[0] == _DOCSTART or not is_foreign(parts[-1]) else cells
 
 
-def _drop_comments(grid: Grid, lines: list[str]) -> Grid:
-    """A line that starts with `#` is a comment only if it cannot be a word with its tag."""
-    plain = [(line, cells) for line, cells in grid if cells and not cells[0].startswith("#")]
-    width, last_cells = files.usual_width(plain), {cells[-1] for _, cells in plain}
-    is_numbered = width > 2 and is_numeric([cells[0] for _, cells in plain[len(plain) > 1 :]])
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    head, cutter = Lines(file.head).grid(file.head), Lines(file.head)
+    has_header = any(map(wanted.is_header, [cells for _, cells in head if cells][:HEADER_WITHIN]))
+    is_even = is_rectangle(head)
+    width = usual_width(head if is_even else [(line, [*filter(None, cells)]) for line, cells in head])
 
-    def is_cased_like_tags(cell: str) -> bool:
-        return cell == cell.upper() or (cell.islower() and any(map(str.islower, last_cells)))
+    def lined_up(cells: list[str], text: str) -> list[str]:
+        """TABs may be repeated to line columns up, and a word may be a space."""
+        filled = [cell for cell in cells if cell]
+        return (
+            ["", *filled] if len(filled) == width - 1 > 0 and text[0] in " \t" and is_span_tag(filled[-1]) else filled
+        )
 
-    def is_comment(text: str, cells: list[str], opens_sentence: bool) -> bool:
-        if is_numbered or re.match(r"#(begin|end) document", text):
+    def grids() -> Iterator[Grid]:
+        for first, lines in file.blocks():
+            grid = cutter.grid(lines, first)
+            for index in (
+                () if has_header else [i for i, (_, cells) in enumerate(grid) if cells and len(cells) != width]
+            ):
+                line, cells = grid[index]
+                grid[index] = line, lined_up(cells, lines[line - first])
+            yield grid
+
+    return map(cutter.noted, grid_tables(file.name, grids(), wanted))
+
+
+def has_columns(file: File) -> bool:
+    """Whether a file that needs no tags surely has a word on each line, and not a text."""
+    if file.suffix in _ENDINGS or (file.suffix == ".tsv" and has_tabs(file.head)):
+        return True
+    grid = (cutter := Lines(file.head)).grid(file.head)
+    rows, width = [cells for _, cells in grid if cells], usual_width(grid)
+    has_breaks = len(rows) < len(grid)
+    if width < 2:
+        return has_breaks and is_rectangle(grid) and len(grid) == len(file.head) and not any(" " in r[0] for r in rows)
+    if cutter.tabs and all("\t" in file.head[line - 1].strip() for line, cells in grid if cells):
+        return True
+    rows = [filled for cells in rows if len(filled := [*filter(None, cells)]) == width]
+    for tags in map(set, zip(*rows, strict=True)) if 10 * len(rows) >= 9 * sum(bool(c) for _, c in grid) else ():
+        # `take I-95` is a text, and so is `group O`.
+        if "O" in tags and all(map(is_span_tag, tags)) and (len(tags) > 1 or has_breaks):
             return True
-        last = cells[-1]
-        has_tag = last in last_cells or not is_foreign(last) or is_cased_like_tags(last)
-        is_prose = re.match(r"#+ +\S", text) is not None
-        if len(cells) == width or not width:
-            is_setting = "=" in cells[1:-1] or (width == 1 and is_prose)
-            return is_prose and opens_sentence and (is_setting or not has_tag)
-        if "=" not in text and any(map(is_span_tag, cells[1:])):
-            return False
-        return is_prose or (opens_sentence and (len(files.split_at_spaces(text)) > width or not text.strip("# \t")))
-
-    kept: Grid = []
-    for line, cells in grid:
-        opens_sentence = not kept or not kept[-1][1]
-        if not (cells and cells[0].startswith("#") and is_comment(lines[line - 1].lstrip(), cells, opens_sentence)):
-            kept.append((line, cells))
-    return kept
+    return False
 
 
 def is_numeric(cells: list[str]) -> bool:
@@ -90,9 +144,15 @@ def is_numeric(cells: list[str]) -> bool:
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
+    document = None
     for record in records:
-        if odd := [word for word in record["tokens"] if not word or re.search("[\t\r\n]", word)]:
-            raise ValueError(f"A column file cannot hold the word {odd[0]!r} of line {record['line']}. Write JSON.")
+        for word in record["tokens"]:
+            if not word or re.search(
+                r'[\t\r\n]|\A[ \ufeff]| \Z|\A-DOCSTART-\Z|\A#(begin|end) document|\A".*"".*"\Z', word
+            ):
+                raise ValueError(f"A column file cannot hold the word {word!r} of line {record['line']}. Write JSON.")
+        if document != (document := record.get("document")):
+            yield f"{_DOCSTART}\tO\n\n"
         yield "".join(f"{word}\t{tag}\n" for word, tag in zip(record["tokens"], record["tags"], strict=True)) + "\n"
 
 

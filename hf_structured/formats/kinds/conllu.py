@@ -1,30 +1,45 @@
 """CoNLL-U."""
 
+from collections.abc import Iterator
+
 from ..base import Format, Wanted
 from ..files import File
-from ..tables import Table, grid_table
-from .conll import WORD_ID, word_grid
+from ..grids import Grid, grid_tables
+from ..tables import Table
+from .conll import WORD_ID, Lines
 
 FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 
 
 def is_marked(file: File) -> bool:
-    words = [cells for _, cells in word_grid(file.lines[:1000]) if cells]
+    head = file.head[:500]
+    words = [cells for _, cells in Lines(head).grid(head) if cells]
     return bool(words) and all(len(cells) == len(FIELDS) and WORD_ID.fullmatch(cells[0]) for cells in words)
 
 
-def read(file: File, wanted: Wanted) -> Table:
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
     """Syntactic words only: ranges (`2-3`) and empty nodes (`2.1`) have no tags of the sentence's own."""
-    name, grid = file.name, word_grid(file.lines)
-    for line, cells in grid:
-        if cells and not (len(cells) >= len(FIELDS) and WORD_ID.fullmatch(cells[0])):
-            raise ValueError(f"{name}, line {line}: a CoNLL-U line has a number and nine more fields, between TABs.")
-    words = [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
-    table = grid_table(name, [(-1, FIELDS), *words], lambda cells: cells is FIELDS)
-    for row in table.rows:
-        row |= {f"misc.{key}": value for key, _, value in (p.partition("=") for p in row["misc"].split("|")) if value}
-    table.columns = list(dict.fromkeys(key for row in table.rows for key in row))
-    return table
+    cutter = Lines(file.head)
+
+    def words(grid: Grid) -> Grid:
+        for line, cells in grid:
+            if cells and not (len(cells) >= len(FIELDS) and WORD_ID.fullmatch(cells[0])):
+                raise ValueError(
+                    f"{file.name}, line {line}: a CoNLL-U line has a number and nine more fields, between TABs."
+                )
+        return [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
+
+    keys: dict[str, None] = {}
+    grids = (words(cutter.grid(lines, first)) for first, lines in file.blocks())
+    for table in grid_tables(file.name, grids, wanted, FIELDS):
+        misc = {
+            cell: dict(part.split("=", 1) for part in cell.split("|") if "=" in part) for cell in table.values("misc")
+        }
+        keys |= dict.fromkeys(key for parts in misc.values() for key in parts)
+        for key in keys:
+            table.cells[f"misc.{key}"] = [misc[cell].get(key) or "O" for cell in table.values("misc")]
+        table.columns = list(table.cells)
+        yield cutter.noted(table)
 
 
 FORMATS = [Format("conllu", (".conllu",), is_marked, read)]

@@ -5,62 +5,97 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..base import Format, Record, Wanted
+from ..base import Format, Wanted
+from ..corpus import Record, as_json
 from ..files import File
-from ..tables import Table, record_table
+from ..tables import Numbered, Table, record_tables
+from ..texts import MAX_CHARACTERS
 
+MAX_RECORD = 5 * MAX_CHARACTERS  # a text at the limit, with its words and their tags
 _START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _SURROGATE, _SURROGATE_ESCAPE = re.compile(r"[\ud800-\udfff]"), re.compile(r"\\u[dD]")
-_SPACE = re.compile(r"\s*")
+_GAP = re.compile(r"\s*(,\s*)?")
 
 
-def read(file: File, wanted: Wanted) -> Table:
-    return record_table(file.name, json_records(file.lines, file.name))
+class _Decimal(float):
+    """A number that as a word stays as it was typed: 1.50."""
+
+    __slots__ = ("typed",)
+
+    def __init__(self, typed: str) -> None:
+        self.typed = typed
+
+    def __str__(self) -> str:
+        return self.typed
 
 
-def json_records(lines: list[str], name: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The objects of a JSON array or of JSON Lines. Decimals stay as they were typed."""
-    text = "\n".join(lines).rstrip()
-    decoder = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
-
-    def skip_space(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
-
-    position, end = skip_space(0), len(text)
-    in_array = text.startswith("[", position)
-    if in_array:
-        if not text.endswith("]"):
-            raise ValueError(f"{name}, line {len(lines)}: the JSON array is not closed. Is the file cut short?")
-        position, end = skip_space(position + 1), end - 1
-    line, counted = 1, 0
-    while position < end:
+def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
+    """The items of an array, or else the values that follow each other, each after its line."""
+    decoder, texts = json.JSONDecoder(parse_float=_Decimal, parse_constant=lambda _: None), file.texts()
+    text, position, counted, line = "", 0, 0, 1
+    must_open = must_close = is_array
+    while True:
+        position = _GAP.match(text, position).end()  # type: ignore[union-attr]
         line, counted = line + text.count("\n", counted, position), position
+        if is_array and text[position : position + 1] == ("[" if must_open else "]"):  # joined files have several
+            position, must_open, must_close = position + 1, not must_open, must_open
+            continue
         try:
-            record, position = decoder.raw_decode(text, position)
+            value, position = decoder.raw_decode(text, position)
+        except RecursionError:
+            raise ValueError(f"{file.name}, line {line}: the JSON is nested too deeply.") from None
         except json.JSONDecodeError as error:
-            spot = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}, column {error.colno}"
-            raise ValueError(f"{name}, line {line}: not valid JSON ({error.msg}: {spot}).") from None
-        if not isinstance(record, dict):
-            raise ValueError(f"{name}, line {line}: each example must be a JSON object with named fields.")
-        if _SURROGATE_ESCAPE.search(text, counted, position) and _SURROGATE.search(
-            json.dumps(record, ensure_ascii=False)
-        ):
+            is_cut = not text[error.pos :].strip() or not text.endswith("\n")
+            if len(text) - position > MAX_RECORD:
+                limit = f"{MAX_RECORD:,} characters, which is the limit"
+                raise ValueError(f"{file.name}, line {line}: the example has more than {limit}. Split it.") from None
+            if is_cut and (more := next(texts, None)) is not None:
+                text, position, counted = text[position:] + more, 0, 0
+                continue
+            if position < len(text):
+                at = line + text.count("\n", position, error.pos)
+                spot = f"column {error.colno}" if at == line else f"line {at}, column {error.colno}"
+                raise ValueError(f"{file.name}, line {line}: not valid JSON ({error.msg}: {spot}).") from None
+            if must_close:
+                raise ValueError(f"{file.name}, line {line}: the JSON array is not closed. Is it cut short?") from None
+            return
+        if _SURROGATE_ESCAPE.search(text, counted, position) and _SURROGATE.search(as_json(value)):
             raise ValueError(
-                f"{name}, line {line}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."
+                f"{file.name}, line {line}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."
             )
+        yield line, value
+
+
+def starts_with(file: File, pattern: re.Pattern[str]) -> bool:
+    return pattern.match("\n".join(file.head[:20])) is not None
+
+
+def _is_array(file: File) -> bool:
+    return starts_with(file, re.compile(r"\s*\["))
+
+
+def _records(file: File) -> Numbered:
+    for line, record in json_values(file, _is_array(file)):
+        if not isinstance(record, dict):
+            raise ValueError(f"{file.name}, line {line}: each example must be a JSON object with named fields.")
         yield line, record
-        position = skip_space(position)
-        if text.startswith(",", position):
-            position = skip_space(position + 1)
+
+
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    return record_tables(file.name, _records(file))
 
 
 def write_lines(records: Iterable[Record]) -> Iterator[str]:
-    return (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    return (as_json(record) + "\n" for record in records)
 
 
 def write_array(records: Iterable[Record]) -> Iterator[str]:
-    yield "[\n" + ",\n".join(line.rstrip() for line in write_lines(records)) + "\n]\n"
+    yield "["
+    yield from (("," if index else "") + "\n" + as_json(record) for index, record in enumerate(records))
+    yield "\n]\n"
 
 
-_LINES = Format("jsonl", (".jsonl", ".ndjson"), lambda f: bool(_START.match("\n".join(f.lines[:9]))), read, write_lines)
-FORMATS = [_LINES, Format("json", (".json",), read=read, write=write_array)]
+FORMATS = [
+    Format("json", (".json",), lambda file: starts_with(file, _START) and _is_array(file), read, write_array),
+    Format("jsonl", (".jsonl", ".ndjson"), lambda file: starts_with(file, _START), read, write_lines),
+]

@@ -1,16 +1,28 @@
 """Parquet."""
 
+import json
+import re
+from collections.abc import Iterator
+
 from ..base import Format, Wanted
 from ..files import File
-from ..tables import Table, dataset_table
+from ..tables import RECORDS, Table, record_tables
 
 
-def read(file: File, wanted: Wanted) -> Table:
-    from datasets import Dataset
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    """Columns of bytes or maps, such as images, hold no text and are not read."""
     from pyarrow import ArrowException, parquet
 
     try:
-        return dataset_table(Dataset(parquet.read_table(file.path), fingerprint="unused"), file.name)
+        with file.open() as stream:
+            schema = (source := parquet.ParquetFile(stream)).schema_arrow
+            columns = [column.name for column in schema if not re.search(r"binary\b(?!:)|\bmap<", str(column.type))]
+            features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+            items = {name: kind[0] if isinstance(kind, list) else kind for name, kind in features.items()}
+            items = {name: kind.get("feature", kind) for name, kind in items.items()}
+            names = {name: kind["names"] for name, kind in items.items() if kind.get("_type") == "ClassLabel"}
+            rows = (row for batch in source.iter_batches(RECORDS, columns=columns) for row in batch.to_pylist())
+            yield from record_tables(file.name, enumerate(rows, 1), unit="row", class_names=names)
     except ArrowException as error:
         raise ValueError(f"{file.name} is not a whole Parquet file: {error}") from None
 

@@ -5,97 +5,164 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
-from .. import files
-from ..base import Format, Record, Wanted
-from ..files import File, Grid, tidy
+from .. import names
+from ..base import Format, Wanted, fields_of
+from ..corpus import Record, as_json, beside
+from ..files import File
+from ..grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, tab_grid, tidy, usual_width
 from ..schemes import is_span_tag
-from ..tables import Table, grid_table
+from ..spool import spooled
+from ..tables import Table, has_name
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=@]|\s*[-+](?![\d.]*$)")  # a lone sign or a signed number is none
+# A spreadsheet would run a formula (a lone sign or a signed number is none), and a reader trims a cell's spaces.
+_GUARDED = re.compile(r"'*(\s*[=@]|\s*[-+](?![\d.]*$)|[ \t\r\n])|(?s:.*)[ \t]\Z")
 _LARGEST_CELL = 2**31 - 1  # csv's own limit, 128 KB, is less than a long document
+_ROWS = 10_000
+_WORD_COLUMNS = ["sentence_id", "token", "tag", "score"]
+_READ_NAMES = (*names.TOKEN_NAMES, *names.TAG_NAMES, *names.SENTENCE_NAMES[:2], "score")
 
 
-def has_csv_header(file: File, wanted: Wanted) -> bool:
-    first = re.split("[,;]", file.lines[0])
-    return len(first) > 1 and "\t" not in file.lines[0] and wanted.is_header(first)
+def is_csv(file: File, wanted: Wanted) -> bool:
+    """By its header, whatever its name."""
+    first = re.split("[,;]", file.head[0])
+    return len(first) > 1 and "\t" not in file.head[0] and wanted.is_header(first)
 
 
-def has_input_header(file: File, wanted: Wanted) -> bool:
-    """Whether the first line names the input's column and no answers; `word B-X` is a word with its tag."""
-    first = re.split("[\t,;]", file.lines[0])
-    is_named = file.suffix in (".csv", ".tsv") and wanted.names_input is not None and wanted.names_input(first)
-    return is_named and not wanted.is_header(first) and not any(map(is_span_tag, first))
+def is_tsv(file: File, wanted: Wanted) -> bool:
+    """Words between TABs are a column file, unless `predict` wrote them."""
+    first = file.head[0].split("\t")
+    if file.suffix == ".tsv" and with_input_header(_top(file, "\t"), wanted) is not wanted:
+        return True
+    if wanted.words:
+        return _is_ours(first)
+    if wanted.answers or file.suffix == ".tsv":
+        return has_tabs(file.head)
+    return all("\t" in line.strip() for line in file.head if line.strip())  # else a TAB is part of a text
 
 
-def read(file: File, wanted: Wanted, tabs: bool = False) -> Table:
-    is_input, is_one_column = has_input_header(file, wanted), not re.search("[\t,;]", file.lines[0])
-    if tabs and (is_one_column or "\t" in file.lines[0]):
-        grid = files.tab_grid(file.lines)
-        if not files.is_rectangle(grid) and _has_open_quote(grid):
-            grid = csv_grid(file.lines, file.name, "\t")  # a spreadsheet quotes cells that hold a TAB or a line break
-    else:
-        grid = csv_grid(file.lines, file.name, "\t" if is_input and is_one_column else None)
-    # Further down, a line that holds only `word` or `text` is an input like any other.
-    return grid_table(file.name, grid, (lambda cells: cells is grid[0][1]) if is_input else wanted.is_header)
+def _top(file: File, delimiter: str) -> list[list[str]]:
+    csv.field_size_limit(_LARGEST_CELL)
+    rows = csv.reader((line + "\n" for line in file.head if line.strip()), delimiter=delimiter, skipinitialspace=True)
+    return list(islice(filter(None, map(tidy, rows)), 100))
+
+
+def with_input_header(rows: list[list[str]], wanted: Wanted) -> Wanted:
+    """Where no answers are needed, a header may name only the input. `word B-X` is a word with its tag."""
+    if wanted.names_input is None or any(map(wanted.is_header, rows[:HEADER_WITHIN])):
+        return wanted
+    for at, cells in enumerate(rows[:HEADER_WITHIN]):
+        if wanted.names_input(cells) and not any(map(is_span_tag, cells)):
+            # Further down, a row that holds `word` or `text` is an input like any other.
+            is_below_title = all(sum(map(bool, above)) < sum(map(bool, cells)) for above in rows[:at])
+            return replace(wanted, is_header=cells.__eq__) if is_below_title else wanted
+    return wanted
+
+
+def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
+    """The delimiter is the one that gives a known header, or else the most even table."""
+
+    def fitness(delimiter: str) -> tuple[Any, ...]:
+        rows = _top(file, delimiter) or [[]]
+        headers = filter(with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
+        wide = Counter(len(cells) for cells in rows if len(cells) > 1)
+        return any(len(cells) > 1 for cells in headers), len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
+
+    delimiter = max("\t;,", key=fitness)
+    if len((rows := _top(file, delimiter) or [[]])[0]) == 1 and with_input_header(rows[:1], wanted) is not wanted:
+        delimiter = "\t"  # one column, so a comma is text
+    return _tables(file, _csv_grids(file, delimiter), delimiter, wanted)
+
+
+def read_tsv(file: File, wanted: Wanted) -> Iterator[Table]:
+    if _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head)):
+        return _tables(file, _csv_grids(file, "\t"), "\t", wanted)
+    return _tables(file, (tab_grid(lines, first) for first, lines in file.blocks()), "\t", wanted)
+
+
+def _tables(file: File, grids: Iterator[Grid], delimiter: str, wanted: Wanted) -> Iterator[Table]:
+    return map(unguarded, grid_tables(file.name, grids, with_input_header(_top(file, delimiter), wanted)))
 
 
 def _has_open_quote(grid: Grid) -> bool:
-    width = files.usual_width(grid)
+    """A spreadsheet quotes the cells that hold a TAB or a line break."""
+    if is_rectangle(grid):
+        return False
+    width = usual_width(grid)
     first_odd = next(index for index, (_, cells) in enumerate(grid) if cells and len(cells) != width)
     nearby = grid[max(first_odd - 1, 0) : first_odd + 1]
     return any(cell.startswith('"') and cell.count('"') % 2 for _, cells in nearby for cell in cells)
 
 
-def csv_grid(lines: list[str], name: str, delimiter: str | None = None) -> Grid:
-    """Cells by the CSV rules; by default between TABs, semicolons or commas, whichever gives the most even table."""
+def _csv_grids(file: File, delimiter: str) -> Iterator[Grid]:
     csv.field_size_limit(_LARGEST_CELL)
-    delimiter = delimiter or max("\t;,", key=lambda candidate: _evenness(lines[:100], candidate))
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = (line + "\n" for _, block in file.blocks() for line in block)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     grid, start = [], 1
     try:
         for cells in reader:
             grid.append((start, tidy(cells)))
             start = reader.line_num + 1
+            if len(grid) == _ROWS:
+                yield grid
+                grid = []
     except csv.Error as error:
         raise ValueError(
-            f'{name}, line {start}: broken quotes ({error}). In CSV, quote a cell that holds " and double that ".'
+            f'{file.name}, line {start}: broken quotes ({error}). In CSV, quote a cell that holds " and double that ".'
         ) from None
-    return grid
+    yield grid
 
 
-def _evenness(lines: list[str], delimiter: str) -> tuple[bool, float]:
-    rows = csv.reader((line + "\n" for line in lines if line.strip()), delimiter=delimiter, skipinitialspace=True)
-    widths = [len(cells) for cells in rows]
-    wide = Counter(width for width in widths if width > 1)
-    return widths[0] > 1, max(wide.values(), default=0) / len(widths)
+def _is_ours(header: list[str]) -> bool:
+    return (header[:3] == _WORD_COLUMNS[:3] and "score" in header) or header[0] == "line"
+
+
+def unguarded(table: Table) -> Table:
+    """A sheet that `predict` wrote, without the apostrophes that keep its cells text."""
+    if _is_ours(table.columns) or table.columns[:3] == _WORD_COLUMNS[:3]:
+        for cells in table.cells.values():
+            cells[:] = [cell[1:] if cell[:1] == "'" and _GUARDED.match(cell, 1) else cell for cell in cells]
+    return table
 
 
 def write(records: Iterable[Record], dialect: str = "excel") -> Iterator[str]:
-    csv.writer(sheet := io.StringIO(), dialect).writerows(map(_inert, row) for row in _sheet_rows(list(records)))
-    yield sheet.getvalue()
+    """Tagged words get a row each. The header must name every field, so the records wait on disk."""
+    columns: Record = {}
 
+    def parts(record: Record) -> Record:
+        if "tags" not in record or "tag_scores" not in record:
+            return record
+        fields = fields_of(record)
+        return beside({}, fields, [name for name in fields if has_name([name], None, _READ_NAMES)])
 
-def _sheet_rows(records: list[Record]) -> Iterator[list[Any]]:
-    if "tokens" not in records[0]:
-        yield list(records[0])
-        yield from (list(record.values()) for record in records)
-        return
-    yield ["sentence_id", "token", "tag", "score"]
-    for number, record in enumerate(records, 1):
-        yield from (
-            [number, *cells] for cells in zip(record["tokens"], record["tags"], record["tag_scores"], strict=True)
-        )
+    def note_columns(record: Record) -> int:
+        columns.update(dict.fromkeys(parts(record)))
+        return 0
+
+    for number, record in enumerate(spooled(records, note_columns), 1):
+        cells = parts(record)
+        rows = [[cells.get(column) for column in columns]]
+        if cells is not record:
+            words = zip(record["tokens"], record["tags"], record["tag_scores"], strict=True)
+            rows = [[number, word, tag, f"{score:.4f}", *rows[0]] for word, tag, score in words]
+        elif isinstance(record.get("score"), float) and "prediction" not in record:
+            rows[0][list(columns).index("score")] = f"{record['score']:.4f}"
+        header = [[*([] if cells is record else _WORD_COLUMNS), *columns]] if number == 1 else []
+        csv.writer(sheet := io.StringIO(), dialect).writerows(map(_inert, row) for row in header + rows)
+        yield sheet.getvalue()
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that looks like a formula; after an apostrophe it stays text."""
-    if isinstance(cell, float):
-        return f"{cell:.4f}"
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    if isinstance(cell, list | tuple | dict):
+        return as_json(cell)
+    return f"'{cell}" if isinstance(cell, str) and _GUARDED.match(cell) else cell
 
 
-_TSV = Format("tsv", read=partial(read, tabs=True), write=partial(write, dialect="excel-tab"))
-FORMATS = [Format("csv", (".csv",), read=read, write=write), _TSV]
+FORMATS = [
+    Format("csv", (".csv",), read=read_csv, write=write),
+    Format("tsv", read=read_tsv, write=partial(write, dialect="excel-tab")),
+]

@@ -1,23 +1,39 @@
-"""Plain text, with an input or an answer on each line."""
+"""Plain text: an input or an answer on each line, or one text in a file."""
 
 from collections.abc import Iterable, Iterator
 
-from ..base import Format, Record, Wanted
+from ..base import Format, Wanted
+from ..corpus import Record
 from ..files import File
-from ..tables import Table, record_table
+from ..tables import Table, record_tables
+from ..texts import MAX_CHARACTERS
 
 
-def read(file: File, wanted: Wanted) -> Table:
-    return record_table(file.name, ((n, {"text": t.rstrip()}) for n, t in enumerate(file.lines, 1) if t.strip()))
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    for first, lines in file.blocks():
+        if numbers := [number for number, text in enumerate(lines, first) if text.strip()]:
+            yield Table(file.name, ["text"], numbers, {"text": [lines[number - first].rstrip() for number in numbers]})
+
+
+def whole_text(file: File, newline: str | None = None) -> str:
+    text = ""
+    for block in file.read_texts(newline):
+        if len(text := text + block) > MAX_CHARACTERS:
+            raise ValueError(f"{file.name} has more than {MAX_CHARACTERS:,} characters, the limit of a text. Split it.")
+    return text
+
+
+def read_document(file: File, wanted: Wanted) -> Iterator[Table]:
+    return record_tables(file.name, [(1, {"text": whole_text(file).removeprefix("\ufeff")})])
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
     """Each answer stands on its record's `line`."""
     written = 0
     for record in records:
-        answer = " ".join(record["label" if "label" in record else "prediction"].splitlines())
+        answer = " ".join(record["prediction"].splitlines())
         yield "\n" * (record["line"] - written - 1) + answer + "\n"
         written = record["line"]
 
 
-FORMATS = [Format("txt", read=read, write=write)]
+FORMATS = [Format("txt", read=read, write=write), Format("document", read=read_document)]

@@ -18,6 +18,8 @@ from ..scores import Scores, Tally, label_table, match_tally, micro_f1
 
 logger = logging.getLogger(__name__)
 
+_EMPTY = {"label": "", "score": None}  # the answer to a blank text
+
 
 class ClassPredictor(Predictor):
     options = Predictor.options | {
@@ -39,7 +41,8 @@ class ClassPredictor(Predictor):
         order = sorted(range(len(texts)), key=lambda index: -lengths[index])
         size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
         found = pipe((texts[index] for index in order), batch_size=size, truncation=True, max_length=window)
-        return ((index, {"text": texts[index], **result}) for index, result in zip(order, found, strict=True))
+        results = ((index, result if texts[index] else _EMPTY) for index, result in zip(order, found, strict=True))
+        return ((index, {"text": texts[index], **result}) for index, result in results)
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
         return class_errors(records, self.task.gold_answers(corpus))

@@ -1,12 +1,12 @@
 """A tagger in `predict` and `evaluate`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from ...formats.corpus import Corpus
+from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import resolve_scheme, split_tag
-from ...formats.tagged import read_tokens
 from ...messages import unknown
 from ..predictor import Option, Record
 from ..span_predictor import SpanPredictor
@@ -17,14 +17,18 @@ class TaggingPredictor(SpanPredictor):
         "token_column": Option("input", int | str, "the words or the text, by name or counted from 1"),
         "tag_column": Option("gold", int | str, "the tags or the character spans"),
         "sentence_column": Option("input", int | str, "the sentence ids, where each row is a word"),
-        "tag_names": Option("gold", list[str], "the names of numbered tags, as in O,B-PER,I-PER"),
+        "tag_names": Option(
+            "gold", list[str] | dict | str, "the names of numbered tags, as in O,B-PER,I-PER, or a file"
+        ),
+        "overlaps": Option("gold", str, "longest: of two spans that overlap, keep the longer"),
+        "offsets": Option("gold", str, "what spans count: characters, utf-16 or words"),
         "partial_labels": Option("gold", bool, "leave rows with ? or A|B out of the scores"),
         "scheme": Option("load", str, "the model's scheme, if its labels do not tell"),
         "window": Option("load", int, "tokens that the backbone reads at once"),
         "ignore_labels": Option("show", list[str], "entity types that count as O, as in MISC,DATE"),
         "top_k": Option("list", int, "also list this many best taggings (JSON only)"),
     }
-    formats = ("jsonl", "json", "csv", "tsv", "conll")
+    formats = ("jsonl", "json", "csv", "tsv", "conll", *ANNOTATION_FORMATS)
     answer_key = "tags"
 
     def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
@@ -46,9 +50,9 @@ class TaggingPredictor(SpanPredictor):
     def _without_ignored(self, tags: list[str]) -> list[str]:
         return ["O" if self._type_of(tag) in self.ignored else tag for tag in tags] if self.ignored else tags
 
-    def read_inputs(self, file: Path) -> Corpus:
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
         self._check_ignored()
-        return read_tokens(file, **self.options_for("input"))
+        return super().read_inputs(file)
 
     def read_gold(self, file: Path, **options: Any) -> Corpus:
         corpus = super().read_gold(file, **options, **self.task.reader_options({"scheme": self.scheme}))
@@ -63,10 +67,6 @@ class TaggingPredictor(SpanPredictor):
         for row in whole:
             row["tags"] = self._without_ignored(row["tags"])
         return corpus
-
-    def encode(self, pipe: Any, row: Record) -> Any:
-        text = row.get("text", row["tokens"])
-        return pipe.preprocess(text, is_split_into_words="text" not in row, **self.options_for("list"))
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
         threshold = self.given.get("threshold")

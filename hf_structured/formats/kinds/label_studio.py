@@ -1,0 +1,115 @@
+"""Label Studio's tasks in JSON, and its flat exports JSON-MIN and CSV, which have a row for each annotation."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from ..base import Format, Wanted, certainty, entities_of, fields_of
+from ..corpus import Record, as_json, beside
+from ..tables import Numbered, Table, is_blank
+from .json_rows import write_array
+
+_BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "was_cancelled")
+_LEFT_OUT = "left out {} text(s) that were skipped or not yet annotated"
+_DISAGREE = "annotations that disagree. Keep one of them, or mark one as the ground truth and export JSON."
+
+
+def _is_task(record: Record) -> bool:
+    """`data` holds the text, and each annotation its `result`."""
+    versions = [record.get(key) for key in ("annotations", "completions", "predictions")]
+    items = [item for some in versions if isinstance(some, list) for item in some]
+    has_lists = any(isinstance(some, list) for some in versions)
+    return any(isinstance(item, dict) and "result" in item for item in items) or (
+        has_lists and isinstance(record.get("data"), dict) and not items
+    )
+
+
+def fits(record: Record, wanted: Wanted) -> bool:
+    return _is_task(record) or {"annotator", "annotation_id"} <= record.keys()
+
+
+def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    seen: dict[str, tuple[int, str]] = {}
+    for line, record in records:
+        place = table.name, table.unit, line
+        if _is_task(record) or isinstance(record.get("data"), dict):
+            yield from ((line, row) for row in _task_rows(record, place, wanted))
+            continue
+        row = {key: value for key, value in record.items() if key not in _BOOKKEEPING}
+        is_unannotated = "annotation_id" in table.columns and is_blank(record.get("annotation_id"))
+        version, task = _version(row) if wanted.answers else "", str(row.get("id") or "")
+        if wanted.answers and (is_unannotated or record.get("was_cancelled") in (True, "True", "true")):
+            wanted.remarks.add(_LEFT_OUT, *place)
+        elif not task or task not in seen:
+            seen[task] = line, version
+            yield line, row
+        elif seen[task][1] != version:
+            raise ValueError(f"{table.name}, {table.unit} {seen[task][0]} and {line}: task {task} has {_DISAGREE}")
+
+
+def _version(row: Record) -> str:
+    """What an annotator said, whatever the order in which the spans were marked."""
+
+    def ordered(value: Any) -> Any:
+        with suppress(ValueError):
+            value = json.loads(value) if isinstance(value, str) and value.startswith("[") else value
+        return sorted(json.dumps(item, sort_keys=True) for item in value) if isinstance(value, list) else value
+
+    return as_json(
+        sorted((key, ordered(value)) for key, value in row.items() if not is_blank(value) and ordered(value) != [])
+    )
+
+
+def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Iterator[Record]:
+    data = task["data"] if isinstance(task.get("data"), dict) else {"text": task.get("text")}
+    row = {key: task[key] for key in ("id", "meta") if task.get(key) not in (None, {})} | data
+    if not wanted.answers:
+        yield row
+        return
+    key = next((key for key in ("annotations", "completions") if key in task), "predictions")
+    done = [a for a in task.get(key) or [] if isinstance(a, dict) and a.get("result") is not None]
+    done = [a for a in done if not a.get("was_cancelled") and not a.get("skipped")]
+    versions = {}
+    for annotation in [a for a in done if a.get("ground_truth")] or done:
+        values = [result.get("value", {}) for result in annotation["result"]]  # relations have none
+        if wanted.words:
+            spans = [{k: v.get(k) for k in ("start", "end", "text", "labels")} for v in values if "labels" in v]
+            answer: Record = {"annotations": spans}
+        elif wanted.pairs:
+            answer = {"references": [text for v in values if isinstance(v.get("text"), list) for text in v["text"]]}
+        else:
+            answer = {"label": [choice for v in values for choice in v.get("choices", [])]}
+        versions[_version({"answer": [_trimmed(item) for some in answer.values() for item in some]})] = answer
+    if len(versions) > 1:
+        raise ValueError(f"{place[0]}, {place[1]} {place[2]}: the task has {len(versions)} {_DISAGREE}")
+    if not versions:
+        wanted.remarks.add(_LEFT_OUT, *place)
+    elif key == "predictions":  # a file to import; an export lists the annotations even where there are none
+        wanted.remarks.add("{} task(s) have only a model's predictions, which are read as their answers", *place)
+    yield from (beside(answer, row) for answer in versions.values())
+
+
+def _trimmed(item: Any) -> Any:
+    """Two annotators agree although one took in a space."""
+    if not isinstance(item, dict) or not isinstance(item["text"], str) or not isinstance(item["start"], int):
+        return item
+    return [item["start"] + len(item["text"]) - len(item["text"].lstrip()), item["text"].strip(), item["labels"]]
+
+
+def _task(record: Record) -> Record:
+    """The names `label` and `text` are those of Label Studio's template for named entities."""
+    text, results = record["text"], []
+    for index, (entity, (start, end, label)) in enumerate(zip(record["entities"], entities_of(record), strict=True)):
+        value = {"start": start, "end": end, "text": text[start:end], "labels": [label]}
+        names = {"id": f"e{index}", "from_name": "label", "to_name": "text", "type": "labels"}
+        results.append({**names, "value": value, "score": entity["score"]})
+    prediction = {"model_version": "hf-structured", "score": certainty(record), "result": results}
+    return {"data": beside({"text": text}, fields_of(record), ["label"]), "predictions": [prediction]}
+
+
+def write(records: Iterable[Record]) -> Iterator[str]:
+    return write_array(map(_task, records))
+
+
+FORMATS = [Format("label-studio", write=write, fits=fits, convert=convert)]

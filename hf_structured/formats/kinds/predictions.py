@@ -1,0 +1,84 @@
+"""A tagger's own JSON, which has each answer twice: as `tags` and as `entities`. A person may have edited either."""
+
+import zlib
+from typing import Any
+
+from ..base import Format, Wanted
+from ..character_spans import flat_spans, given_spans, in_words
+from ..corpus import Record
+from ..schemes import Span, is_span_tag, read_spans, resolve_scheme, write_tags
+from ..tables import Numbered, Table
+from ..texts import find_words
+
+_STALE = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
+
+
+def _sum(items: Any) -> str:
+    return f"{zlib.crc32(repr(items).encode()):08x}"
+
+
+def _places(entities: list[Record]) -> list[Any]:
+    return [[entity.get(key) for key in ("start", "end", "entity_group", "word")] for entity in entities]
+
+
+def checksum(record: Record) -> str:
+    """Of the tags, then of the entities, so that a reader can tell which were edited."""
+    return f"{_sum([record['tokens'], record['tags']])}-{_sum(_places(record['entities']))}"
+
+
+def fits(record: Record, wanted: Wanted) -> bool:
+    is_ours = {"text", "tokens", "tags", "entities"} <= record.keys() and bool({"tag_scores", "checksum"} & set(record))
+    return wanted.words and is_ours and wanted.answer_column is None
+
+
+def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    tags = {str(tag) for cell in table.values("tags") if isinstance(cell, list) for tag in cell}
+    marked = {tag for tag in tags if is_span_tag(tag) or tag in "BIMELSU"}
+    scheme = "plain" if 2 * len(marked - {"O"}) < len(tags - {"O", "?"}) else resolve_scheme(marked - {"O"} or ["B-X"])
+    scheme = "IOB2" if scheme in ("IO", "IOB1") or (scheme == "plain" and marked == tags) else scheme
+    for line, record in records:
+        kept = {key: value for key, value in record.items() if key not in _STALE}
+        has_lists = all(isinstance(record.get(key), list) for key in ("tokens", "tags", "entities"))
+        if wanted.answers and has_lists and isinstance(record.get("text"), str):
+            kept |= _edits(record, scheme, f"{table.name}, {table.unit} {line}")
+        yield line, kept
+
+
+def _edits(record: Record, scheme: str, where: str) -> Record:
+    """The words and tags that the entities make, if those are what was edited."""
+    text, tags, entities = record["text"], record["tags"], record["entities"]
+    written = str(record.get("checksum", "")).split("-")
+    is_listed = all(isinstance(entity, dict) for entity in entities)
+    if is_listed and written[-1] == _sum(_places(entities)):
+        return {}
+    if (words := find_words(text, record["tokens"])) is None or len(words) != len(tags):
+        raise ValueError(f"{where}: the tokens and tags no longer fit the text. Set tag_column to entities or tags.")
+    by_word = [Span(t, i, i + 1) for i, t in enumerate(tags)] if scheme == "plain" else read_spans(tags, scheme)
+    tagged = {Span(label, words[first][0], words[stop - 1][1]) for label, first, stop in by_word}
+    mentions = {text[start:end]: (start, end) for _, start, end in tagged}
+    places = {(start, end) for _, start, end in tagged}
+    # Who moves an entity's end need not retype its `word`.
+    entities = [
+        e | {"word": None}
+        if is_listed and e.get("word") in mentions and (e.get("start"), e.get("end")) not in places
+        else e
+        for e in entities
+    ]
+    spans = flat_spans(given_spans(entities, text, where), text, where)
+    if set(spans) - tagged == set() and all(span.label == "O" for span in tagged - set(spans)):
+        return {}
+    if written[0] != _sum([record["tokens"], tags]):
+        raise ValueError(
+            f"{where}: the tags and the entities differ, and it is not clear which were corrected. Set tag_column to "
+            "entities or tags."
+        )
+    words, spans = in_words(words, spans)
+    if scheme == "plain":
+        labels = {at: label for label, first, stop in spans for at in range(first, stop)}
+        tags = [labels.get(at, "O") for at in range(len(words))]
+    else:
+        tags = write_tags(spans, len(words), scheme)
+    return {"tokens": [text[start:end] for start, end in words], "tags": tags}
+
+
+FORMATS = [Format("predictions", fits=fits, convert=convert)]

@@ -1,0 +1,87 @@
+"""Prodigy's tasks, in JSON Lines."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..base import Format, Wanted, certainty, entities_of, fields_of
+from ..corpus import Record, as_json, beside
+from ..tables import Numbered, Table
+from ..texts import find_words
+from .json_rows import write_lines
+
+PARTIAL = "_partial"  # the key of a record that says nothing of the words outside its spans
+_ANSWERS = ("accept", "reject", "ignore")
+_BINARY_VIEWS = ("ner", "spans", "pos")  # they ask about one span; the views that end in _manual ask for all
+_OWN = ("answer", "_input_hash", "_task_hash", "_view_id", "_is_binary", "_timestamp")
+
+
+def _listed(record: Record, key: str) -> list[Record]:
+    return [item for item in record[key] if isinstance(item, dict)] if isinstance(record.get(key), list) else []
+
+
+def fits(record: Record, wanted: Wanted) -> bool:
+    has_answer = any(part.get("answer") in _ANSWERS for part in (record, *_listed(record, "spans")))
+    is_ours = any("token_start" in span for span in _listed(record, "spans"))
+    return is_ours or (has_answer and not wanted.pairs) or "_task_hash" in record or "_input_hash" in record
+
+
+def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    seen: dict[Any, str] = {}
+    for line, record in records:
+        place, kept = (table.name, table.unit, line), {key: v for key, v in record.items() if key not in _OWN}
+        spans = _listed(record, "spans")
+        if not wanted.answers:
+            yield line, kept
+            continue
+        if record.get("answer") in ("reject", "ignore"):
+            wanted.remarks.add("left out {} text(s) that were rejected or skipped", *place)
+            continue
+        if wanted.words and (record.get("_is_binary") or record.get("_view_id") in _BINARY_VIEWS):
+            if not wanted.partial:
+                text = "left out {} yes-or-no task(s), which say nothing of the other words (see partial_labels)"
+                wanted.remarks.add(text, *place)
+                continue
+            kept[PARTIAL] = True
+        if len(accepted := [span for span in spans if span.get("answer", "accept") == "accept"]) < len(spans):
+            wanted.remarks.add("left out the rejected spans of {} text(s)", *place)
+            kept["spans"] = accepted
+        if wanted.words and "text" in kept and "tags" not in kept:
+            kept.setdefault("spans", [])
+        version = as_json(sorted(str([span.get(key) for key in ("start", "end", "label")]) for span in accepted))
+        if (
+            "_input_hash" in record
+            and PARTIAL not in kept
+            and seen.setdefault(record["_input_hash"], version) != version
+        ):
+            wanted.remarks.add("{} text(s) come again with other spans, and both versions are read", *place)
+        yield line, kept
+
+
+def _task(record: Record) -> Record:
+    text, fields = record["text"], fields_of(record)
+    words = find_words(text, record["tokens"]) or []
+    starts = [start for start, _ in words]
+    tokens = [
+        {"text": text[start:end], "start": start, "end": end, "id": index, "ws": text[end : end + 1].isspace()}
+        for index, (start, end) in enumerate(words)
+    ]
+    spans = [
+        {
+            "start": a,
+            "end": b,
+            "token_start": bisect_left(starts, a),
+            "token_end": bisect_left(starts, b) - 1,
+            "label": label,
+        }
+        for a, b, label in entities_of(record)
+    ]
+    meta = beside({"score": certainty(record)}, fields.pop("meta") if isinstance(fields.get("meta"), dict) else {})
+    return beside({"text": text, "tokens": tokens, "spans": spans, "meta": meta}, fields, _OWN)
+
+
+def write(records: Iterable[Record]) -> Iterator[str]:
+    return write_lines(map(_task, records))
+
+
+FORMATS = [Format("prodigy", write=write, fits=fits, convert=convert)]

@@ -1,0 +1,75 @@
+"""spaCy's `.spacy` files, and its pairs of a text and its annotations in JSON."""
+
+import re
+from collections.abc import Iterator
+
+from ..base import Format, Wanted
+from ..files import File
+from ..tables import Numbered, Table, record_tables
+from .json_rows import json_values, starts_with
+from .prodigy import PARTIAL
+
+_PAIRS = re.compile(
+    r'\s*\[\s*(\[\s*)?"(?:[^"\\\n]|\\.)*"\s*,\s*\{|\s*\{\s*"classes"\s*:[^{]*"annotations"\s*:\s*\[\s*\['
+)
+
+
+def _pairs(file: File) -> Numbered:
+    """An array of pairs, a pair on each line, or an object that lists them as its `annotations`."""
+    for line, value in json_values(file, starts_with(file, re.compile(r"\s*\[\s*\["))):
+        for pair in filter(None, value.get("annotations", [value])) if isinstance(value, dict) else [value]:
+            if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], dict)):
+                raise ValueError(f'{file.name}, line {line}: expected a pair such as ["Hi Ada", {{"entities": […]}}].')
+            yield line, {"text": pair[0], **pair[1]}
+
+
+def _documents(file: File, wanted: Wanted) -> Numbered:
+    """The entities, or the span group that `tag_column` names, or else the only one."""
+    try:
+        from spacy.tokens import DocBin
+        from spacy.vocab import Vocab
+    except ImportError:
+        raise ValueError(f"{file.name} needs spaCy: pip install 'hf-structured[spacy]'.") from None
+    with file.open() as stream:
+        try:
+            packed = DocBin().from_bytes(stream.read())
+        except ValueError:
+            raise ValueError(f"{file.name} is not a whole .spacy file.") from None
+    groups: set[str] = set()
+    for doc in packed.get_docs(Vocab()):
+        groups |= {*doc.spans, *["ents"] * bool(doc.ents)}
+    chosen = str(wanted.answer_column or ("ents" if "ents" in groups or len(groups) != 1 else min(groups)))
+    if wanted.answers and groups and chosen not in groups:
+        raise ValueError(f"{file.name}: set tag_column to one of its kinds of spans: {', '.join(sorted(groups))}.")
+
+    for row, doc in enumerate(packed.get_docs(Vocab()), 1):
+        spans = doc.ents if chosen == "ents" else doc.spans.get(chosen, ())
+        record = {
+            "document": str(row),
+            "text": doc.text,
+            "tokens": [{"start": t.idx, "end": t.idx + len(t)} for t in doc],
+        }
+        if wanted.answers:
+            record[str(wanted.answer_column or "spans")] = [(s.start_char, s.end_char, s.label_) for s in spans]
+            record["offsets"] = "characters"
+        if wanted.answers and chosen == "ents" and not doc.has_annotation("ENT_IOB", require_complete=True):
+            if not (wanted.partial and spans):
+                text = "left out {} text(s) with words whose entities are marked as missing (see partial_labels)"
+                wanted.remarks.add(text, file.name, "row", row)
+                continue
+            record[PARTIAL] = True
+        yield row, record
+
+
+def read_pairs(file: File, wanted: Wanted) -> Iterator[Table]:
+    return record_tables(file.name, _pairs(file))
+
+
+def read_documents(file: File, wanted: Wanted) -> Iterator[Table]:
+    return record_tables(file.name, _documents(file, wanted), unit="row")
+
+
+FORMATS = [
+    Format("spacy", (".spacy",), read=read_documents),
+    Format("spacy-json", marked=lambda file: ".json" in file.suffix and starts_with(file, _PAIRS), read=read_pairs),
+]

@@ -1,0 +1,79 @@
+"""WebAnno TSV 3, as INCEpTION exports it."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+
+from ..base import Format, Wanted
+from ..corpus import Record
+from ..files import File
+from ..tables import Numbered, Table, record_tables
+from .doccano import from_utf16
+
+_WORD = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-(\d+)\t([^\t]*)\t?(.*)")
+_VALUE = re.compile(r"((?:\\.|[^\\|\[])+)(?:\[(\d+)\])?")  # with the number that joins a span's words
+_ESCAPED = re.compile(r"\\([\\\[\]|_;*]|->)")
+
+
+def _layer(file: File, wanted: Wanted) -> tuple[int, str]:
+    """The place and name of the feature to read, among those of the span layers."""
+    layers = [line.strip().split("=")[1].split("|") for line in file.head if line.startswith("#T_SP=")]
+    names = [f"{layer.rpartition('.')[2]}.{feature}" for layer, *features in layers for feature in features or [""]]
+    asked = "NamedEntity.value" if wanted.answer_column is None else str(wanted.answer_column)
+    found = [name for name in names if asked.lower() in (name.lower(), *name.lower().split("."))]
+    if len(found := found or (names if wanted.answer_column is None else [])) != 1:
+        raise ValueError(
+            f"{file.name}: set tag_column to one of its span features: {', '.join(names) or 'it has none'}."
+        )
+    return names.index(found[0]), found[0]
+
+
+def _words(file: File) -> Iterator[tuple[int, re.Match[str]]]:
+    for line, text in file.numbered():
+        if word := _WORD.fullmatch(text.lstrip()):
+            yield line, word
+        elif text.strip() and not text.lstrip().startswith("#"):
+            raise ValueError(
+                f"{file.name}, line {line}: expected a number such as 1-2, offsets and a word, between TABs."
+            )
+
+
+def _records(file: File, wanted: Wanted) -> Numbered:
+    column, feature = _layer(file, wanted) if wanted.answers else (0, "")
+    for _, group in groupby(_words(file), lambda item: item[1][1]):
+        rows, text, tokens, spans = list(group), "", list[Record](), dict[object, Record]()
+        word_start = word_end = 0  # in the file, which counts UTF-16 units
+        for line, match in rows:
+            start, end, word = int(match[3]), int(match[4]), match[5]
+            if match[2] and tokens:  # a part of the word before
+                at = tokens[-1]["start"]
+                start, end = (at + from_utf16(text[at:], edge - word_start) for edge in (start, end))
+            else:
+                word = _ESCAPED.sub(r"\1", word) if len(word) > end - start else word
+                text += (" " if text and start != word_end else "") + word
+                word_start, word_end, start, end = start, end, len(text) - len(word), len(text)
+                tokens.append({"start": start, "end": end})
+            cell = "".join(match[6].split("\t")[column : column + 1]).strip()
+            if wanted.answers and not cell:
+                raise ValueError(f"{file.name}, line {line}: there is no value for {feature}. Write _ for none.")
+            for label, number in _VALUE.findall(cell) if wanted.answers and cell != "_" and start < end else ():
+                span = spans.setdefault(number or (line, label), {"start": start, "end": end, "label": label})
+                span["start"], span["end"] = min(span["start"], start), max(span["end"], end)
+        if not feature.endswith(".") and any(span["label"] == "*" for span in spans.values()):
+            wanted.remarks.add("left out {} sentence(s) with a span that has no label", file.name, "line", rows[0][0])
+            continue
+        for span in spans.values():
+            span["label"] = feature[:-1] if feature.endswith(".") else _ESCAPED.sub(r"\1", span["label"])
+        answers = {str(wanted.answer_column or "spans"): list(spans.values())} if wanted.answers else {}
+        yield rows[0][0], {"document": file.stem, "text": text, "tokens": tokens, **answers}
+
+
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    return record_tables(file.name, _records(file, wanted))
+
+
+def is_marked(file: File) -> bool:
+    return any(line.lstrip().startswith("#FORMAT=WebAnno TSV 3") for line in file.head[:10])
+
+
+FORMATS = [Format("webanno", marked=is_marked, read=read)]
