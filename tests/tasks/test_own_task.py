@@ -25,7 +25,8 @@ def test_it_trains_evaluates_and_predicts(settings, capsys):
     assert hs.train(**settings | {"max_steps": 40, "objective": hs.Hinge()})["eval_closeness"] == 1
     assert hs.evaluate(folder, file) == {"closeness": 1, "rows": 6}
     assert [record["prediction"] for record in hs.predict(folder, file)] == [0, 0, 2, 2, 4, 4]
-    assert output_of(capsys, "predict", folder, file, "--format", "tsv").split()[:3] == ["line", "rating", "text", "prediction"]
+    header = output_of(capsys, "predict", folder, file, "--format", "tsv").splitlines()[0]
+    assert header.split() == ["line", "rating", "text", "prediction"]
     assert "A rater" in (folder / "README.md").read_text()
 
 
