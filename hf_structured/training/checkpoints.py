@@ -40,6 +40,8 @@ def save(trainer: Any, folder: Path) -> None:
         state.stateful_callbacks |= _exported([*trainer.callback_handler.callbacks, trainer.control])
         state.save_to_json(str(staged / run_folder.STATE))
         (staged / run_folder.PLAN).write_text(json.dumps(trainer.output.plan(), indent=2), encoding="utf-8")
+        if not args.save_only_model:
+            trainer.refresh.save(staged)
         run_folder.publish(staged, checkpoint)
         if (limit := args.save_total_limit or 0) > 0:
             run_folder.rotate(folder, state.global_step, limit, state.best_model_checkpoint, trainer.switch.kept_step)

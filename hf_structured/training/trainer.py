@@ -36,6 +36,7 @@ from .phases import Phases
 from .publishing import Publisher
 from .ranks import tell
 from .reading import read_data, survey
+from .refresh import Refresh
 from .rehearsal import holds_user_code, rehearse
 from .schedule import TwoSchedules, has_two_schedules, move_to
 from .search import Search
@@ -96,10 +97,11 @@ class StructuredTrainer(CompatibleTrainer):
 
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
         self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
-        self.early_stopping, self.search = EarlyStopping(self), Search(self)
+        self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
         for callback in (
             self.early_stopping,
             self.output,
+            self.refresh,
             _Start(self),
             self.switch,
             self.collapse,
@@ -283,6 +285,7 @@ class StructuredTrainer(CompatibleTrainer):
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
         inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
+        context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, objective=objective, context=context, return_dict=True)
         for name, values in context.statistics.items():

@@ -131,6 +131,16 @@ def grouped(folder):
     return invariance("tagger-exact", folder, train_sampling_strategy="group_by_length")
 
 
+def kept_lists(folder, sharded=False):
+    """Rows change ranks between the epochs, and the repeats that fill an epoch's last batch must leave no list."""
+    model = load_sharded("decoder", folder) if sharded else None
+    objective = {"objective": "ranking", "objective_kwargs": {"search": {"refresh_every": 2}}}
+    changes = {"model": model, "rows": 11, "mle_steps": 0, "max_steps": 5, "logging_steps": 1, **objective}
+    trainer = trained(folder / "run", **settings_of("decoder-beam", **changes))
+    rates = [entry["reuse_rate"] for entry in trainer.state.log_history if "reuse_rate" in entry]
+    return {"weights": weights(trainer.model), "reuse": rates}
+
+
 def uneven_files(rows):
     """A stream of two files, one three times as long as the other."""
     cut = len(rows) // 4
@@ -304,6 +314,8 @@ SCENARIOS = {
     **{f"fsdp/bf16/{case}": partial(sharded_in_bf16, case) for case in ONE_FOR_EACH_HEAD},
     "fsdp/resumed": partial(resumed, "tagger-reinforce", cls=FsdpOnCpu),
     "fsdp/own_objective": own_objective,
+    "kept_lists": kept_lists,
+    "fsdp/kept_lists": partial(kept_lists, sharded=True),
     "fsdp/flag": fsdp_flag,
 }
 

@@ -87,6 +87,14 @@ def test_ranks_stay_synchronised(on_two_ranks, name, tmp_path):
     assert_same_training(on_two_ranks(name), SCENARIOS[name](tmp_path), "tagger")
 
 
+@named("(fsdp/)?kept_lists")
+def test_a_list_that_one_rank_found_serves_the_other(on_two_ranks, name, tmp_path):
+    ranks, expected = on_two_ranks(name), SCENARIOS[name](tmp_path)
+    assert ranks[0]["reuse"] == pytest.approx(expected["reuse"])
+    assert any(0 < rate < 1 for rate in expected["reuse"])
+    assert_same_training([rank["weights"] for rank in ranks], expected["weights"], "decoder")
+
+
 @named("draws/")
 def test_draws_differ_between_ranks_and_follow_the_seed(on_two_ranks, name):
     (first, again, reseeded), (other_rank, *_) = on_two_ranks(name)
