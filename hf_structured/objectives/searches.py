@@ -132,6 +132,9 @@ class SearchingObjective(Objective):
         if hasattr(self, "cost"):
             object.__setattr__(self, "cost", as_cost(self.cost))
 
+    def __call__(self, space: Space, gold: Tensor) -> Tensor:
+        return space.mark_nan(super().__call__(space, gold))
+
     def search_for(self, traits: Traits) -> Search:
         return self.search or (Exact() if traits.exact else Beam())
 

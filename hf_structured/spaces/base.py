@@ -73,6 +73,10 @@ class Space(ABC):
         """The labels or tokens that `outputs` stand for, as sequence costs should compare them."""
         return outputs
 
+    def mark_nan(self, losses: Tensor) -> Tensor:
+        """`losses` `[batch]`, with NaN for each row that has a NaN among its scores. A search would step round it."""
+        return losses
+
     # Spaces with `traits.stepwise` answer the rest.
 
     def step_logits(self, history: Tensor, withheld: Tensor | None = None, at: Tensor | None = None) -> Tensor:
@@ -115,6 +119,9 @@ class ExactSpace(Space):
     @abstractmethod
     def shifted(self, scores: Tensor) -> Self:
         """The same space with `scores`, shaped as `marginals()`, added to its choices."""
+
+    def mark_nan(self, losses: Tensor) -> Tensor:
+        return losses.masked_fill(self.log_partition().isnan(), float("nan"))  # a subclass may know a quicker way
 
     def gold_score(self, gold: Tensor) -> Tensor:
         """S(Y*) as a likelihood counts it: a space with partial labels sums over the gold set."""

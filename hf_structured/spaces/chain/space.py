@@ -58,6 +58,10 @@ class LinearChain(ExactSpace):
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         return self.emissions, self.transitions, self.start, self.end, self.mask
 
+    def mark_nan(self, losses: Tensor) -> Tensor:
+        in_moves = torch.cat([self.transitions.flatten(), self.start, self.end]).isnan().any()
+        return losses.masked_fill(((self.emissions.isnan().any(2) | in_moves) & self.mask).any(1), torch.nan)
+
     def _check_shape(self, tags: Tensor) -> None:
         if tags.dim() not in (2, 3) or (tags.shape[0], tags.shape[-1]) != self.mask.shape:
             raise ValueError(f"tags must be {list(self.mask.shape)}, as the emissions are, not {list(tags.shape)}")

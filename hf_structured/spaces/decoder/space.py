@@ -96,7 +96,10 @@ class DecoderSpace(Space):
         return (steps.targets[..., 0] - steps.log_normalizers).sum(-1)
 
     def score(self, outputs: Tensor) -> Tensor:
-        return self.log_prob(outputs) if self.traits.normalized else self._forced(outputs).targets[..., 0].sum(-1)
+        if self.traits.normalized:
+            return self.log_prob(outputs)
+        picked, log_normalizers = self._forced(outputs)
+        return picked[..., 0].masked_fill(log_normalizers.isnan(), torch.nan).sum(-1)  # any token's NaN shows
 
     def likelihood(self, gold: Tensor) -> Tensor:
         return -self.log_prob(gold) if self.traits.normalized else self_normalized_likelihood(self._forced(gold))

@@ -81,6 +81,10 @@ class Lattice(ExactSpace):
         paths, found = self._paths(outputs)
         return kernels.path_scores(self.emissions, self.edges, paths).masked_fill(~found, -inf)
 
+    def mark_nan(self, losses: Tensor) -> Tensor:
+        broken = self.emissions.isnan().flatten(1).any(1) | self.edges.isnan().flatten(1).any(1)
+        return losses.masked_fill(broken, torch.nan)
+
     def log_partition(self) -> Tensor:
         return kernels.log_partition(self.emissions, self.edges)
 
