@@ -14,6 +14,7 @@ from ..tasks.base import Task
 MODEL, SCORES, LARGE_WEIGHTS = "model.onnx", "scores.onnx", "model.onnx.data"
 TOKENIZER, CONFIG, README = "tokenizer.json", "config.json", "README.md"
 FORMAT_VERSION = 1
+_SLOW_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU, this kernel takes several times as long as the two that it fuses
 
 
 def require_extra(*packages: str) -> None:
@@ -46,7 +47,9 @@ def open_session(file: Path, threads: int | None = None) -> Any:
     options.intra_op_num_threads = threads or (int(limit) if limit.isdecimal() else 0)
     options.log_severity_level = 4  # its errors are raised too
     try:
-        return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            file, options, providers=["CPUExecutionProvider"], disabled_optimizers=_SLOW_FUSIONS
+        )
     except Exception as error:  # its own classes have no narrower base
         raise ValueError(f"ONNX Runtime cannot open {file}: {error}") from None
 

@@ -17,7 +17,7 @@ from ..tasks.exporter import Exporter
 from .folder import LARGE_WEIGHTS, MODEL, SCORES
 from .tracing import OPSET
 
-IR_VERSION = 8  # the oldest that has this opset, so that older runtimes open the file
+IR_VERSION = 9  # the oldest that has this opset, so that older runtimes open the file
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
 _PREFIX = "network/"
 

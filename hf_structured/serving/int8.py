@@ -18,12 +18,12 @@ _LEAST_SCALE = np.float32(1e-12)
 class _Builder:
     """Adds nodes before `node`."""
 
-    def __init__(self, graph: Any, node: Any) -> None:
-        self.graph, self.node, self.count = graph, node, 0
+    def __init__(self, graph: Any, node: Any, name: str) -> None:
+        self.graph, self.node, self.name, self.count = graph, node, name, 0
 
     def _name(self) -> str:
         self.count += 1
-        return f"{self.node.outputs[0].name}_int8_{self.count}"
+        return f"{self.name}_int8_{self.count}"
 
     def constant(self, array: Any) -> Any:
         value = ir.Value(name=(name := self._name()), const_value=ir.tensor(np.asarray(array), name=name))
@@ -49,11 +49,14 @@ def _is_matrix(value: Any) -> bool:
 def quantise(model: Any, module: str) -> None:
     """Quantise the linear layers and embeddings that were traced inside `module`, in place."""
     graph, zero = model.graph, np.uint8(128)
+    # ONNX Runtime fuses a product with its scales only if they are not constants. This 1 is none.
+    add = _Builder(graph, graph[0], "one")
+    one = add("Cast", add("Min", add("Size", graph.inputs[0]), np.int64(1)), to=ir.DataType.FLOAT)
     tokens: dict[Any, tuple[Any, Any]] = {}  # query, key and value share their input
     for node in list(graph):
         if f"/{module}:" not in node.metadata_props.get("namespace", ""):
             continue
-        add = _Builder(graph, node)
+        add = _Builder(graph, node, node.outputs[0].name)
         if node.op_type == "MatMul" and _is_matrix(node.inputs[1]):
             given, weight = node.inputs
             if given not in tokens:
@@ -62,7 +65,7 @@ def quantise(model: Any, module: str) -> None:
                 tokens[given] = add("QuantizeLinear", add("Div", given, step), np.float32(1), zero), step
             (levels, step), (table, scales) = tokens[given], _rounded(weight.const_value.numpy(), 0, _WEIGHT_LEVELS)
             sums = add("Cast", add("MatMulInteger", levels, table, zero), to=ir.DataType.FLOAT)
-            result = add("Mul", add("Mul", sums, scales[0]), step)
+            result = add("Mul", add("Mul", sums, add("Mul", one, scales[0])), step)
         elif node.op_type == "Gather" and _is_matrix(node.inputs[0]) and not node.attributes.get_int("axis"):
             weight, ids = node.inputs
             table, scales = _rounded(weight.const_value.numpy(), 1, _LEVELS)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..tasks.exporter import Exporter
 
-OPSET = 18
+OPSET = 20  # the first with Gelu
 
 
 class _Scores(torch.nn.Module):
