@@ -1,6 +1,5 @@
 """Write a model's export, and check it against the model before anything is replaced."""
 
-import json
 import logging
 import tempfile
 import zlib
@@ -13,7 +12,18 @@ from tokenizers import Tokenizer
 
 from ..tasks.exporter import Exporter
 from . import graphs
-from .folder import CONFIG, FORMAT_VERSION, LARGE_WEIGHTS, MODEL, README, SCORES, TOKENIZER, export_config, open_session
+from .folder import (
+    CONFIG,
+    FORMAT_VERSION,
+    MODEL,
+    README,
+    SCORES,
+    TOKENIZER,
+    export_config,
+    network_file,
+    open_session,
+    write_config,
+)
 from .int8 import quantise
 from .tokenizer import ExportedTokenizer
 from .tracing import traced
@@ -35,7 +45,7 @@ Exported by hf_structured, in {precision}. To serve it, `pip install onnxruntime
 {notes}
 
 `hf_structured.pipeline("{task}", FOLDER)` also opens the folder, without torch or Transformers.
-Only it needs `scores.onnx`: the network before decoding, which reads its weights from the other graph's file.
+Only it needs the small `.onnx` files, which are parts of the graph and read their weights from `model.onnx`.
 """
 
 
@@ -43,18 +53,19 @@ def write(exporter: Exporter, folder: Path, int8: bool) -> dict[str, Any]:
     """Returns the export's `bytes`, and its scores' `difference` and `int8_difference` from the model's."""
     if not hasattr(exporter.tokenizer, "backend_tokenizer"):
         raise ValueError(f"An export needs a tokenizer.json, which {type(exporter.tokenizer).__name__} cannot write.")
-    network, is_new = traced(exporter), not folder.exists()
+    networks = {name: traced(exporter.model, network) for name, network in exporter.networks().items()}
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
             draft = Path(temporary)
-            files, report = graphs.save(network, exporter, draft), {"difference": _difference(exporter, draft)}
+            files, report = graphs.save(networks, exporter, draft), {"difference": _difference(exporter, draft)}
             if not report["difference"] <= TOLERANCE:
                 raise ValueError(f"The export's scores are {report['difference']:.2g} off the model's. {_UNWRITTEN}")
             _check_decoding(exporter, draft)
             if int8:
-                quantise(network, f"model.{exporter.model.base_model_prefix}")
-                files, report["int8_difference"] = graphs.save(network, exporter, draft), _difference(exporter, draft)
+                quantise(networks[SCORES], f"model.{exporter.model.base_model_prefix}")
+                files, report["int8_difference"] = graphs.save(networks, exporter, draft), _difference(exporter, draft)
             _describe(exporter, draft, files, int8)
             report["bytes"] = sum(file.stat().st_size for file in draft.iterdir())
             _move(draft, folder)
@@ -71,9 +82,9 @@ def _batches(exporter: Exporter) -> list[dict[str, np.ndarray]]:
 
 @torch.no_grad()
 def _difference(exporter: Exporter, draft: Path) -> float:
-    session, differences = open_session(draft / SCORES), []
+    session, differences = open_session(draft / network_file(SCORES)), []
     for batch in _batches(exporter):
-        inputs = {name: batch[name] for name in exporter.inputs}
+        inputs = {name: batch[name] for name in ("input_ids", "attention_mask")}
         expected, found = exporter.scores(*map(torch.from_numpy, inputs.values())).numpy(), _run(session, inputs)[0]
         expected, found = (exporter.read(scores, batch) for scores in (expected, found))
         differences.append(np.abs(found - expected).max() / max(1, np.abs(expected).max()))
@@ -112,12 +123,12 @@ def _describe(exporter: Exporter, draft: Path, graph_files: list[str], int8: boo
         **{"format_version": FORMAT_VERSION, "int8": int8, "window": model.window},
         **{name: getattr(tokenizer, name) for name in ("unk_token_id", "truncation_side")},
         "pad_token_id": exporter.pad_id,
+        "networks": list(exporter.networks()),
         "file_sizes": {name: (draft / name).stat().st_size for name in graph_files},
         "readme_checksum": zlib.crc32(readme),
         **exporter.record(),
     }
-    config = {"id2label": dict(enumerate(model.labels)), "structured": model.options, "export": record}
-    (draft / CONFIG).write_bytes(json.dumps(config, indent=2, ensure_ascii=False).encode())
+    write_config(draft, model.labels, model.options, record)
     if ExportedTokenizer(draft / TOKENIZER, record)(_AWKWARD_TEXTS)["input_ids"] != tokenizer(_AWKWARD_TEXTS).input_ids:
         raise ValueError(f"{type(tokenizer).__name__} does more to a text than tokenizer.json can hold. {_UNWRITTEN}")
 
@@ -128,6 +139,8 @@ def _move(draft: Path, folder: Path) -> None:
     if earlier and readme.exists() and zlib.crc32(readme.read_bytes()) != earlier.export["readme_checksum"]:
         logger.warning("%s was edited, so it is kept as it is.", readme)
         (draft / README).unlink()
-    (folder / LARGE_WEIGHTS).unlink(missing_ok=True)
+    for name in earlier.export["file_sizes"] if earlier else ():
+        if not (draft / name).exists():
+            (folder / Path(name).name).unlink(missing_ok=True)
     for file in sorted(draft.iterdir(), key=lambda file: file.name == CONFIG):
         file.replace(folder / file.name)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,10 +13,15 @@ from ..messages import check_count
 from ..tasks import check_task
 from ..tasks.base import Task
 
-MODEL, SCORES, LARGE_WEIGHTS = "model.onnx", "scores.onnx", "model.onnx.data"
+MODEL, LARGE_WEIGHTS = "model.onnx", "model.onnx.data"
+SCORES = "scores"  # the network that holds the backbone
 TOKENIZER, CONFIG, README = "tokenizer.json", "config.json", "README.md"
 FORMAT_VERSION = 1
 _SLOW_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU, this kernel takes several times as long as the two that it fuses
+
+
+def network_file(name: str) -> str:
+    return f"{name}.onnx"
 
 
 def require_extra(*packages: str) -> None:
@@ -36,6 +43,11 @@ def export_config(name: Any) -> Any:
         raise ValueError(f"{name} was exported by a later release of hf_structured. Upgrade hf_structured.")
     id2label = {int(index): label for index, label in saved["id2label"].items()}
     return SimpleNamespace(**saved | {"id2label": id2label, "architectures": None})
+
+
+def write_config(folder: Path, labels: Sequence[str], options: dict[str, Any], record: dict[str, Any]) -> None:
+    config = {"id2label": dict(enumerate(labels)), "structured": options, "export": record}
+    (folder / CONFIG).write_bytes(json.dumps(config, indent=2, ensure_ascii=False).encode())
 
 
 def open_session(file: Path, threads: int | None = None) -> Any:
@@ -69,15 +81,20 @@ class ExportedModel:
                 raise FileNotFoundError(f"The export {folder} has no {name}. Copy the whole folder.")
             if (folder / name).stat().st_size != size:  # scores.onnx finds the weights by their places in the file
                 raise ValueError(f"{folder / name} is not as it was exported. Copy it again, or export again.")
-        self._session = open_session(folder / SCORES, threads)
+        self._sessions = {name: open_session(folder / network_file(name), threads) for name in self.record["networks"]}
 
-    def files(self) -> list[Path]:
-        files = (self.folder / name for name in (*self.record["file_sizes"], TOKENIZER, README, CONFIG))
-        return [file for file in files if file.exists()]
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        """A copy, with the options as they now are."""
+        (folder := Path(save_directory)).mkdir(parents=True, exist_ok=True)
+        if not folder.samefile(self.folder):
+            for name in (*self.record["file_sizes"], *[README] * (self.folder / README).exists()):
+                (folder / name).unlink(missing_ok=True)  # a server may have mapped it
+                shutil.copyfile(self.folder / name, folder / name)
+        write_config(folder, self.labels, self.options, self.record)
 
-    def scores(self, **inputs: Any) -> Any:
-        """The network's scores before any decoding, for int64 inputs `[batch, length]` that fit the window."""
-        return self._session.run(None, inputs)[0]
+    def scores(self, network: str = SCORES, **inputs: Any) -> Any:
+        """A network's output. By default the backbone's, for int64 inputs `[batch, length]` that fit the window."""
+        return self._sessions[network].run(None, inputs)[0]
 
 
 def open_pipeline(task: Task, name: str | Path, alias: str, threads: int | None = None, **options: Any) -> Any:
@@ -88,5 +105,5 @@ def open_pipeline(task: Task, name: str | Path, alias: str, threads: int | None 
     check_task(name, export_config(name), task)
     if threads is not None:
         check_count("threads", threads)
-    model = ExportedModel(folder := Path(name).expanduser(), threads)
+    model = ExportedModel(folder := Path(name).expanduser().resolve(), threads)
     return task.exported_pipeline(model, ExportedTokenizer(folder / TOKENIZER, model.record), alias, **options)

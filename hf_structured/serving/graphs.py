@@ -1,6 +1,6 @@
-"""The two graphs of an export, which keep one copy of the weights.
+"""The graphs of an export, which keep one copy of the weights.
 
-`model.onnx` is the task's whole graph and holds them. `scores.onnx` is the network alone, for the pipelines, and
+`model.onnx` is the task's whole graph and holds them. `scores.onnx` is the backbone alone, for the pipelines, and
 names them by their places in that file. ONNX Runtime then maps them and does not parse them, which halves its memory.
 """
 
@@ -14,30 +14,32 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from .. import __version__
 from ..tasks.exporter import Exporter
-from .folder import LARGE_WEIGHTS, MODEL, SCORES
+from .folder import LARGE_WEIGHTS, MODEL, SCORES, network_file
 from .tracing import OPSET
 
 IR_VERSION = 9  # the oldest that has this opset, so that older runtimes open the file
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
-_PREFIX = "network/"
 
 
-def save(network: Any, exporter: Exporter, folder: Path) -> list[str]:
-    """Write both graphs, and return the files' names."""
-    ir.save(network, folder / SCORES, external_data=LARGE_WEIGHTS)
-    scores = onnx.load(folder / SCORES, load_external_data=False)
-    _strip(scores.graph)
-    scores.ir_version, scores.producer_name, scores.producer_version = IR_VERSION, "hf_structured", __version__
-    whole = _around(scores, exporter)
+def save(networks: dict[str, Any], exporter: Exporter, folder: Path) -> list[str]:
+    """Write the whole graph and each network, and return the files' names."""
+    ir.save(networks[SCORES], file := folder / network_file(SCORES), external_data=LARGE_WEIGHTS)
+    parts = {name: ir.to_proto(network) for name, network in networks.items() if name != SCORES}
+    parts[SCORES] = onnx.load(file, load_external_data=False)
+    for part in parts.values():
+        _strip(part.graph)
+        part.ir_version = IR_VERSION
+    whole = _around(parts, exporter)
     is_large = (folder / LARGE_WEIGHTS).stat().st_size > MOST_IN_ONE_FILE
     if not is_large:
         external_data_helper.load_external_data_for_model(whole, str(folder))
     (folder / MODEL).write_bytes(whole.SerializeToString())
     if not is_large:
-        _point_into(folder / MODEL, scores, whole)
+        _point_into(folder / MODEL, parts[SCORES], whole)
         (folder / LARGE_WEIGHTS).unlink()
-    (folder / SCORES).write_bytes(scores.SerializeToString())
-    return [MODEL, SCORES, *[LARGE_WEIGHTS] * is_large]
+    for name, part in parts.items():
+        (folder / network_file(name)).write_bytes(part.SerializeToString())
+    return [MODEL, *map(network_file, networks), *[LARGE_WEIGHTS] * is_large]
 
 
 def _strip(graph: Any) -> None:
@@ -49,20 +51,22 @@ def _strip(graph: Any) -> None:
         _strip(attribute.g)
 
 
-def _around(scores: Any, exporter: Exporter) -> Any:
-    """The exporter's graph, with the network in place of its node `Scores`."""
+def _around(parts: dict[str, Any], exporter: Exporter) -> Any:
+    """The exporter's graph, with each network in place of the node that bears its name."""
     header = f'<ir_version: {IR_VERSION}, opset_import: ["" : {OPSET}], producer_name: "hf_structured">'
-    whole, inner = onnx.parser.parse_model(header + exporter.graph), onnx.compose.add_prefix(scores, _PREFIX).graph
-    nodes = []
+    whole, nodes, shapes = onnx.parser.parse_model(header + exporter.graph), [], []
+    tables = [numpy_helper.from_array(array, name) for name, array in exporter.constants().items()]
     for node in whole.graph.node:
-        if node.op_type != "Scores":
+        if (name := node.op_type.lower()) not in parts:
             nodes.append(node)
             continue
+        inner = onnx.compose.add_prefix(parts[name], f"{name}/").graph
         nodes += [helper.make_node("Identity", [a], [b.name]) for a, b in zip(node.input, inner.input, strict=True)]
         nodes += [*inner.node, helper.make_node("Identity", [inner.output[0].name], node.output)]
-    constants = [numpy_helper.from_array(array, name) for name, array in exporter.constants().items()]
-    ends, tables = (whole.graph.input, whole.graph.output), [*constants, *inner.initializer]
-    whole.graph.CopyFrom(helper.make_graph(nodes, whole.graph.name, *ends, tables, value_info=inner.value_info))
+        tables += inner.initializer
+        shapes += inner.value_info
+    ends = whole.graph.input, whole.graph.output
+    whole.graph.CopyFrom(helper.make_graph(nodes, whole.graph.name, *ends, tables, value_info=shapes))
     whole.producer_version = __version__
     return whole
 
@@ -73,7 +77,7 @@ def _point_into(file: Path, scores: Any, whole: Any) -> None:
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
         for tensor in scores.graph.initializer:
             if tensor.data_location == TensorProto.EXTERNAL:
-                data = held[_PREFIX + tensor.name].raw_data
+                data = held[f"{SCORES}/{tensor.name}"].raw_data
                 offset = content.find(data, offset)
                 del tensor.external_data[:]
                 for key, value in {"location": file.name, "offset": offset, "length": len(data)}.items():

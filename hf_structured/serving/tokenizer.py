@@ -6,6 +6,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from .folder import TOKENIZER
+
 
 class ExportedTokenizer:
     def __init__(self, file: Path, record: dict[str, Any]) -> None:
@@ -36,6 +38,11 @@ class ExportedTokenizer:
             texts = [text] if isinstance(text, str) else text
             ids = [self.backend.encode(one, add_special_tokens=add_special_tokens).ids for one in texts]
         return {"input_ids": ids[0] if isinstance(text, str) else ids}
+
+    def save_pretrained(self, save_directory: str | Path) -> None:
+        with self._lock:
+            self.backend.no_truncation()
+            self.backend.save(str(Path(save_directory) / TOKENIZER), pretty=False)
 
     def convert_ids_to_tokens(self, ids: list[int]) -> list[str]:
         return [self.backend.id_to_token(index) for index in ids]

@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tasks.exporter import Exporter
+from ..tasks.exporter import Network
 
 OPSET = 20  # the first with Gelu
 
 
-class _Scores(torch.nn.Module):
-    def __init__(self, exporter: Exporter) -> None:
+class _Module(torch.nn.Module):
+    def __init__(self, model: Any, network: Network) -> None:
         super().__init__()
-        self.model, self.scores = exporter.model, exporter.scores
+        self.model, self.run = model, network.run
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        return self.scores(*inputs)
+        return self.run(*inputs)
 
 
 @contextmanager
@@ -38,16 +38,15 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def traced(exporter: Exporter) -> Any:
-    """An `onnx_ir.Model` from the exporter's `inputs` to its scores."""
-    example = exporter.batch([7, 5, 3])
+def traced(model: Any, network: Network) -> Any:
+    """An `onnx_ir.Model` of this part of the model."""
     try:
         with _quietly():
             program = torch.onnx.export(
-                _Scores(exporter).eval(),
-                ([torch.from_numpy(example[name]) for name in exporter.inputs],),
-                dynamic_shapes=([{0: "batch", 1: "length"}] * len(exporter.inputs),),
-                input_names=exporter.inputs,
+                _Module(model, network).eval(),
+                ([torch.from_numpy(example) for example, _ in network.inputs.values()],),
+                dynamic_shapes=([dict(enumerate(axes)) for _, axes in network.inputs.values()],),
+                input_names=list(network.inputs),
                 output_names=["scores"],
                 opset_version=OPSET,
                 dynamo=True,
@@ -55,6 +54,6 @@ def traced(exporter: Exporter) -> Any:
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise ValueError(f"torch cannot export this {exporter.model.config.model_type} model: {cause}") from error
+        raise ValueError(f"torch cannot export this {model.config.model_type} model: {cause}") from error
     assert program is not None
     return program.model

@@ -1,6 +1,5 @@
 """A pipeline on an export. It needs neither torch nor Transformers."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,5 @@ class ExportedPipeline(Batching):
         return self._forward(rows, **decoding)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
-        (folder := Path(save_directory)).mkdir(parents=True, exist_ok=True)
-        if not folder.samefile(self.model.folder):
-            for file in self.model.files():
-                (folder / file.name).unlink(missing_ok=True)  # a server may have mapped it
-                shutil.copyfile(file, folder / file.name)
+        self.model.save_pretrained(save_directory)
+        self.tokenizer.save_pretrained(save_directory)

@@ -1,7 +1,8 @@
 """A task's part in `export`."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -41,9 +42,13 @@ def word_record(model: Any, tokenizer: Any) -> dict[str, Any]:
     return {"words": rules | {"space_marks": marks}}
 
 
+class Network(NamedTuple):
+    run: Callable[..., Tensor]
+    inputs: dict[str, tuple[np.ndarray, tuple[str, ...]]]  # an example of each, and the names of its axes that vary
+
+
 class Exporter(ABC):
-    inputs: ClassVar[tuple[str, ...]] = ("input_ids", "attention_mask")  # of `scores`
-    graph: ClassVar[str]  # the whole graph in ONNX's text form, in which the node `Scores` stands for `scores`
+    graph: ClassVar[str]  # the whole graph in ONNX's text form, in which a node such as `Scores` stands for a network
     example: ClassVar[str]  # in the README: code that serves the folder
     notes: ClassVar[str]  # and what the graph takes and gives
 
@@ -51,9 +56,14 @@ class Exporter(ABC):
         self.model, self.tokenizer, self.task = model, tokenizer, task_of(model)
         self.pad_id = collator_for(model, tokenizer).pad_id
 
-    def scores(self, *inputs: Tensor) -> Tensor:
-        """What is traced: the network, for rows that fit its window."""
-        return self.model.stock_forward(**dict(zip(self.inputs, inputs, strict=True))).logits
+    def networks(self) -> dict[str, Network]:
+        """What is traced, by name. A task may add small ones to the backbone's."""
+        batch, names = self.batch([7, 5, 3]), ("input_ids", "attention_mask")
+        return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in names})}
+
+    def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """The backbone, for rows that fit its window."""
+        return self.model.stock_forward(input_ids=input_ids, attention_mask=attention_mask).logits
 
     def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
         """Those of the scores that mean anything."""

@@ -21,7 +21,7 @@ def untraced(tagger, monkeypatch):
     """Spare the tracing, whose result the shared export already holds."""
     import onnx_ir
 
-    def load(exporter):
+    def load(model, network):
         return onnx_ir.external_data.load_to_model(onnx_ir.load(tagger[1] / "scores.onnx"))
 
     monkeypatch.setattr(export, "traced", load)

@@ -6,81 +6,10 @@ state as it is. Forbidden is a huge negative number, since runtimes disagree on 
 
 import numpy as np
 
-from ...models.window_plan import stride
+from ..window_graph import WINDOWS, window_constants
 from .recursions import Moves
 
 FORBIDDEN = -1e30
-
-# As `window_plan.plan`, for each row. It gives the windows of all rows, and each token's place in them.
-_WINDOWS = """
-ids, mask, places = If (fits) <
-  then_branch = short () => (int64[?, ?] same_ids, int64[?, ?] same_mask, int64[?, ?] same_places) {
-    same_ids = Identity (input_ids)
-    same_mask = Identity (attention_mask)
-    size = Size (input_ids)
-    flat_places = Range (zero, size, one)
-    same_places = Reshape (flat_places, shape)
-  },
-  else_branch = long () => (int64[?, ?] cut_ids, int64[?, ?] cut_mask, int64[?, ?] cut_places) {
-    kept, order = TopK (attention_mask, length)
-    packed = GatherElements <axis = 1> (input_ids, order)
-    lengths = ReduceSum (attention_mask, axis1)
-    reach = Max (lengths, window)
-    final_column = Sub (reach, one)
-    last = Sub (final_column, inner)
-    before_last = Sub (last, one)
-    rounded_up = Add (before_last, stride_less_one)
-    further = Div (rounded_up, stride)
-    counts = Add (further, one)
-    most = ReduceMax <keepdims = 0> (counts)
-    numbers = Range (zero, most, one)
-    live = Less (numbers, counts)
-    steps = Mul (numbers, stride)
-    even_starts = Add (steps, one)
-    starts = Min (even_starts, last)
-
-    starts3 = Unsqueeze (starts, axis2)
-    final3 = Unsqueeze (final_column, axis2)
-    lengths3 = Unsqueeze (lengths, axis2)
-    inside = Mul (starts3, is_inside)
-    closing = Mul (final3, is_closing)
-    shifted = Add (inside, closing)
-    columns = Add (shifted, offsets)
-    present = Less (columns, lengths3)
-    all_mask = Cast <to = 7> (present)
-    flat_columns = Flatten (columns)
-    all_ids = GatherElements <axis = 1> (packed, flat_columns)
-    id_rows = Reshape (all_ids, window_rows)
-    mask_rows = Reshape (all_mask, window_rows)
-    flat_live = Reshape (live, flat)
-    cut_ids = Compress <axis = 0> (id_rows, flat_live)
-    cut_mask = Compress <axis = 0> (mask_rows, flat_live)
-
-    seen = CumSum (attention_mask, one)
-    seen_or_first = Max (seen, one)
-    rank = Sub (seen_or_first, one)
-    previous = Sub (even_starts, stride)
-    pairs = Add (starts, previous)
-    doubled_borders = Add (pairs, inner)
-    borders = Div (doubled_borders, two)
-    is_later = Greater (numbers, zero)
-    has_border = And (live, is_later)
-    real_borders = Where (has_border, borders, length)
-    borders3 = Unsqueeze (real_borders, axis1)
-    rank3 = Unsqueeze (rank, axis2)
-    is_past = GreaterOrEqual (rank3, borders3)
-    past = Cast <to = 7> (is_past)
-    owner = ReduceSum <keepdims = 0> (past, axis2)
-    own_start = GatherElements <axis = 1> (starts, owner)
-    earlier = CumSum <exclusive = 1> (counts, zero)
-    own_window = Add (earlier, owner)
-    window_place = Mul (own_window, window)
-    from_start = Sub (rank, own_start)
-    column = Add (from_start, one)
-    cut_places = Add (window_place, column)
-  }
->
-"""
 
 # Both recursions lower their scores to a maximum of zero at each word, which keeps float32 exact on long rows.
 _FORWARD = """
@@ -140,13 +69,7 @@ unused_tag, unused_beta, path, marginals = Scan (last_tag, ends, emissions, is_w
 GRAPH = f"""
 tagger (int64[batch, length] input_ids, int64[batch, length] attention_mask, int64[batch, length] word_mask)
   => (int64[batch, length] tags, float[batch, length] tag_scores) {{
-  shape = Shape (input_ids)
-  batch = Shape <end = 1> (input_ids)
-  length = Shape <start = 1> (input_ids)
-  fits = LessOrEqual (length, window)
-  {_WINDOWS}
-  scores = Scores (ids, mask)
-  token_scores = Flatten <axis = 2> (scores)
+  {WINDOWS}
   places_by_time = Transpose (places)
   tag_emissions = Gather (token_scores, places_by_time)
   emissions = Pad (tag_emissions, one_more_state)
@@ -154,6 +77,7 @@ tagger (int64[batch, length] input_ids, int64[batch, length] attention_mask, int
   words_by_time = Transpose (words)
   is_word = Unsqueeze (words_by_time, axis2)
 
+  batch = Shape <end = 1> (input_ids)
   column_shape = Concat <axis = 0> (batch, axis1)
   no_scores = ConstantOfShape (column_shape)
   begun = Add (no_scores, begin)
@@ -177,20 +101,12 @@ tagger (int64[batch, length] input_ids, int64[batch, length] attention_mask, int
 
 
 def constants(moves: Moves, window: int) -> dict[str, np.ndarray]:
-    tags, columns = len(moves.start), np.arange(window)
-    is_inside = (columns > 0) & (columns < window - 1)
     scores = {
         "moves": np.pad(np.vstack([moves.transitions, moves.start]), [(0, 0), (0, 1)], constant_values=FORBIDDEN),
-        "begin": [*[FORBIDDEN] * tags, 0],
+        "begin": [*[FORBIDDEN] * len(moves.start), 0],
         "end": [*moves.end, FORBIDDEN],
         "least_legal": FORBIDDEN / 2,
     }
-    integers = {
-        **{"zero": 0, "one": 1, "two": 2, "axis1": [1], "axis2": [2], "flat": [-1], "padding": -100},
-        **{"window": window, "inner": window - 2, "stride": stride(window), "stride_less_one": stride(window) - 1},
-        **{"window_rows": [-1, window], "one_more_state": [0, 0, 0, 0, 0, 1]},
-        **{"is_inside": is_inside, "is_closing": columns == window - 1, "offsets": (columns - 1) * is_inside},
-    }
-    return {name: np.array(np.maximum(value, FORBIDDEN), np.float32) for name, value in scores.items()} | {
-        name: np.array(value, np.int64) for name, value in integers.items()
-    }
+    floats = {name: np.array(np.maximum(value, FORBIDDEN), np.float32) for name, value in scores.items()}
+    integers = {"padding": np.array(-100, np.int64), "one_more_state": np.array([0, 0, 0, 0, 0, 1], np.int64)}
+    return window_constants(window) | floats | integers

@@ -1,0 +1,124 @@
+"""`nlp.add_pipe("hf_structured")`. spaCy imports this module for every pipeline, so it loads nothing heavy."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from spacy.tokens import Doc, Span, Token
+from spacy.util import filter_spans
+
+DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its own batches
+_FOLDER = "model"
+_WHERE_FROM = ("tokenizer", "revision", "subfolder")  # options that say nothing of a saved copy
+
+
+class Component:
+    """Labels spaCy's own tokens: entities go to `doc.ents`, a span model's also to `doc.spans`, plain tags to `tag_`.
+
+    The model loads on first use, since `spacy.load` builds a component before it says where the saved copy is.
+    """
+
+    def __init__(self, name: str, model: str, spans_key: str, overwrite_ents: bool, options: dict[str, Any]) -> None:
+        self.name, self.model, self.options = name, model, options
+        self.spans_key, self.overwrite_ents = spans_key, overwrite_ents
+        self._loaded: tuple[int, Any, Any] | None = None
+
+    def _load(self) -> tuple[Any, Any]:
+        """The predictor and the pipeline. A forked process loads its own, for it inherits no threads."""
+        if self._loaded is None or self._loaded[0] != os.getpid():
+            from .pipeline import pipeline
+            from .prediction import open_predictor, without_bars
+
+            told = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
+            if not (predictor := open_predictor(self.model, told)).task.marks_spans:
+                raise ValueError(f"{self.model} is a model for {predictor.task.name}, which labels no tokens.")
+            with without_bars(self.model, quiet=False):
+                self._loaded = os.getpid(), predictor, pipeline(predictor.task.name, self.model, **self.options)
+        return self._loaded[1:]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": None}
+
+    def __call__(self, doc: Doc) -> Doc:
+        return next(self.pipe([doc]))
+
+    def pipe(self, docs: Iterable[Doc], batch_size: int = DOCS_AT_ONCE) -> Iterator[Doc]:
+        from ..formats.texts import Words, checked_text
+
+        docs = iter(docs)
+        while some := list(islice(docs, batch_size)):
+            predictor, pipe = self._load()
+            places = ([(token.idx, token.idx + len(token)) for token in doc if not token.is_space] for doc in some)
+            texts = [Words(checked_text(doc.text), offsets) for doc, offsets in zip(some, places, strict=True)]
+            for doc, found in zip(some, pipe(texts, is_split_into_words=True), strict=True):
+                self._annotate(doc, found, predictor.scheme)
+                yield doc
+
+    def _annotate(self, doc: Doc, found: Any, scheme: str) -> None:
+        from ..formats.schemes import CHART
+
+        _add_scores()
+        is_tree = isinstance(found, dict)
+        entities = found["entities"] if is_tree else found
+        spans = [doc.char_span(entity["start"], entity["end"], entity["entity_group"]) for entity in entities]
+        scores = [entity["score"] for entity in entities]
+        if scheme == "plain":
+            for span, score in zip(spans, scores, strict=True):
+                span[0].tag, span[0]._.score = span.label, score
+            return
+        for span, score in zip(spans, scores, strict=True):
+            span._.score = score
+        if scheme == CHART:
+            doc.spans[self.spans_key] = spans
+            doc.spans[self.spans_key].attrs["scores"] = scores  # where spaCy's own span categorizer keeps them
+        if not is_tree:
+            kept = [] if self.overwrite_ents else list(doc.ents)
+            taken = {token.i for span in kept for token in span}
+            doc.set_ents(kept + filter_spans(span for span in spans if taken.isdisjoint(range(span.start, span.end))))
+
+    def score(self, examples: Iterable[Any], **_: Any) -> dict[str, Any]:
+        from spacy.scorer import get_ner_prf
+
+        return get_ner_prf(examples)
+
+    def to_disk(self, path: str | Path, *, exclude: Any = ()) -> None:
+        """The model goes with the pipeline, which then loads where the original is not."""
+        (folder := Path(path) / _FOLDER).parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path) as temporary:  # the loaded model may be reading `folder`
+            pipe, draft = self._load()[1], Path(temporary) / _FOLDER
+            pipe.model.save_pretrained(draft)
+            pipe.tokenizer.save_pretrained(draft)
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
+
+    def from_disk(self, path: str | Path, *, exclude: Any = ()) -> "Component":
+        self.model, self._loaded = str((Path(path) / _FOLDER).resolve()), None
+        self.options = {key: value for key, value in self.options.items() if key not in _WHERE_FROM}
+        return self
+
+
+def _add_scores() -> None:
+    for kind in (Span, Token):
+        if not kind.has_extension("score"):
+            kind.set_extension("score", default=None)
+
+
+@Language.factory(
+    "hf_structured",
+    default_config={"spans_key": "sc", "overwrite_ents": False, "options": {}},
+    assigns=["doc.ents", "doc.spans", "token.tag"],
+    default_score_weights={"ents_f": 1.0, "ents_p": 0.0, "ents_r": 0.0, "ents_per_type": None},
+)
+def make_component(
+    nlp: Language, name: str, model: str, spans_key: str, overwrite_ents: bool, options: dict[str, Any]
+) -> Component:
+    """`model` is anything that `hf_structured.pipeline` opens by name, and `options` are that function's."""
+    _add_scores()
+    for key in options.keys() & {"top_k", "aggregation_strategy"}:
+        raise ValueError(f"A Doc holds one set of entities, so the component takes no {key}.")
+    return Component(name, model, spans_key, overwrite_ents, options)
