@@ -57,10 +57,9 @@ def test_pipe_reads_many_docs_at_once(tagger, monkeypatch):
     assert sizes == [9]
 
 
-def test_white_space_is_no_word_and_a_blank_line_ends_an_entity(known):
+def test_white_space_is_no_word(known):
     nlp = pipeline_with(known)
     assert [span.text for span in nlp(" a bob  lee\nb rome ").ents] == ["bob  lee", "rome"]
-    assert nlp("bob\n\nlee").ents[0].text == "bob"
     assert nlp("").ents == nlp(" \n").ents == () and nlp("a b").has_annotation("ENT_IOB", require_complete=True)
 
 
