@@ -8,17 +8,15 @@ validation_file: devel.tsv
 test_file: test.tsv
 output_dir: runs/ncbi_disease
 
-objective: hinge
-mle_steps: 0.5
-max_steps: 500
-learning_rate: 5e-4
-per_device_train_batch_size: 16
+objective: auto
 per_device_eval_batch_size: 64
-logging_steps: 25
 
 compare:
-  branches: [softmax, softmax_constrained, mle_no_dropout, perceptron, summed_perceptron, hinge, token_hinge,
-    softmax_margin, minimum_risk, reinforce, raml]
+  baseline: mle_equal_time
+  branches:
+    softmax:
+    mle_equal_time: {objective: mle, num_train_epochs: 12.25}  # the others have the default, 7
+    auto:
 
 card:
   dataset: NCBI-disease

@@ -11,17 +11,15 @@ test_file: test/seq.in
 test_target_file: test/seq.out
 output_dir: runs/snips
 
-objective: hinge
-mle_steps: 0.5
-max_steps: 500
-learning_rate: 1e-3
-per_device_train_batch_size: 16
+objective: auto
 per_device_eval_batch_size: 64
-logging_steps: 25
 
 compare:
-  branches: [softmax, softmax_constrained, mle_no_dropout, perceptron, summed_perceptron, hinge, token_hinge,
-    softmax_margin, minimum_risk, reinforce, raml]
+  baseline: mle_equal_time
+  branches:
+    softmax:
+    mle_equal_time: {objective: mle, num_train_epochs: 8.75}  # the others have the default, 5
+    auto:
 
 card:
   dataset: SNIPS

@@ -1,27 +1,22 @@
-# Emerging entities with DistilBERT. WNUT-17: Derczynski et al. 2017; CC BY 4.0.
-# It needs peft: pip install '.[peft]'. For a local copy: --data_dir FOLDER
+# Emerging entities with BERT-tiny. WNUT-17: Derczynski et al. 2017; CC BY 4.0.
+# For a local copy: --data_dir FOLDER
 task: token-classification
-model_name_or_path: distilbert/distilbert-base-cased
-lora: {r: 16, lora_alpha: 32}  # halves a step on a CPU. For full fine-tuning: --lora null --learning_rate 5e-5
+model_name_or_path: google/bert_uncased_L-2_H-128_A-2
 data_dir: https://raw.githubusercontent.com/leondz/emerging_entities_17/e52a2d2a71ac1a051ca2d532eef28653c5c02603
 train_file: wnut17train.conll
 validation_file: emerging.dev.conll
 test_file: emerging.test.annotated
 output_dir: runs/wnut17
 
-objective: hinge
-mle_steps: 0.5
-max_steps: 500
-learning_rate: 7e-4
-warmup_steps: 50
-per_device_train_batch_size: 4
-train_sampling_strategy: group_by_length
+objective: auto
 per_device_eval_batch_size: 64
-logging_steps: 25
 
 compare:
-  branches: [softmax, softmax_constrained, mle_no_dropout, hinge]
-  seeds: [1, 2]
+  baseline: mle_equal_time
+  branches:
+    softmax:
+    mle_equal_time: {objective: mle, num_train_epochs: 15.75}  # the others have the default, 9
+    auto:
 
 card:
   dataset: WNUT-17

@@ -39,6 +39,10 @@ class Collator:
         """The rows that one row of the data trains as."""
         return [row]
 
+    def in_context(self, rows: Any) -> Any:
+        """A data set whose rows need their neighbours, with these written into each row; any other as it is."""
+        return rows
+
     def is_text(self, row: Row) -> bool:
         if any(key in row for key in ("input_ids", "inputs_embeds", "input_features")):
             return False

@@ -30,7 +30,11 @@ class SpanPredictor(Predictor):
 
     def encode(self, pipe: Any, row: Record) -> Any:
         text = Words(row["text"], row["offsets"]) if "offsets" in row else row.get("text", row["tokens"])
-        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **self.options_for("list"))
+        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **self.reading(row))
+
+    def reading(self, row: Record) -> dict[str, Any]:
+        """Further arguments of the pipeline's `preprocess`."""
+        return self.options_for("list")
 
     def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         pipe.check_threshold(self.given.get("threshold"), self.given.get("top_k"))

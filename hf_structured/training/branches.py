@@ -61,7 +61,8 @@ class BranchTrainer(StructuredTrainer):
     def decoded(self, rows: list[dict[str, Any]], split: str) -> list[Any]:
         """Each row's answer. Their scores are kept for a card."""
         order = sorted(range(len(rows)), key=lambda index: len(str(rows[index])))  # like lengths need little padding
-        output = self.predict([rows[index] for index in order], metric_key_prefix=split)
+        read = self.in_context(rows)  # before the rows part from their neighbours
+        output = self.predict([read[index] for index in order], metric_key_prefix=split)
         self.publisher.file_scores(self.publisher.weights_key(), rows, output.metrics, split)
         found = dict(zip(order, to_lists(torch.as_tensor(output.predictions).reshape(len(rows), -1)), strict=True))
         outputs = [found[index] for index in range(len(rows))]

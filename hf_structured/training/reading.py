@@ -29,6 +29,7 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
     if not has_own_collator:
         trainer.data_collator = collator_for(head, tokenizer)
     reader = _reader(trainer)
+    rows = trainer.train_dataset = trainer.in_context(rows)
     if has_length(rows) and reader and any(len(reader.training_rows(row)) != 1 for row in rows_of(rows)):
         trainer.train_dataset = [part for row in rows_of(rows) for part in reader.training_rows(row)]
     for dataset in trainer.eval_dataset.values() if isinstance(trainer.eval_dataset, dict) else [trainer.eval_dataset]:

@@ -14,9 +14,17 @@ def has_two_schedules(args: Any) -> bool:
     return any(setting is not None for setting in settings)
 
 
+def scheduler_settings(args: Any, steps: int) -> Any:
+    """`lr_scheduler_kwargs`, in which `num_decay_steps` may be a fraction of the steps, as `warmup_steps` may."""
+    settings = args.lr_scheduler_kwargs
+    if settings and 0 < (share := settings.get("num_decay_steps", 0)) < 1:
+        return {**settings, "num_decay_steps": math.ceil(share * steps)}
+    return settings
+
+
 def _shape(args: Any, kind: str, peak: float, warmup: float, steps: int) -> Callable[[int], float]:
     """A stock schedule, as the share of its peak that it gives at each step."""
-    settings = args.lr_scheduler_kwargs if SchedulerType(kind) == args.lr_scheduler_type else None
+    settings = scheduler_settings(args, steps) if SchedulerType(kind) == args.lr_scheduler_type else None
     warmup_steps = int(warmup) if warmup >= 1 else math.ceil(steps * warmup)
     stand_in = torch.optim.SGD([torch.zeros(1)], lr=peak)
     scheduler = get_scheduler(kind, stand_in, warmup_steps, max(steps, 1), settings)

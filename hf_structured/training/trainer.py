@@ -20,7 +20,7 @@ from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..spaces.context import Context, Traits
 from ..tasks import task_of
-from ..tasks.collator import ANSWERS
+from ..tasks.collator import ANSWERS, Collator
 from . import devices
 from .arguments import StructuredTrainingArguments
 from .auto import keep_best_model
@@ -38,7 +38,7 @@ from .ranks import tell
 from .reading import read_data, survey
 from .refresh import Refresh
 from .rehearsal import holds_user_code, rehearse
-from .schedule import TwoSchedules, has_two_schedules, move_to
+from .schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
 from .search import Search
 from .switch import Switch
 
@@ -178,14 +178,20 @@ class StructuredTrainer(CompatibleTrainer):
         """Refuse a data set that has a bad row."""
         return survey(self, name, dataset)
 
+    def in_context(self, rows: Any) -> Any:
+        """The data set, with each row's neighbours where the model reads them."""
+        return self.data_collator.in_context(rows) if isinstance(self.data_collator, Collator) else rows
+
     def get_train_dataloader(self) -> Any:
         return data_loader(self, self.train_dataset, super().get_train_dataloader, training=True)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
-        return data_loader(self, self._eval_rows(eval_dataset), partial(super().get_eval_dataloader, eval_dataset))
+        rows = self.in_context(given := self._eval_rows(eval_dataset))
+        return data_loader(self, rows, partial(super().get_eval_dataloader, eval_dataset if rows is given else rows))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return data_loader(self, test_dataset, partial(super().get_test_dataloader, test_dataset))
+        rows = self.in_context(test_dataset)
+        return data_loader(self, rows, partial(super().get_test_dataloader, rows))
 
     def _eval_rows(self, given: Any) -> Any:
         return self.eval_dataset[given] if isinstance(given, str) else self.eval_dataset if given is None else given
@@ -214,7 +220,8 @@ class StructuredTrainer(CompatibleTrainer):
             if self.phases.mle_steps is not None and has_two_schedules(self.args):
                 switch = self.phases.switch_step(num_training_steps)
                 self.lr_scheduler = TwoSchedules(optimizer or self.optimizer, self.args, switch, num_training_steps)
-            self._own_scheduler = super().create_scheduler(num_training_steps, optimizer)
+            with changed(self.args, lr_scheduler_kwargs=scheduler_settings(self.args, num_training_steps)):
+                self._own_scheduler = super().create_scheduler(num_training_steps, optimizer)
         return self.lr_scheduler
 
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from ...models.words import WordEncoder
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import ANSWERS, Collator, Row
+from ..documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
 from ..open_types import ANNOTATED, SomeTypes
 from .tag_ids import TagEncoder
 
@@ -28,16 +29,22 @@ class TaggingCollator(Collator):
     A row with `annotated_types` leaves the other types open.
     """
 
-    columns = ("tokens", "tags", ANNOTATED)
+    columns = ("tokens", "tags", ANNOTATED, DOCUMENT, BEFORE, AFTER)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
         self.tags = TagEncoder(self.traits.labels, self.traits.scheme)
         self.word_position = model.options["word_position"]
+        self.context_words = model.options["context_words"]
 
     @cached_property
     def words(self) -> WordEncoder:
         return WordEncoder(self.tokenizer, self.word_position)
+
+    def in_context(self, rows: Any) -> Any:
+        if not self.context_words or rows is None or isinstance(rows, torch.utils.data.IterableDataset):
+            return rows
+        return with_neighbours((rows[index] for index in range(len(rows))), self.context_words)
 
     def _gold(self, row: Row) -> tuple[list[list[int]], bool]:
         if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
@@ -47,7 +54,9 @@ class TaggingCollator(Collator):
         return (choices if row.get(ANNOTATED) is None else self.tags.opened(choices, row[ANNOTATED])), repaired
 
     def encode(self, row: Row) -> dict[str, Any]:
-        features: dict[str, Any] = self.words(row["tokens"])
+        features: dict[str, Any] = encoded_between(
+            self.words, row.get(BEFORE) or (), row["tokens"], row.get(AFTER) or ()
+        )
         if "tags" not in row:
             return features
         choices, _ = self._gold(row)

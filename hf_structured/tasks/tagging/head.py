@@ -10,7 +10,7 @@ from transformers import initialization
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import legal_moves, resolve_scheme
-from ...messages import unknown
+from ...messages import check_count, unknown
 from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput
 from ...models.sharding import is_sharded
@@ -46,7 +46,13 @@ class TaggerHead(Head):
     stock_auto = "AutoModelForTokenClassification"
     our_auto = "hf_structured.AutoStructuredModelForTokenClassification"
     presets = PRESETS
-    defaults: ClassVar[dict[str, Any]] = {"scheme": None, "window": None, "word_position": None}
+    defaults: ClassVar[dict[str, Any]] = {
+        "scheme": None,
+        "window": None,
+        "word_position": None,
+        "context_words": None,
+        "row_size": None,
+    }
     extra_inputs = ("word_mask", "allowed_tags")
     own_modules = ("crf",)
     decoding_options = ("allowed_tags",)
@@ -58,6 +64,8 @@ class TaggerHead(Head):
         self.options["scheme"] = resolve_scheme(self.labels, self.options["scheme"])
         self._scheme_labels = self.labels
         check_window(self, self.window)
+        if self.options["context_words"] not in (None, 0):
+            check_count("context_words", self.options["context_words"])
         if self.options["word_position"] not in (None, *POSITIONS):
             raise unknown("word_position", self.options["word_position"], POSITIONS)
 

@@ -18,6 +18,7 @@ from .gold import with_gold
 def hold_open_types(model: Any, tokenizer: Any, rows: list[Record]) -> list[Record]:
     """The rows as partial labels: an open word keeps the model's tag if, given the annotation, it is sure of it."""
     collator, held = TaggingCollator(model, tokenizer), list(rows)
+    rows = collator.in_context(rows)
     order = sorted(range(len(rows)), key=lambda index: len(rows[index]["tokens"]))
     for first in range(0, len(order), DEFAULT_BATCH_SIZE):
         some = order[first : first + DEFAULT_BATCH_SIZE]

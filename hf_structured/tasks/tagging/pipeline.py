@@ -13,6 +13,7 @@ from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
 from ..batching import Batching, Encoded
 from ..calibration import Calibration
+from ..documents import Row, encoded_pieces, pieces, read_pieces, sentences
 from ..span_choice import ChoosesSpans, best_flat
 from .posterior import Posterior, merging_types
 from .recursions import Moves
@@ -33,13 +34,15 @@ class Tagger(ChoosesSpans, Batching):
 
     Args:
         is_split_into_words: A text is a list of words; offsets count in those words joined by `delimiter`.
+        split_sentences: Whether the backbone reads a text in pieces. By default it does if the text is longer than
+            the training rows were. The pieces' scores are joined, so a text always has one chain.
         aggregation_strategy: "none" gives every word, with its tag as `entity`, its `index` and the tag's marginal.
         ignore_labels: Types or tags to leave out.
         top_k: Gives the best taggings as a list of `score`, the whole tagging's probability, and `entities`.
         threshold: Gives the legal set of spans whose scores exceed it by most; False switches off the model's own.
     """
 
-    reading_options = ("is_split_into_words", "delimiter", "top_k")
+    reading_options = ("is_split_into_words", "delimiter", "top_k", "split_sentences")
     writing_options = ("aggregation_strategy", "ignore_labels", "top_k", "threshold")
 
     # What differs between a PyTorch model and an export. `self.model` has `options`, `labels`, `scheme` and `window`.
@@ -67,6 +70,8 @@ class Tagger(ChoosesSpans, Batching):
             check_count("top_k", options["top_k"])
         if (options.get("top_k") or 1) > MAX_TOP_K:
             raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {options['top_k']}")
+        if not isinstance(options.get("split_sentences"), bool | None):
+            raise ValueError(f"split_sentences must be True, False or None, not {options['split_sentences']!r}")
         self.check_threshold(options.get("threshold"), options.get("top_k"))
         return super()._sanitize_parameters(**options)
 
@@ -90,19 +95,37 @@ class Tagger(ChoosesSpans, Batching):
         return is_words or super()._is_one_input(inputs)
 
     def preprocess(
-        self, text: Any, is_split_into_words: bool = False, delimiter: str = " ", top_k: int | None = None
+        self,
+        text: Any,
+        is_split_into_words: bool = False,
+        delimiter: str = " ",
+        top_k: int | None = None,
+        split_sentences: bool | None = None,
+        row: Row | None = None,
     ) -> Encoded:
+        """`row` is the text's row in a file, which may hold its neighbours."""
         if isinstance(text, list | tuple) and not is_split_into_words:
             raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
         words = join_words(text, delimiter) if is_split_into_words else split_text(text)
         if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
-        return Encoded(words, self.encoder(words.tokens) if words.offsets else None)
+        if not words.offsets:
+            return Encoded(words, None)
+        size, row = self.model.options.get("row_size"), row or {}
+        if split_sentences:
+            ranges = sentences(words)
+        elif split_sentences is None and size:
+            ranges = pieces(words, size, is_row=is_split_into_words or "tags" in row)
+        else:
+            ranges = [(0, len(words.offsets))]
+        reach = self.model.options.get("context_words") or 0
+        return Encoded(words, encoded_pieces(self.encoder, words.tokens, ranges, reach, row))
 
     def _forward(self, rows: Sequence[Encoded]) -> list[Posterior]:
         features = [row.features or {} for row in rows]
-        ids = [row["input_ids"] for row in features]
-        scores = read_in_windows(self.token_scores, ids, self.model.window, self.pad_id)
+        scores = read_pieces(
+            lambda ids: read_in_windows(self.token_scores, ids, self.model.window, self.pad_id), features
+        )
         chain = self.moves(), self.model.labels, self.model.scheme
         return [
             Posterior(emissions[np.flatnonzero(row["word_mask"])], *chain)

@@ -1,6 +1,7 @@
 """A tagger in `predict` and `evaluate`."""
 
-from collections.abc import Collection, Iterable
+import copy
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from ...formats.corpus import Corpus
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import resolve_scheme, split_tag
 from ...messages import unknown
+from ..documents import with_neighbours
 from ..predictor import Option, Record
 from ..span_predictor import SpanPredictor
 
@@ -25,6 +27,7 @@ class TaggingPredictor(SpanPredictor):
         "partial_labels": Option("gold", bool, "leave rows with ? or A|B out of the scores"),
         "scheme": Option("load", str, "the model's scheme, if its labels do not tell"),
         "window": Option("load", int, "tokens that the backbone reads at once"),
+        "split_sentences": Option("show", bool, "read sentence by sentence (default: as the training rows were)"),
         "ignore_labels": Option("show", list[str], "entity types that count as O, as in MISC,DATE"),
         "top_k": Option("list", int, "also list this many best taggings (JSON only)"),
     }
@@ -67,6 +70,15 @@ class TaggingPredictor(SpanPredictor):
         for row in whole:
             row["tags"] = self._without_ignored(row["tags"])
         return corpus
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        if count := pipe.model.options.get("context_words"):
+            corpus = copy.copy(corpus)
+            corpus.rows = with_neighbours(corpus.rows, count)
+        return super().records(pipe, corpus, file)
+
+    def reading(self, row: Record) -> dict[str, Any]:
+        return super().reading(row) | {"split_sentences": self.given.get("split_sentences"), "row": row}
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
         threshold = self.given.get("threshold")

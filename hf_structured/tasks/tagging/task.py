@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, islice
 from typing import Any, ClassVar
 
 from ...formats import schemes
@@ -12,6 +13,7 @@ from ...formats.tagged import read_tagged, tagged_rows
 from ...messages import first_few
 from ...models.words import WordEncoder, word_position
 from ..base import Baseline, Report, Task, lazily
+from ..documents import CONTEXT_WORDS, has_neighbours, measure_rows
 from ..findings import EXAMPLES, input_fit
 from ..open_types import ANNOTATED, SomeTypes
 from ..scores import Scores, Tally, match_tally, micro_f1, ratio
@@ -19,6 +21,7 @@ from .predictor import TaggingPredictor
 
 logger = logging.getLogger(__name__)
 
+_SURVEYED_ROWS = 200_000
 _SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
 
 
@@ -66,7 +69,12 @@ class Tagging(Task):
         return {"id2label": labels + sorted(others), "scheme": scheme}
 
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
-        model.options["word_position"] = word_position(tokenizer, rows, model.options["word_position"])
+        options, rest = model.options, iter(rows)
+        first = list(islice(rest, _SURVEYED_ROWS))
+        options["word_position"] = word_position(tokenizer, chain(first, rest), options["word_position"])
+        options["row_size"] = measure_rows(first) or options["row_size"]
+        if options["context_words"] is None and has_neighbours(first):
+            options["context_words"] = CONTEXT_WORDS
 
     def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> list[str]:
         return [str(model.config.id2label[index]) for index in ids]
