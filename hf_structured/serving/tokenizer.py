@@ -44,5 +44,5 @@ class ExportedTokenizer:
             self.backend.no_truncation()
             self.backend.save(str(Path(save_directory) / TOKENIZER), pretty=False)
 
-    def convert_ids_to_tokens(self, ids: list[int]) -> list[str]:
+    def convert_ids_to_tokens(self, ids: list[int]) -> list[str | None]:
         return [self.backend.id_to_token(index) for index in ids]

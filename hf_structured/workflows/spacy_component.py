@@ -34,7 +34,7 @@ class Component:
             from .pipeline import pipeline
             from .prediction import open_predictor, without_bars
 
-            told = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
+            told: dict[str, Any] = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
             if not (predictor := open_predictor(self.model, told)).task.marks_spans:
                 raise ValueError(f"{self.model} is a model for {predictor.task.name}, which labels no tokens.")
             with without_bars(self.model, quiet=False):

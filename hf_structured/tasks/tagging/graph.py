@@ -107,6 +107,6 @@ def constants(moves: Moves, window: int) -> dict[str, np.ndarray]:
         "end": [*moves.end, FORBIDDEN],
         "least_legal": FORBIDDEN / 2,
     }
-    floats = {name: np.array(np.maximum(value, FORBIDDEN), np.float32) for name, value in scores.items()}
+    floats = {name: np.array(np.array(value, np.float32).clip(FORBIDDEN)) for name, value in scores.items()}
     integers = {"padding": np.array(-100, np.int64), "one_more_state": np.array([0, 0, 0, 0, 0, 1], np.int64)}
     return window_constants(window) | floats | integers

@@ -33,12 +33,12 @@ def messages(emissions: np.ndarray, moves: Moves) -> tuple[np.ndarray, np.ndarra
     arrivals[0, :, 0] = moves.start, moves.end
     for before, emitted, top, arrived in zip(arrivals, scores, tops[1:], arrivals[1:], strict=False):
         logs = before + emitted
-        logs -= np.maximum.reduce(logs, 2, None, top, True, -1e300)
+        logs -= np.maximum.reduce(logs, 2, out=top, keepdims=True, initial=-1e300)
         sums = np.exp(logs) @ moves.weights
         if np.minimum.reduce(sums, None) > _TRUSTED_SUM:
             np.log(sums, arrived)
         else:
-            np.logaddexp.reduce(logs.transpose(0, 2, 1) + moves.both_ways, 1, None, arrived, True)
+            np.logaddexp.reduce(logs.transpose(0, 2, 1) + moves.both_ways, 1, out=arrived, keepdims=True)
     tops[1:] += moves.shift
     arrivals += tops.cumsum(0)
     return arrivals[:, 0, 0] + emissions, arrivals[::-1, 1, 0]

@@ -44,7 +44,8 @@ def _load_backend(device_type: str) -> Any:
 @functools.cache
 def _runs_on(backend: Any, device: torch.device) -> bool:
     """Whether the backend counts the four paths of a tiny chain."""
-    emissions, *moves = (torch.zeros(size, dtype=torch.float32, device=device) for size in [(1, 2, 2), (2, 2), 2, 2])
+    sizes = [1, 2, 2], [2, 2], [2], [2]
+    emissions, *moves = (torch.zeros(size, dtype=torch.float32, device=device) for size in sizes)
     try:
         paths = backend.expectations((emissions, *moves, emissions[..., 0] == 0), True, True)[0].exp().item()
         if not abs(paths - 4) < 1e-3:
