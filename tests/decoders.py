@@ -1,4 +1,4 @@
-"""Tiny encoder-decoders in float64, and an oracle that asks only the stock model's uncached forward."""
+"""Tiny generators in float64, and an oracle that asks only the stock model's uncached forward."""
 
 import itertools
 
@@ -8,7 +8,6 @@ import transformers
 import hf_structured as hs
 from hf_structured.spaces.context import Context
 from hf_structured.spaces.decoder.space import DecoderSpace
-from hf_structured.tasks.seq2seq.encoded import EncodedBatch
 from tests import tiny
 
 END = 1
@@ -29,8 +28,27 @@ def config(kind, **overrides):
     return transformers.AutoConfig.for_model(kind, **{**settings, **layers, **quiet, **overrides})
 
 
+def causal_config(kind, **overrides):
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+    sizes |= {"vocab_size": 14, "pad_token_id": 0, "bos_token_id": 0, "eos_token_id": END}
+    sizes |= {"max_position_embeddings": 64, "initializer_range": 0.3, "init_std": 0.3}
+    defaults = transformers.AutoConfig.for_model(kind)
+    special = {"num_key_value_heads": 1, "head_dim": 16, "word_embed_proj_dim": 32, "ffn_dim": 64}
+    special |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+    special |= {key: 0.0 for key in vars(defaults) if key.endswith(("dropout", "pdrop"))}
+    return transformers.AutoConfig.for_model(
+        kind, **sizes | {key: value for key, value in special.items() if hasattr(defaults, key)} | overrides
+    )
+
+
 def model(kind="t5", normalization="local", seed=0, **overrides):
     torch.manual_seed(seed)
+    if not transformers.AutoConfig.for_model(kind).is_encoder_decoder:
+        settings = {key: overrides.pop(key) for key in ("attn_implementation",) if key in overrides}
+        made = hs.AutoStructuredModelForCausalLM.from_config(
+            causal_config(kind, **overrides), normalization=normalization, **settings
+        )
+        return made.double().eval()
     made = hs.AutoStructuredModelForSeq2SeqLM.from_config(config(kind, **overrides), normalization=normalization)
     if kind.endswith("t5"):  # a new T5 only repeats its input
         made.get_input_embeddings().weight.data *= 0.2
@@ -46,9 +64,17 @@ def inputs(sources=SOURCES):
     return {"input_ids": padded(sources, 0), "attention_mask": padded([[1] * len(row) for row in sources], 0)}
 
 
+def generated(model, source, **settings):
+    """What the stock `generate` writes for one unpadded source, each output up to its end token."""
+    ends = torch.tensor(settings.get("eos_token_id", model.generation_config.eos_token_id))
+    found = model.generate(**inputs([source]), **settings)[:, 1 if model.config.is_encoder_decoder else len(source) :]
+    is_end = torch.isin(found, ends).long()
+    return listed(found.masked_fill(is_end.cumsum(1) > is_end, -100))
+
+
 def space(model, limits, sources=SOURCES, seed=0):
     context = Context(generator=torch.Generator().manual_seed(seed))
-    return DecoderSpace(EncodedBatch(model, inputs(sources)), model.traits, torch.tensor(limits), context)
+    return DecoderSpace(model.read_batch(inputs(sources), None)[0], model.traits, torch.tensor(limits), context)
 
 
 def listed(outputs):
@@ -57,9 +83,12 @@ def listed(outputs):
 
 def step_scores(model, source, outputs):
     """`[outputs, length, size]`: each token's score at each position of `outputs`, for one unpadded source."""
-    histories = padded([[0, *output[:-1]] for output in outputs], 0)
-    source = torch.tensor([source] * len(outputs))
-    logits = model.stock_class.forward(model, input_ids=source, decoder_input_ids=histories, use_cache=False).logits
+    if model.config.is_encoder_decoder:
+        given = {"input_ids": torch.tensor([source] * len(outputs))}
+        given["decoder_input_ids"], skipped = padded([[0, *output[:-1]] for output in outputs], 0), 0
+    else:
+        given, skipped = inputs([[*source, *output[:-1]] for output in outputs]), len(source) - 1
+    logits = model.stock_class.forward(model, **given, use_cache=False).logits[:, skipped:]
     return logits.log_softmax(-1) if model.options["normalization"] == "local" else logits
 
 

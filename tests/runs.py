@@ -16,6 +16,7 @@ atexit.register(gc.unfreeze)
 
 HEADS = {name: tiny.HEADS[name] for name in ("tagger", "decoder", "classifier")}
 HEADS["one_pass"] = (tiny.one_pass, tiny.repair_rows)
+HEADS["causal"] = (tiny.causal, tiny.prompt_rows)
 PLAIN_SGD = {"optim": "sgd", "learning_rate": 0.05, "crf_learning_rate": 0.2, "max_grad_norm": 0.0}
 
 

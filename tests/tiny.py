@@ -35,6 +35,8 @@ def config(kind, **overrides):
         **{"encoder_attention_heads": 2, "decoder_attention_heads": 2, "d_model": 32, "dropout": 0.0},
         **{"max_position_embeddings": 64, "init_std": 0.15, "decoder_start_token_id": 0, "forced_eos_token_id": None},
     }
+    llama = {**encoder, "num_key_value_heads": 1, "max_position_embeddings": 64, "initializer_range": 0.15}
+    llama |= {"bos_token_id": 3}
     settings = {
         "bert": bert,
         "roberta": bert,
@@ -47,6 +49,11 @@ def config(kind, **overrides):
         },
         "bart": {**bart, "bos_token_id": 0},
         "pegasus": {**bart, "scale_embedding": True},
+        "gpt2": {
+            **{"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 64, "bos_token_id": 3},
+            **{"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0, "initializer_range": 0.15},
+        },
+        **dict.fromkeys(("llama", "qwen2"), llama),
     }[kind]
     return transformers.AutoConfig.for_model(
         kind, **{"vocab_size": len(VOCABULARY), **TOKEN_IDS, **settings, **overrides}
@@ -61,6 +68,11 @@ def tagger(kind="bert", labels=TAGS, seed=0, **options):
 def seq2seq(kind="t5", seed=0, **options):
     torch.manual_seed(seed)
     return hs.AutoStructuredModelForSeq2SeqLM.from_config(config(kind), **options).eval()
+
+
+def causal(kind="llama", seed=0, **options):
+    torch.manual_seed(seed)
+    return hs.AutoStructuredModelForCausalLM.from_config(config(kind), **options).eval()
 
 
 def classifier(kind="bert", labels=CLASSES, seed=0, **options):
@@ -87,6 +99,17 @@ def pair_rows(count, seed=0):
     rng = random.Random(seed)
     sources = [[rng.choice("abcd"), *["city"] * rng.randint(0, 3)] for _ in range(count)]
     return [{"source": " ".join(words), "references": [targets[words[0]]]} for words in sources]
+
+
+def prompt_rows(count, seed=0):
+    return [{"prompt": f"{row['source']} lee ", "completion": row["references"][0]} for row in pair_rows(count, seed)]
+
+
+def chat_rows(count, seed=0):
+    turns = (("user", "prompt"), ("assistant", "completion"))
+    return [
+        {"messages": [{"role": who, "content": row[key]} for who, key in turns]} for row in prompt_rows(count, seed)
+    ]
 
 
 def one_pass(kind="t5", seed=0, **options):

@@ -36,6 +36,29 @@ def prompt_rows(dataset: Any, *, source_column: Column = None, target_column: Co
     return _prompts([converted("the dataset", dataset_tables(dataset), wanted)], wanted)
 
 
+def read_open_pairs(
+    path: Paths,
+    *,
+    target_path: Paths | None = None,
+    source_column: Column = None,
+    target_column: Column = None,
+    format: str | None = None,
+    encoding: str = "utf-8",
+) -> Corpus:
+    """As `read_pairs`, but a source need have no reference."""
+    if target_path is not None:
+        return read_pairs(path, target_path, encoding=encoding)
+    wanted = pairs_wanted(source_column, target_column)
+    files = (read_tables(file, wanted, format or kind) for file, kind in listed(path, encoding))
+    return table_pairs(files, wanted, answered=False)
+
+
+def open_pair_rows(dataset: Any, *, source_column: Column = None, target_column: Column = None) -> Corpus:
+    """As `read_open_pairs`, from a `datasets.Dataset` or a list of dicts."""
+    wanted = pairs_wanted(source_column, target_column)
+    return table_pairs([converted("the dataset", dataset_tables(dataset), wanted)], wanted, answered=False)
+
+
 def prompt_columns(table: Table, wanted: Wanted) -> dict[str, str]:
     """The column for each key of a row, unless the rows are pairs."""
     if table.format == "chat":

@@ -113,12 +113,17 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     @torch.no_grad()
     def decode(self, *args: Any, **inputs: Any) -> Tensor:
         """The best output for each row, padded with -100."""
+        inputs, decoding = self._decoding_arguments(inputs)
+        return self(*args, **inputs, decoding=decoding).decoded
+
+    def _decoding_arguments(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The model's inputs, and the decoding options."""
         inputs = {key: value for key, value in inputs.items() if key not in ("references", "answers")}
         decoding = {key: inputs.pop(key) for key in self.decoding_options if key in inputs}
         known = [*self.decoding_options, *_arguments(type(self).forward)]
         for key in inputs.keys() - {*known, "token_type_ids"}:  # tokenizers add it, whatever the backbone reads
             raise unknown("argument of decode:", key, known)
-        return self(*args, **inputs, decoding=decoding).decoded
+        return inputs, decoding
 
     def _losses(self, space: Space, gold: Tensor, objective: Loss | None, counts: Tensor) -> dict[str, Tensor]:
         losses = (objective or Likelihood())(space, gold)

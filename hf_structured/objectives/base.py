@@ -29,10 +29,11 @@ class Objective(ABC):
     """A loss over an output space. Subclasses write `loss`, on the scale of a sum over the sequence."""
 
     def __call__(self, space: Space, gold: Tensor) -> Tensor:
-        """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. A row with no gold has none."""
+        """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. Only a reward needs no gold."""
         check_objective(self, space.traits)
         gold = space.prepare(gold)
-        return one_for_each_row(self.loss(space, gold), gold).where((gold != PAD).any(-1), 0)
+        losses = one_for_each_row(self.loss(space, gold), gold)
+        return losses.where((gold != PAD).any(-1), 0) if self.needs_gold or space.traits.exact else losses
 
     @abstractmethod
     def loss(self, space: Space, gold: Tensor) -> Tensor: ...
@@ -43,6 +44,11 @@ class Objective(ABC):
     @property
     def takes_partial_labels(self) -> bool:
         return False
+
+    @property
+    def needs_gold(self) -> bool:
+        """Whether a row with no gold has no loss."""
+        return True
 
     @property
     def compares_outputs(self) -> bool:

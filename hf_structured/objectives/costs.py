@@ -1,10 +1,11 @@
 """Costs: a task's error, zero on the gold. These compare labels or token ids."""
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -38,6 +39,7 @@ class Cost:
 
     scale: float = 1.0
     times_length: bool = False
+    needs_gold: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         require_positive(self, "scale", zero=True)
@@ -53,7 +55,7 @@ class Cost:
         return self.unscaled(space, outputs, gold) * self.factors(gold)[:, None]
 
     def factors(self, gold: Tensor) -> Tensor:
-        return self.scale * (lengths(gold) if self.times_length else gold.new_ones(len(gold))).float()
+        return self.scale * (lengths(gold).clamp(min=1) if self.times_length else gold.new_ones(len(gold))).float()
 
     def unscaled(self, space: Space, outputs: Tensor, gold: Tensor) -> Tensor:
         rows = enumerate(zip(space.resolve(outputs), to_lists(space.resolve(gold)), strict=True))
@@ -79,9 +81,22 @@ class FunctionCost(Cost):
         return super().measure_row(outputs, gold, row, context)
 
 
+def is_reward_function(function: Any) -> bool:
+    """A reward is known by its argument `completions` or `completion_ids`."""
+    try:
+        names = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(function, type) and ("completions" in names or "completion_ids" in names)
+
+
 def as_cost(cost: Any) -> Cost:
     if isinstance(cost, Cost):
         return cost
+    if is_reward_function(cost) or (isinstance(cost, list | tuple) and any(map(is_reward_function, cost))):
+        from .rewards import Reward  # which builds on this module
+
+        return Reward(cost)
     if isinstance(cost, type) or not callable(cost):
         raise ValueError(f"cost must be an object such as Hamming(), or a function (output, gold); got {cost!r}")
     return FunctionCost(cost)

@@ -60,6 +60,10 @@ class Hinge(SearchingObjective):
         if self.positive not in POSITIVES:
             raise unknown("positive of Hinge:", self.positive, POSITIVES)
 
+    @property
+    def needs_gold(self) -> bool:
+        return self.cost.needs_gold or self.positive == "gold"
+
     def check(self, traits: Traits) -> None:
         if self.positive == "cheapest":
             self.require_list(traits, 2, "Hinge with positive='cheapest'")

@@ -1,6 +1,7 @@
 """Objectives by name: a head's presets with the user's settings over them, and the nested form that recipes use."""
 
 import pkgutil
+import sys
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
@@ -10,11 +11,12 @@ from ..messages import unknown
 from ..spaces.context import Traits
 from ..spaces.decoder.space import SELF_NORMALIZATION
 from .base import LATER_SETTING, Likelihood, Objective
-from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne
+from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne, is_reward_function
 from .likelihood import GlobalLikelihood, SoftmaxMargin, TeacherForcing
 from .margin import Hinge, Perceptron, SummedPerceptron, TokenHinge
 from .raml import RAML
 from .ranking import Ranking
+from .rewards import Reward
 from .risk import MinimumRisk, Reinforce
 from .roll_ins import DynamicOracle, InputDropout, ScheduledSampling
 from .searches import Beam, Exact, Sample
@@ -44,6 +46,7 @@ NAMES: dict[str, dict[str, type]] = {
         "bleu": BLEU,
         "chrf": ChrF,
         "text_cost": TextCost,
+        "reward": Reward,
     },
     "search": {"exact": Exact, "beam": Beam, "sample": Sample},
     "roll_in": {
@@ -69,14 +72,43 @@ EXACT_PRESETS: Presets = {  # what the heads with exact search start from
 
 def _imported(name: str) -> Any:
     """A user's own class or function, named `module:name` in the arguments. Checkpoints never come this way."""
+    if "" not in sys.path:
+        sys.path.append("")  # so that a file in the current folder is found
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise ValueError(f"Cannot import {name!r}: {error}") from None
 
 
+def _as_reward(spec: Any) -> dict[str, Any] | None:
+    """`{name: reward, function: ...}` for a cost that is a reward function, its `module:name`, or a list of those."""
+    settings = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+    given = settings.pop("name", None)
+    if given == "reward" or isinstance(given, list | tuple):
+        given = settings.pop("function", None) if given == "reward" else given
+        parts = [build("cost", part) for part in (given if isinstance(given, list | tuple) else [given])]
+        if any(isinstance(part, Reward) and part.scale != 1 for part in parts):
+            raise ValueError("Weigh several rewards as in {name: reward, function: [a:b, c:d], weights: [1, 2]}")
+        parts = [part.function if isinstance(part, Reward) else part for part in parts]
+        return {"name": "reward", "function": parts[0] if len(parts) == 1 else tuple(parts), **settings}
+    function = _imported(given) if isinstance(given, str) and ":" in given else given
+    if not is_reward_function(function):
+        return None
+    own = {key: settings.pop(key) for key in ("scale", "times_length") if key in settings}
+    return {"name": "reward", "function": partial(function, **settings) if settings else function, **own}
+
+
+def reward_of(objective: Any, settings: Mapping[str, Any] | None = None) -> Reward | None:
+    """The reward that an objective holds, or that the `settings` of a named one give as its cost."""
+    cost = getattr(objective, "cost", None) or (settings or {}).get("cost")
+    cost = build("cost", spec) if (spec := _as_reward(cost)) else cost
+    return cost if isinstance(cost, Reward) else None
+
+
 def build(kind: str, spec: Any) -> Any:
     """The object for a name or `{name: ..., setting: ...}`. Any other value is taken to be the object itself."""
+    if kind == "cost" and isinstance(spec, str | Mapping | list):
+        spec = _as_reward(spec) or spec
     if not isinstance(spec, str | Mapping):
         return spec
     settings = {"name": spec} if isinstance(spec, str) else dict(spec)
@@ -116,7 +148,8 @@ def _follows_gold(name: str, overrides: Mapping[str, Any]) -> bool:
     """Whether an early update fits: it cuts the outputs where the gold leaves the beam, and needs a new search."""
     search = overrides.get("search")
     is_kept = isinstance(search, Mapping) and search.get("refresh_every", 1) != 1
-    return not (name == "ranking" or overrides.get("positive") == "cheapest" or is_kept)
+    needs_whole_outputs = name == "ranking" or overrides.get("positive") == "cheapest" or reward_of(None, overrides)
+    return not (needs_whole_outputs or is_kept)
 
 
 def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Objective, float]:
@@ -136,8 +169,8 @@ def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Ob
     for key, value in overrides.items():
         default = settings.get(key, {"cost": "hamming", "search": "sample" if name == "reinforce" else "beam"}.get(key))
         settings[key] = _merged(default, value) if key in NAMES else value
-    cost = settings.get("cost")
-    if isinstance(cost, Mapping) and cost["name"] in ("bleu", "chrf"):
+    cost = _as_reward(settings.get("cost")) or settings.get("cost")
+    if isinstance(cost, Mapping) and cost["name"] in ("bleu", "chrf", "reward"):
         settings["cost"] = {"times_length": True, **cost}
     cost = build("cost", settings.get("cost"))
     reranks = cost is not None and not isinstance(cost, TokenCost | ZeroOne)
@@ -165,4 +198,6 @@ def describe(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, str | int | float | None):
         return value
+    if isinstance(value, partial) and is_reward_function(value):
+        return {**describe(value.keywords), **describe(value.func)}
     return {"name": getattr(value, "__name__", type(value).__name__)}

@@ -37,6 +37,10 @@ class Ranking(SearchingObjective):
         require_positive(self, "margin", zero=True)
         require_positive(self.cost, "scale")
 
+    @property
+    def needs_gold(self) -> bool:
+        return self.cost.needs_gold or self.include_gold
+
     def check(self, traits: Traits) -> None:
         self.require_list(traits, 2 - self.include_gold, "Ranking")
         super().check(traits)
@@ -49,7 +53,7 @@ class Ranking(SearchingObjective):
         ranks = cheaper.sum(1).to(scores.dtype)
         margins = self.margin * (ranks[:, None] - ranks[:, :, None])
         if found.normalize_length:
-            margins = margins * lengths(gold)[:, None, None]
+            margins = margins * lengths(gold).clamp(min=1)[:, None, None]
         excess = (scores[:, None] - scores[:, :, None] + margins).masked_fill(~cheaper, -torch.inf)
         space.context.record("violation_rate", (excess >= 0).sum((1, 2)) / cheaper.sum((1, 2)).clamp(min=1))
         best = scores.detach().masked_fill(~listed, -torch.inf).argmax(1, keepdim=True)

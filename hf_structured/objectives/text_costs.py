@@ -1,11 +1,14 @@
 """Costs that compare an output with reference texts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from ..formats.references import bleu_tokenizer
+from ..messages import unknown
 from ..spaces.context import Context, Traits
+from .base import LATER_SETTING
 from .costs import Cost, require_zero_on_gold
 
 
@@ -67,7 +70,8 @@ class EditDistance(ReferenceCost):
             return super().measure_row(outputs, gold, row, context)
         references = [gold]
         if context.references and context.references[row]:
-            references += context.tokenizer(text_target=list(context.references[row]))["input_ids"]
+            texts = context.references[row]
+            references += getattr(texts, "ids", None) or context.tokenizer(text_target=list(texts))["input_ids"]
         return [_closest(output, references) for output in outputs]
 
 
@@ -78,18 +82,33 @@ def _closest(output: Any, references: list[Any]) -> float:
 
 
 @cache
-def _sentence_metric(name: str) -> Any:
+def _sentence_metric(name: str, tokenize: str | None = None) -> Any:
     import sacrebleu
 
-    return sacrebleu.BLEU(smooth_method="add-k", effective_order=True) if name == "bleu" else sacrebleu.CHRF()
+    if name == "chrf":
+        return sacrebleu.CHRF()
+    if tokenize not in sacrebleu.BLEU.TOKENIZERS:
+        raise unknown("tokenizer of BLEU:", tokenize, sacrebleu.BLEU.TOKENIZERS)
+    return sacrebleu.BLEU(smooth_method="add-k", effective_order=True, tokenize=tokenize)
 
 
 @dataclass(frozen=True)
 class BLEU(ReferenceCost):
-    """1 - sentence BLEU, in [0, 1], with add-one smoothing."""
+    """1 - sentence BLEU, in [0, 1], with add-one smoothing.
+
+    `tokenize` names a tokenizer of sacrebleu's. By default the script of each row's references chooses it.
+    """
+
+    tokenize: str | None = field(default=None, kw_only=True, metadata=LATER_SETTING)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tokenize is not None:
+            _sentence_metric("bleu", self.tokenize)
 
     def against(self, text: str, references: list[str]) -> float:
-        return max(0.0, 1 - _sentence_metric("bleu").sentence_score(text, references).score / 100)
+        metric = _sentence_metric("bleu", self.tokenize or bleu_tokenizer(references))
+        return max(0.0, 1 - metric.sentence_score(text, references).score / 100)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Traits:
     text: bool = False  # outputs are a tokenizer's ids
     normalized: bool = False  # scores are log-probabilities
     partial: bool = False  # the gold is a set of outputs
+    without_gold: float = 0.0  # the share of the rows that have none, and train on a reward
     labels: tuple[str, ...] = ()
     scheme: str = "plain"
     presets: Mapping[str, Any] = field(default_factory=dict, compare=False)  # tuned settings, by the objective's name
@@ -47,6 +48,7 @@ class Context:
         self.progress = progress  # share of the current training phase that is done
         self.generator = generator
         self.kept_lists: Any = None  # a trainer's `BatchLists`, for a search that is not run at every step
+        self.max_new_tokens: int | None = None  # how far a row with no gold is searched, in place of `decode`'s limit
         self.statistics: dict[str, Tensor] = {}
 
     def uniforms(self, *shape: int, device: torch.device) -> Tensor:

@@ -27,6 +27,12 @@ def trim(outputs: Tensor) -> Tensor:
     return outputs[..., : int(used[-1]) + 1 if len(used) else 1]
 
 
+def pack(values: Tensor, kept: Tensor, fill: float = PAD) -> Tensor:
+    """Move the `kept` entries of the last dimension to its left, and fill the rest."""
+    order = (~kept).byte().argsort(dim=-1, stable=True)
+    return values.masked_fill(~kept, fill).gather(-1, order)
+
+
 def to_lists(outputs: Tensor) -> list[list[int]]:
     """`[rows, length]` as one list for each row, without padding."""
     return [[item for item in row if item != PAD] for row in outputs.tolist()]

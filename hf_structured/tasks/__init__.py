@@ -4,11 +4,12 @@ from typing import Any
 
 from ..messages import unknown
 from .base import Task
+from .causal.task import TextGeneration
 from .classification.task import Classification
 from .seq2seq.task import Seq2Seq
 from .tagging.task import Tagging
 
-TASKS: dict[str, Task] = {task.name: task for task in (Tagging(), Seq2Seq(), Classification())}
+TASKS: dict[str, Task] = {task.name: task for task in (Tagging(), Seq2Seq(), Classification(), TextGeneration())}
 
 
 def register(task: Task) -> None:

@@ -110,6 +110,10 @@ class Task(ABC):
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         """The scores that `compare` offers, the default first, each with the factor that makes it points."""
 
+    def judged_by(self, reward: Any) -> "Task":
+        """This task, with the mean of a `Reward` among its scores; None adds nothing."""
+        return self
+
     def main_metric(self, model: Any, has_tokenizer: bool) -> str:
         """The score that picks the best model, unless the user names another."""
         return next(iter(self.compared_metrics(model.traits.scheme)))

@@ -19,6 +19,7 @@ class Collator:
     """Pads on the right. It holds no model, so that data-loader workers can take a copy."""
 
     columns: ClassVar[tuple[str, ...]]  # what a row of text may hold; the first one it must
+    has_reward = False  # then a row of text needs no gold, and keeps all its columns for the reward to read
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer

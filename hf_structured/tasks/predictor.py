@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..formats.corpus import Corpus
 from ..formats.inputs import source_inputs
+from ..formats.references import References
 from ..messages import first_few
 from .errors.base import Analysis
 from .errors.texts import text_errors
@@ -100,7 +101,9 @@ class Predictor:
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
         """By default, the answers are set against the gold as texts."""
-        gold = [answer if isinstance(answer, list) else [answer] for answer in self.task.gold_answers(corpus)]
+        gold = [
+            answer if isinstance(answer, list | References) else [answer] for answer in self.task.gold_answers(corpus)
+        ]
         sources, outputs = (
             (" ".join(self.task.words(row)) for row in corpus.rows),
             (r[self.answer_key] for r in records),

@@ -98,6 +98,11 @@ def sampler(trainer: Any, rows: Any, stock_sampler: Callable[[Any], Any]) -> Any
 
 
 def data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], training: bool = False) -> Any:
+    with changed(trainer.args, **({"remove_unused_columns": False} if trainer.reward else {})):  # it may read any
+        return _data_loader(trainer, rows, stock_loader, training)
+
+
+def _data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], training: bool) -> Any:
     args, accelerator = trainer.args, trainer.accelerator
     if not isinstance(rows, IterableDataset):
         in_order = {"dataloader_drop_last": False, "train_sampling_strategy": "sequential"}  # every row is scored

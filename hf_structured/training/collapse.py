@@ -89,7 +89,8 @@ class CollapseWatch(TrainerCallback):
         model, results = self.trainer.model.eval(), []
         with torch.random.fork_rng(devices=[]):
             for batch in (batch for batch in self.latest if "labels" in batch):
-                _, rows = evaluate_batch(self.trainer, model, batch, decode, max_new_tokens=batch["labels"].shape[-1])
+                limit = {} if self.trainer.reward else {"max_new_tokens": batch["labels"].shape[-1]}
+                _, rows = evaluate_batch(self.trainer, model, batch, decode, **limit)
                 results += rows[: batch.get(REAL_ROWS)]
         return gather_object(results)
 

@@ -10,9 +10,10 @@ import torch
 from accelerate.utils import recursively_apply, send_to_device
 from torch import Tensor
 
+from ..formats.references import References
 from ..objectives.base import Likelihood
 from ..spaces.outputs import PAD, to_lists
-from ..tasks import task_of
+from ..tasks import Task
 from ..tasks.collator import ANSWERS
 from ..tasks.scores import Scores, figures
 from .batches import REAL_ROWS
@@ -59,11 +60,17 @@ def mean_loss(results: list[Result]) -> float:
     return sum(row.loss for row in results) / max(1, sum(row.tokens for row in results))
 
 
-def task_scores(model: Any, tokenizer: Any, results: list[Result]) -> tuple[dict[str, float], dict[str, Scores]]:
+def task_scores(
+    task: Task, model: Any, tokenizer: Any, results: list[Result]
+) -> tuple[dict[str, float], dict[str, Scores]]:
     """The scores, and those of each label."""
-    task = task_of(model)
     predicted = [task.answer(model, tokenizer, row.predicted) for row in results]
-    gold = [row.answer or task.gold_answer(model, tokenizer, row.gold, row.predicted) for row in results]
+    gold = [
+        row.answer
+        if row.answer or isinstance(row.answer, References)
+        else task.gold_answer(model, tokenizer, row.gold, row.predicted)
+        for row in results
+    ]
     scores = task.score(predicted, gold, model.traits.scheme)
     idle = task.needs_tokenizer if tokenizer is None else ()
     return {name: value for name, value in figures(scores).items() if name not in idle}, scores.get("labels", {})

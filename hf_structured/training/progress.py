@@ -13,7 +13,6 @@ from transformers import PrinterCallback, TrainerCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
 from ..hub.cards import name_of
-from ..tasks import task_of
 
 SILENT_SECONDS = 60
 """Where there is no terminal for a bar, a line tells of progress after this long."""
@@ -99,12 +98,12 @@ class Progress(TrainerCallback):
     def on_evaluate(self, args: Any, state: Any, *_: Any, metrics: dict[str, float], **__: Any) -> None:
         self.batches = 0
         self.bar.set_postfix_str("", refresh=False)
-        if "eval_loss" in metrics:
+        if "eval_loss" in metrics or "eval_reward" in metrics:  # without references there is no loss
             head = self.trainer.head
             picking = self.trainer.best_model_metric()[0].removeprefix("eval_")
-            names = dict.fromkeys([picking, *task_of(head).compared_metrics(head.traits.scheme)])
+            names = dict.fromkeys([picking, *self.trainer.task.compared_metrics(head.traits.scheme)])
             scores = {name: metrics[f"eval_{name}"] for name in names if name != "loss" and f"eval_{name}" in metrics}
-            self._row(state, {"valid. loss": metrics["eval_loss"], **scores})
+            self._row(state, ({"valid. loss": metrics["eval_loss"]} if "eval_loss" in metrics else {}) | scores)
 
     def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if self.trainer.eval_dataset is None and self.losses:

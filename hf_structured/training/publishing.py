@@ -18,7 +18,6 @@ from transformers.utils import PushInProgress
 from ..hub import cards, plots, pushes
 from ..hub.cards import CardDetails, Run, Scores
 from ..models.sharding import is_sharded
-from ..tasks import task_of
 from . import run_folder
 
 logger = logging.getLogger(__name__)
@@ -77,7 +76,7 @@ class Publisher:
         trainer, head = self.trainer, self.trainer.head
         run, record = self._run(), head.options.get("training")
         if run.step and record:
-            metric = task_of(head).main_metric(head, trainer.text_tokenizer is not None)
+            metric = trainer.task.main_metric(head, trainer.text_tokenizer is not None)
             metric = "loss" if trainer.args.prediction_loss_only else metric
             score = run.scores["validation"].values.get(metric) if "validation" in run.scores else None
             phases = (cards.name_of(record["mle_objective"]), cards.name_of(record["objective"]))

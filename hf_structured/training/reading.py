@@ -28,7 +28,8 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
         task_of(head).record_conventions(head, tokenizer, rows_of(rows) if is_readable else ())
     if not has_own_collator:
         trainer.data_collator = collator_for(head, tokenizer)
-    reader = _reader(trainer)
+    if reader := _reader(trainer):
+        reader.has_reward = trainer.reward is not None
     rows = trainer.train_dataset = trainer.in_context(rows)
     if has_length(rows) and reader and any(len(reader.training_rows(row)) != 1 for row in rows_of(rows)):
         trainer.train_dataset = [part for row in rows_of(rows) for part in reader.training_rows(row)]

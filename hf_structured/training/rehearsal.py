@@ -24,6 +24,8 @@ def _is_ours(part: Any) -> bool:
 def holds_user_code(part: Any) -> bool:
     if is_dataclass(part) and _is_ours(part):
         return any(holds_user_code(getattr(part, field.name)) for field in fields(part))
+    if isinstance(part, list | tuple):
+        return any(map(holds_user_code, part))
     return callable(part) and not _is_ours(part)
 
 
@@ -40,6 +42,7 @@ def rehearse(trainer: Any, batch: dict[str, Any]) -> None:
 
     inputs = {key: value for key, value in batch.items() if key not in (ANSWERS, REAL_ROWS)}
     context = Context(tokenizer=trainer.text_tokenizer, references=inputs.pop("references", None), progress=0.0)
+    context.max_new_tokens = trainer.args.generation_max_length
     states = random.getstate(), np.random.get_state()
     with (
         torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),

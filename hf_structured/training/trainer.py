@@ -18,8 +18,9 @@ from ..models.adapters import check_trainable
 from ..models.head import Head
 from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
+from ..objectives.presets import reward_of
 from ..spaces.context import Context, Traits
-from ..tasks import task_of
+from ..tasks import Task, task_of
 from ..tasks.collator import ANSWERS, Collator
 from . import devices
 from .arguments import StructuredTrainingArguments
@@ -155,7 +156,7 @@ class StructuredTrainer(CompatibleTrainer):
             return self.args.metric_for_best_model, self.args.greater_is_better
         if self.args.prediction_loss_only:
             return f"{self.first_set}loss", False
-        return self.first_set + task_of(self.head).main_metric(self.head, self.text_tokenizer is not None), True
+        return self.first_set + self.task.main_metric(self.head, self.text_tokenizer is not None), True
 
     @property
     def first_set(self) -> str:
@@ -166,6 +167,15 @@ class StructuredTrainer(CompatibleTrainer):
     def head(self) -> Any:
         """The structured model, out of any PEFT or compile wrapper."""
         return unwrap_peft_model(getattr(self.model, "_orig_mod", self.model))
+
+    @property
+    def reward(self) -> Any:
+        """The `Reward` that the objective has as its cost, or None."""
+        return reward_of(self._given_objective or self.args.objective, self.args.objective_kwargs)
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.head).judged_by(self.reward)
 
     @property
     def text_tokenizer(self) -> Any:
@@ -280,7 +290,9 @@ class StructuredTrainer(CompatibleTrainer):
         place = [self.args.seed, self.args.process_index, self.state.global_step, self._micro_step]
         generator = torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
         progress = self.phases.progress(self.state.global_step, self._max_steps)
-        return Context(tokenizer=self.text_tokenizer, references=references, progress=progress, generator=generator)
+        context = Context(tokenizer=self.text_tokenizer, references=references, progress=progress, generator=generator)
+        context.max_new_tokens = self.args.generation_max_length
+        return context
 
     @property
     def _max_steps(self) -> int:
@@ -373,9 +385,12 @@ class StructuredTrainer(CompatibleTrainer):
             output = super().evaluation_loop(dataloader, description, None, ignore_keys, metric_key_prefix)
         results, self._results = self._results, []
         if results:
-            scores = {"loss": mean_loss(results)}
+            has_gold = self.reward is None or any(row.tokens for row in results)
+            scores = {"loss": mean_loss(results)} if has_gold else {}
             if not self.args.prediction_loss_only:
-                found, self.label_scores[metric_key_prefix] = task_scores(self.head, self.text_tokenizer, results)
+                found, self.label_scores[metric_key_prefix] = task_scores(
+                    self.task, self.head, self.text_tokenizer, results
+                )
                 scores |= found
             add_scores(output.metrics, scores, metric_key_prefix)
             self.collapse.check(results, "the validation data", metric_key_prefix)

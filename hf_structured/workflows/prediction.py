@@ -125,6 +125,6 @@ def without_bars(model: str | Path, quiet: bool) -> Iterator[None]:
 def load_pipeline(predictor: Predictor, model: str | Path) -> Any:
     with without_bars(model, predictor.given.get("quiet", False)):
         pipe = pipeline(predictor.task.name, model, **predictor.options_for("load"))
-    for name in predictor.options_for("decode").keys() - set(pipe.model.decoding_options):
+    for name in predictor.options_for("decode").keys() - set(getattr(pipe, "decoding_options", ())):
         raise ValueError(f"The decoder of {model} has no --{name}")
     return pipe

@@ -1,6 +1,5 @@
 """A recipe's keys, sorted to the parts that take them: the data, its reader, the model and the trainer."""
 
-import sys
 import typing
 from dataclasses import dataclass, fields
 from typing import Any
@@ -10,6 +9,7 @@ from ..formats.held_out import hold_out
 from ..formats.splits import Sources
 from ..hub.cards import CardDetails
 from ..messages import unknown
+from ..objectives.presets import reward_of
 from ..tasks import TASKS, Task, task_named
 from ..tasks.loading import load
 from ..tasks.open_types import ANNOTATED, annotated_for
@@ -71,8 +71,7 @@ class Recipe:
             raise ValueError("scheme: none is ambiguous. Write plain for no constraints, or leave the key out.")
         reader_options |= {name: reader_options.pop(key) for name, key in _READER_KEYS.items() if key in reader_options}
         reader_options = task.reader_options(model_options) | reader_options
-        if "" not in sys.path:
-            sys.path.append("")  # so that `objective: my_module:MyObjective` finds a file in the current folder
+        task = task.judged_by(reward_of(training_options.get("objective"), training_options.get("objective_kwargs")))
         return cls(task, Sources(**sources), reader_options, model_options, training_options, card, **own)
 
     def load_splits(self) -> dict[str, Corpus]:

@@ -9,6 +9,7 @@ from tests import tiny
 
 def base_model(folder, kind):
     auto = transformers.AutoModel if kind == "bert" else transformers.AutoModelForSeq2SeqLM
+    auto = transformers.AutoModelForCausalLM if kind in ("gpt2", "llama") else auto
     transformers.set_seed(0)
     auto.from_config(tiny.config(kind, max_position_embeddings=512)).save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)

@@ -32,6 +32,7 @@ DETERMINISTIC = {
     "decoder-beam": ("decoder", "hinge", {}),
     "decoder-risk": ("decoder", "minimum_risk", {}),
     "decoder-roll_in": ("decoder", "teacher_forcing", GREEDY_ROLL_IN),
+    "causal-beam": ("causal", "hinge", {}),
     "classifier-exact": ("classifier", "hinge", {}),
     "classifier-beam": ("classifier", "summed_perceptron", BEAM),
     "one_pass-exact": ("one_pass", "hinge", {}),
@@ -43,11 +44,12 @@ SAMPLED = {
     "decoder-reinforce": ("decoder", "reinforce", {}),
     "decoder-raml": ("decoder", "raml", {"corruption_rate": 0.4}),
     "decoder-oracle": ("decoder", "teacher_forcing", ORACLE),
+    "causal-reinforce": ("causal", "reinforce", {}),
     "classifier-raml": ("classifier", "raml", {"corruption_rate": 0.4}),
     "one_pass-reinforce": ("one_pass", "reinforce", {}),
 }
 CASES = DETERMINISTIC | SAMPLED
-SHARDED = [name for name in CASES if re.search("exact|decoder-beam|decoder-reinforce|decoder-oracle", name)]
+SHARDED = [name for name in CASES if re.search("exact|decoder-beam|causal-beam|decoder-reinforce|decoder-oracle", name)]
 SHORT = {"generation_max_length": 6, "per_device_eval_batch_size": 2}
 
 
@@ -98,6 +100,11 @@ def awkward_rows(head):
         golds = [[3, 4, 0, 1], [-100] * 4, [1, 2, 0, 3], [0, -100, -100, -100], [-100] * 4, [-100] * 4]
     else:
         golds = [[8, 9, 10, 11, 12, 1], [-100], [9, 10, 4, 5, 1], [1], [-100], [-100]]
+    if head == "causal":
+        return [
+            {"input_ids": [4 + n, 9, *(max(token, 1) for token in gold)], "labels": [-100, -100, *gold]}
+            for n, gold in enumerate(golds)
+        ]
     return [{"input_ids": [4 + n, 9, 10, 1], "labels": gold} for n, gold in enumerate(golds)]
 
 
@@ -218,7 +225,7 @@ def refusals(folder):
 
 
 def auto_class(head):
-    names = {"tagger": "TokenClassification", "classifier": "SequenceClassification"}
+    names = {"tagger": "TokenClassification", "classifier": "SequenceClassification", "causal": "CausalLM"}
     return getattr(hs, f"AutoStructuredModelFor{names.get(head, 'Seq2SeqLM')}")
 
 

@@ -50,6 +50,7 @@ def save_backbone(folder, kind="bert"):
 
     torch.manual_seed(0)
     auto = transformers.AutoModelForSeq2SeqLM if kind in ("t5", "bart") else transformers.AutoModel
+    auto = transformers.AutoModelForCausalLM if kind in ("gpt2", "llama") else auto
     auto.from_config(tiny.config(kind)).save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
     return str(folder)

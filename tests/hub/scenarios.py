@@ -87,6 +87,22 @@ def tutorial(folder):
     assert "Data: Medication notes" in hub_card("user/drugs")
 
 
+def chat_adapter(folder):
+    save_backbone(folder / "base", "llama")
+    huggingface_hub.upload_folder(
+        repo_id=huggingface_hub.create_repo("user/llama").repo_id, folder_path=folder / "base"
+    )
+    flags = ["--lora.r", 2, "--chat_template", "plain", "--push_to_hub", "--hub_model_id", "user/chat"]
+    flags += ["--learning_rate", 0.05, "--generation_max_length", 5]
+    assert run_command(folder, "user/llama", *flags, task="text-generation", rows=tiny.chat_rows) == 0
+    pipe, chat = run_examples(hub_card("user/chat"))["pipe"], tiny.chat_rows(1)[0]["messages"][:1]
+    assert pipe(chat, top_k=2) == hs.pipeline("text-generation", folder / "out")(chat, top_k=2)
+    inputs = pipe.tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    stock = peft.AutoPeftModelForCausalLM.from_pretrained("user/chat")
+    assert stock(**inputs).logits.allclose(pipe.model(**inputs).logits)
+    assert not stock(**inputs).logits.allclose(stock.unload()(**inputs).logits)
+
+
 def peft_model(folder):
     base = scrambled(Tagger.from_pretrained(push_base(folder), id2label=tiny.TAGS))
     model = peft.get_peft_model(base, peft.LoraConfig(init_lora_weights=False))

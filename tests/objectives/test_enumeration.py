@@ -4,7 +4,15 @@ import pytest
 import torch
 
 import hf_structured as hs
-from tests.objectives.worlds import WORLDS, chain_world, decoder_world, hamming, levenshtein, log_sum, plain
+from tests.objectives.worlds import (
+    LOCAL_DECODERS,
+    WORLDS,
+    chain_world,
+    hamming,
+    levenshtein,
+    log_sum,
+    plain,
+)
 
 MATRIX = [[0, 0.5, 2.0, 1.0], [1.5, 0, 0.25, 1.0], [3.0, 0.75, 0, 1.0], [1.0, 2.0, 0.5, 0]]
 
@@ -54,7 +62,7 @@ def test_summed_perceptron(world):
     world.assert_equal(hs.SummedPerceptron(search=hs.Beam(60))(world.space, world.gold), expected)
 
 
-@pytest.mark.parametrize("name", ["chain", "global"])
+@pytest.mark.parametrize("name", ["chain", "global", "qwen2"])
 def test_global_likelihood(name):
     world = WORLDS[name]()
     expected = world.expect(lambda table, gold: log_sum(table.values()) - table[gold])
@@ -95,8 +103,9 @@ def test_a_short_list_holds_the_best_outputs_and_counts_the_gold_once(include_go
     world.assert_equal(objective(world.space, world.gold), expected)
 
 
-def test_length_normalised_hinge():
-    world = decoder_world()
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_length_normalised_hinge(name):
+    world = WORLDS[name]()
     expected = world.expect(
         lambda table, gold: hinge(levenshtein)({y: s * len(gold) / len(y) for y, s in table.items()}, gold)
     )
@@ -132,8 +141,9 @@ def test_teacher_forcing_and_token_hinge_on_a_chain():
     world.assert_equal(objective(world.space, world.gold), expected)
 
 
-def test_teacher_forcing_and_token_hinge_on_a_decoder():
-    world = decoder_world()
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_teacher_forcing_and_token_hinge_on_a_decoder(name):
+    world = WORLDS[name]()
     world.assert_equal(hs.TeacherForcing()(world.space, world.gold), world.expect(lambda table, gold: -table[gold]))
 
     def token_hinge(table, gold):
@@ -147,7 +157,7 @@ def test_teacher_forcing_and_token_hinge_on_a_decoder():
     world.assert_equal(hs.TokenHinge()(world.space, world.gold), world.expect(token_hinge))
 
 
-@pytest.mark.parametrize("name", ["chain", "global"])
+@pytest.mark.parametrize("name", ["chain", "global", "qwen2"])
 def test_the_sampled_partition_converges(name):
     world = WORLDS[name]()
     exact = world.expect(lambda table, gold: log_sum(table.values()) - table[gold])
@@ -159,7 +169,7 @@ def test_the_sampled_partition_converges(name):
     assert errors[600] < min(0.15, errors[8] / 2)
 
 
-@pytest.mark.parametrize("name", ["chain", "local"])
+@pytest.mark.parametrize("name", ["chain", "local", "gpt2"])
 def test_reinforce_estimates_the_gradient_of_the_risk(name):
     world = WORLDS[name]()
     exact = world.gradient(world.expect(risk(hamming)))

@@ -11,6 +11,7 @@ from hf_structured.tasks.seq2seq.encoded import EncodedBatch
 from tests import tiny
 from tests.objectives.worlds import (
     EOS,
+    LOCAL_DECODERS,
     WORLDS,
     assert_frequencies,
     chain_world,
@@ -72,8 +73,9 @@ def test_importance_weights_reach_the_expected_loss_for_another_cost():
     world.assert_equal(objective(world.space, world.gold), world.expect(expected), tolerance=0.06)
 
 
-def test_importance_weights_on_a_decoder():
-    world = decoder_world(size=5)
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_importance_weights_on_a_decoder(name):
+    world = WORLDS[name](size=5)
     objective = hs.RAML(cost=hs.ZeroOne(), temperature=0.5, corruption_rate=0.3, samples=4000)
     outputs, weights, _ = objective.draw(world.space, world.gold)
     on_gold = sum(w for w, output in zip(weights[0], outputs[0], strict=True) if plain(output) == world.golds[0])

@@ -3,17 +3,16 @@ import random
 
 import pytest
 import torch
-import transformers
 
 import hf_structured as hs
 from hf_structured.spaces.decoder.edits import optimal_continuations
 from hf_structured.spaces.outputs import from_lists
 from tests.objectives.worlds import (
     EOS,
+    LOCAL_DECODERS,
     WORLDS,
     assert_frequencies,
     chain_world,
-    decoder_world,
     hamming,
     levenshtein,
     plain,
@@ -39,27 +38,17 @@ def test_schedules_rise_from_nothing_to_the_rate(schedule, at_a_quarter):
     assert [roll_in.rate_at(p) for p in (0, 0.25, 1)] == pytest.approx([0, 0.5 * at_a_quarter, 0.5], abs=1e-4)
 
 
-def stock_logits(world, history, embed=lambda embeddings: embeddings):
-    batch = world.space.backbone
-    tokens = torch.nn.functional.pad(history.clamp(min=0), (1, -1))
-    return transformers.BartForConditionalGeneration.forward(
-        batch.model,
-        encoder_outputs=batch.encoded,
-        attention_mask=batch.mask,
-        decoder_inputs_embeds=embed(batch.model.get_decoder().embed_tokens(tokens)),
-    ).logits
-
-
 def cross_entropy(logits, gold):
     return torch.nn.functional.cross_entropy(logits.transpose(1, 2), gold, reduction="none").sum(1)
 
 
-def test_scheduled_sampling_feeds_the_prediction_for_one_position_to_the_next():
-    world = decoder_world()
-    predicted = stock_logits(world, world.gold).argmax(-1)
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_scheduled_sampling_feeds_the_prediction_for_one_position_to_the_next(name):
+    world = WORLDS[name]()
+    predicted = world.stock_logits(world.gold).argmax(-1)
     assert (predicted != world.gold)[:, 0].any()
     losses = hs.TeacherForcing(roll_in=hs.ScheduledSampling(rate=1, greedy=True))(world.space, world.gold)
-    world.assert_equal(losses, cross_entropy(stock_logits(world, predicted), world.gold))
+    world.assert_equal(losses, cross_entropy(world.stock_logits(predicted), world.gold))
 
 
 def test_scheduled_sampling_mixes_the_gold_with_draws_at_the_scheduled_rate():
@@ -115,12 +104,13 @@ def test_the_chain_oracle_equals_brute_force(seed):
             assert set(plain(targets)) == {path[t] for path, error in errors.items() if error == min(errors.values())}
 
 
-def test_the_oracles_targets_share_a_steps_loss():
-    world = decoder_world()
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_the_oracles_targets_share_a_steps_loss(name):
+    world = WORLDS[name]()
     roll_in = hs.DynamicOracle(rate=1)
     steps = roll_in(world.space, world.gold)
     world.space.context = seeded()
-    log_probs = stock_logits(world, steps.history).log_softmax(-1)
+    log_probs = world.stock_logits(steps.history).log_softmax(-1)
     assert max(len(plain(targets)) for row in steps.targets for targets in row) > 1
     expected = [
         sum(-log_probs[row, t, list(plain(steps.targets[row, t]))].mean() for t in range(len(plain(history))))
@@ -129,10 +119,11 @@ def test_the_oracles_targets_share_a_steps_loss():
     world.assert_equal(hs.TeacherForcing(roll_in=roll_in)(world.space, world.gold), torch.stack(expected))
 
 
-def test_input_dropout_zeroes_embeddings_and_transition_rows():
+@pytest.mark.parametrize("name", LOCAL_DECODERS)
+def test_input_dropout_zeroes_embeddings_and_transition_rows(name):
     objective = hs.TeacherForcing(roll_in=hs.InputDropout(rate=1))
-    world = decoder_world()
-    logits = stock_logits(world, world.gold, lambda embeddings: embeddings * torch.tensor([1, 0, 0])[:, None])
+    world = WORLDS[name]()
+    logits = world.stock_logits(world.gold, lambda embeddings: embeddings * torch.tensor([1, 0, 0])[:, None])
     world.assert_equal(objective(world.space, world.gold), cross_entropy(logits, world.gold))
     emissions, gold = torch.randn(2, 3, 4), torch.tensor([[0, 1, 2], [3, 3, 1]])
     torch.testing.assert_close(

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import transformers
@@ -10,7 +11,7 @@ import hf_structured as hs
 from hf_structured.spaces.context import Context
 from hf_structured.spaces.decoder.space import DecoderSpace
 from hf_structured.tasks.seq2seq.encoded import EncodedBatch
-from tests import tiny
+from tests import decoders, tiny
 
 EOS = 1
 LABELS = ("O", "B-X", "I-X")
@@ -23,6 +24,7 @@ class World:
     tables: list  # for each row, {output as a tuple: its differentiable score}
     parameters: list
     everything: object  # a search that reaches every output
+    stock_logits: object = None  # (history, embed) -> a decoder's logits `[batch, length, size]`, by the stock class
 
     @property
     def golds(self):
@@ -99,10 +101,42 @@ def decoder_world(normalization="local", seed=0, size=4, limit=3):
         steps = logits.log_softmax(-1) if normalization == "local" else logits
         tables.append({output: steps[i, range(len(output)), output].sum() for i, output in enumerate(outputs)})
     space = DecoderSpace(EncodedBatch(model, inputs), model.traits, torch.tensor([limit, limit]), seeded(seed))
-    return World(space, gold, tables, list(model.parameters()), hs.Beam(len(outputs) + 3))
+
+    def stock_logits(history, embed=lambda embeddings: embeddings):
+        embeddings = embed(model.get_decoder().embed_tokens(torch.nn.functional.pad(history.clamp(min=0), (1, -1))))
+        return model.stock_class.forward(model, **inputs, decoder_inputs_embeds=embeddings).logits
+
+    return World(space, gold, tables, list(model.parameters()), hs.Beam(len(outputs) + 3), stock_logits)
+
+
+def causal_world(kind="llama", normalization="local", seed=0, size=4, limit=3):
+    """The same outputs after two prompts, which come padded on the left with the end token."""
+    model = tiny.causal(kind, seed, vocab_size=size, bos_token_id=0, normalization=normalization).double()
+    for module in model.modules():  # the stock norm computes in float32, whatever the model's type
+        if type(module).__name__.endswith("RMSNorm"):
+            module.forward = partial(torch.rms_norm, normalized_shape=[32], weight=module.weight, eps=1e-6)
+    prompts, outputs = [[2, 3, 0, 2], [3, 2]], decoders.all_outputs(size, limit)
+    tables = [dict(zip(outputs, decoders.scores(model, prompt, outputs), strict=True)) for prompt in prompts]
+    padded = {"input_ids": [[2, 3, 0, 2], [EOS, EOS, 3, 2]], "attention_mask": [[1, 1, 1, 1], [0, 0, 1, 1]]}
+    batch, _ = model.read_batch({key: torch.tensor(value) for key, value in padded.items()}, None)
+    space = DecoderSpace(batch, model.traits, torch.tensor([limit, limit]), seeded(seed))
+
+    def stock_logits(history, embed=lambda embeddings: embeddings):
+        rows, table = [], model.get_input_embeddings()
+        for prompt, own in zip(prompts, history.clamp(min=0), strict=True):
+            last = embed(table(torch.cat([torch.tensor(prompt[-1:]), own[:-1]])))
+            embeddings = torch.cat([table(torch.tensor(prompt[:-1])), last])
+            rows.append(model.stock_class.forward(model, inputs_embeds=embeddings[None]).logits[0, len(prompt) - 1 :])
+        return torch.stack(rows)
+
+    gold = torch.tensor([[3, 2, EOS], [2, EOS, -100]])
+    return World(space, gold, tables, list(model.parameters()), hs.Beam(len(outputs) + 3), stock_logits)
 
 
 WORLDS = {"chain": chain_world, "local": decoder_world, "global": lambda seed=0: decoder_world("global", seed=seed)}
+WORLDS |= {kind: partial(causal_world, kind) for kind in ("llama", "gpt2")}
+WORLDS["qwen2"] = partial(causal_world, "qwen2", "global")
+LOCAL_DECODERS = ["local", "gpt2"]
 
 
 def hamming(output, gold):

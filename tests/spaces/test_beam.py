@@ -15,7 +15,7 @@ from hf_structured.spaces.decoder.vocabulary import best_tokens
 from tests import decoders
 from tests.decoders import END, SOURCES, listed
 
-KINDS = ["t5", "bart", "pegasus"]
+KINDS = ["t5", "bart", "pegasus", "gpt2", "llama"]
 HAMMING = hs.Hamming().bound(Context())
 
 
@@ -107,8 +107,7 @@ def test_narrow_beams_equal_generate(kind, k, length_penalty):
     sources = [[*rng.choices(range(2, 8), k=rng.randint(1, 6)), END] for _ in range(8)]
     found = beam_search(decoders.space(model, [9] * 8, sources).backbone, k, torch.full([8], 9), True, length_penalty)
     settings = {"num_beams": k, "length_penalty": length_penalty, "num_return_sequences": k} if k > 1 else {}
-    stock = model.generate(**decoders.inputs(sources), max_new_tokens=9, **settings)[:, 1:].tolist()
-    expected = [tuple(row[: row.index(END) + 1] if END in row else row) for row in stock]
+    expected = [output for row in sources for output in decoders.generated(model, row, max_new_tokens=9, **settings)]
     assert listed(found.outputs.flatten(0, 1)) == expected
     assert len(set(expected)) > k  # the rows differ, or this would show little
 

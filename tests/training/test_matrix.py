@@ -15,6 +15,7 @@ from tests import tiny
 
 SOLVED = 0.9
 HEADS = {**tiny.HEADS, "global": (lambda: tiny.seq2seq(normalization="global"), tiny.pair_rows)}
+HEADS["causal"] = (tiny.causal, tiny.pair_rows)
 STEPWISE = [head for head in HEADS if head != "lattice"]
 SEQUENCES = [head for head in STEPWISE if head != "classifier"]
 CASES = [

@@ -56,7 +56,8 @@ def test_activation_checkpointing_applies_in_both_phases_and_changes_nothing(tmp
     model, calls = with_dropout(HEADS[head][0]()), []
     first_linear(model).register_forward_pre_hook(lambda module, _: calls.append(module.training))
     assert relative_error(update(tmp_path, head, model, activation_checkpointing=True), expected) < 1e-4
-    assert sum(calls) == 4  # once forward and once backward, in each of two steps
+    # Once forward and once backward, in each of two steps. With no encoder, the layer also scores the rival.
+    assert sum(calls) == (6 if head == "causal" else 4)
 
 
 @pytest.mark.slow

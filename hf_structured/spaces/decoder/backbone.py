@@ -1,4 +1,4 @@
-"""What the decoder's space needs from an encoder-decoder that has already read a batch."""
+"""What the decoder's space needs from a model that has already read a batch."""
 
 from typing import Protocol
 
@@ -22,7 +22,7 @@ class DecoderState(Protocol):
 
 class Backbone(Protocol):
     end_tokens: list[int]
-    max_length: int
+    max_length: int | Tensor  # of an output: for all rows, or `[batch]`
 
     def start(self) -> DecoderState: ...
 

@@ -1,5 +1,6 @@
 """Cached beam search, right for log-probabilities, raw scores and added costs."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
@@ -16,6 +17,20 @@ class Beams(NamedTuple):
     outputs: Tensor  # [batch, k, length], best first
     scores: Tensor  # [batch, k], without costs or length penalty; -inf for a missing output
     gold: Tensor | None  # cut where it left the beam, under early update
+    ranks: Tensor  # [batch, k], what they are ordered by
+
+
+class Rules(NamedTuple):
+    """What decoding adds to the search that training runs.
+
+    `gains(rows, prefixes, logits)` takes the batch's `rows` that are still searched, their prefixes `[rows, n, length]`
+    and the next logits `[rows, n, size]`. It returns what each token adds to a prefix's rank, or None for its score.
+    """
+
+    end_tokens: list[int] | None = None  # in place of the backbone's
+    first_token: int | None = None  # forced, and scoring zero, as a language marker is
+    gains: Callable[[Tensor, Tensor, Tensor], Tensor | None] | None = None
+    early_stopping: bool | str = False  # as in `generate`
 
 
 class _Hypotheses(NamedTuple):
@@ -50,14 +65,21 @@ def _step_costs(costs: TokenCosts, gold: Tensor, position: int, ending: Tensor) 
 
 
 def _extend(
-    live: _Hypotheses, logits: Tensor, added: Tensor | None, normalized: bool, position: int, choices: int
+    live: _Hypotheses,
+    logits: Tensor,
+    added: Tensor | None,
+    ruled: Tensor | None,
+    normalized: bool,
+    position: int,
+    choices: int,
 ) -> _Hypotheses:
     """Each live hypothesis with its `choices` best next tokens. Overwrites `logits` `[rows, n, size]`."""
-    gains, tokens = best_tokens(logits if added is None else logits + added[:, None], choices)
+    gains = logits if ruled is None else ruled
+    gains, tokens = best_tokens(gains if added is None else gains + added[:, None], choices)
     scores = logits.gather(-1, tokens)
     if normalized:
         log_normalizers = log_normalizers_(logits)
-        gains, scores = gains - log_normalizers, scores - log_normalizers
+        gains, scores = gains - log_normalizers if ruled is None else gains, scores - log_normalizers
     outputs = live.outputs.repeat_interleave(choices, 1)
     outputs[..., position] = tokens.flatten(1)
     return _Hypotheses(
@@ -81,13 +103,12 @@ def beam_search(
     gold: Tensor | None = None,
     costs: TokenCosts | None = None,
     early_update: bool = False,
-    first_token: int | None = None,
+    rules: Rules | None = None,
 ) -> Beams:
     """Search for the `k` outputs that are highest in (score + costs) / length ** length_penalty.
 
     An output ends with an end token or at its row's entry in `limits` `[batch]`. With `early_update`, a row stops at
-    the step where `gold` leaves the beam, and gives that step's prefixes and the gold's. A `first_token`, such as
-    a language marker, is forced and scores zero.
+    the step where `gold` leaves the beam, and gives that step's prefixes and the gold's.
 
     A row stops once k outputs have ended and no live prefix can overtake the worst of them. For summed
     log-probabilities, with or without Hamming costs, that is a proof. Under a length penalty it is an estimate, the
@@ -97,13 +118,14 @@ def beam_search(
     if gold is not None:
         length = max(length, gold.shape[1])
         gold = pad_to(gold, length).clone()
-    rows = torch.arange(batch, device=device)
+    rows, rules = torch.arange(batch, device=device), rules or Rules()
+    end_tokens = rules.end_tokens or backbone.end_tokens
     with closing(backbone.start()) as state:
         logits = state.step(None)
-        size, ends_count = logits.shape[-1], len(backbone.end_tokens)
-        if first_token is not None:
-            logits.fill_(-torch.inf)[:, first_token] = 0
-        is_end = torch.isin(torch.arange(size, device=device), rows.new_tensor(backbone.end_tokens))
+        size, ends_count = logits.shape[-1], len(end_tokens)
+        if rules.first_token is not None:
+            logits.fill_(-torch.inf)[:, rules.first_token] = 0
+        is_end = torch.isin(torch.arange(size, device=device), rows.new_tensor(end_tokens))
         choices = min(k + ends_count, size)
         nothing = logits.new_full((batch, k), -torch.inf)
         finished = _Hypotheses(rows.new_full((batch, k, length), PAD), nothing, nothing.clone())
@@ -118,14 +140,20 @@ def beam_search(
             if costs is not None and gold is not None:
                 added, tail = _step_costs(costs, gold[rows], position, is_end | at_limit)
                 rise = rise + tail.maximum(steps_left * added.masked_fill(is_end, 0).amax(-1))
-            grown, origins = _extend(live, logits, added, normalized, position, choices).best(k * (1 + ends_count))
+            ruled = rules.gains(rows, live.outputs[..., :position], logits) if rules.gains else None
+            grown = _extend(live, logits, added, ruled, normalized, position, choices)
+            grown, origins = grown.best(k * (1 + ends_count))
 
             ends = is_end[grown.outputs[..., position]] | at_limit
             discount = (position + 1) ** length_penalty
             ended = grown.only(ends & (torch.arange(ends.shape[1], device=device) < k))
             kept, _ = finished.rows(rows).joined(ended._replace(ranks=ended.ranks / discount)).best(k)
             live, chosen = grown.only(~ends).best(k)
-            going = (live.ranks[:, 0] + rise) / discount > kept.ranks[:, -1]
+            is_patient = rules.early_stopping == "never" and length_penalty > 0
+            hope = (live.ranks[:, 0] + rise) / (limits[rows] ** length_penalty if is_patient else discount)
+            going = hope > kept.ranks[:, -1]
+            if rules.early_stopping is True:
+                going &= kept.ranks[:, -1] == -torch.inf
 
             if early_update and gold is not None:
                 fallen = _has_left(gold[rows], live, position)
@@ -147,4 +175,5 @@ def beam_search(
 
     missing = finished.ranks == -torch.inf
     outputs = trim(finished.outputs.masked_fill(missing[..., None], PAD))
-    return Beams(outputs, finished.scores.masked_fill(missing, -torch.inf), None if gold is None else trim(gold))
+    scores = finished.scores.masked_fill(missing, -torch.inf)
+    return Beams(outputs, scores, None if gold is None else trim(gold), finished.ranks)

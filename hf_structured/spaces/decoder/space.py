@@ -13,7 +13,7 @@ from ..outputs import PAD, draw, lengths, trim
 from ..steps import PickAndNormalize, StepScores, spread_steps
 from . import edits
 from .backbone import Backbone
-from .beam import Beams, beam_search
+from .beam import beam_search
 from .prefixes import distinct, prefix_ids
 
 SELF_NORMALIZATION = 0.1
@@ -39,7 +39,8 @@ class DecoderSpace(Space):
 
     def __init__(self, backbone: Backbone, traits: Traits, limits: Tensor, context: Context) -> None:
         self.backbone = backbone
-        self.limits = limits.clamp(1, backbone.max_length)
+        self.room = torch.as_tensor(backbone.max_length, device=limits.device).expand_as(limits)
+        self.limits = limits.minimum(self.room).clamp(min=1)
         self.context = context
         self._traits = traits
         self._passes: list[tuple[Tensor, StepScores]] = []
@@ -110,9 +111,10 @@ class DecoderSpace(Space):
         found = beam_search(self.backbone, k, self.limits, self.traits.normalized, float(normalize_length), gold, costs)
         return found.outputs, found.scores
 
-    def early_beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> Beams:
+    def early_beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> tuple[Tensor, Tensor, Tensor | None]:
         """`beam`, but a row stops where its gold leaves the beam; the gold comes back cut there."""
-        return beam_search(self.backbone, k, self.limits, self.traits.normalized, 0.0, gold, costs, early_update=True)
+        found = beam_search(self.backbone, k, self.limits, self.traits.normalized, 0.0, gold, costs, early_update=True)
+        return found.outputs, found.scores, found.gold
 
     @torch.no_grad()
     def sample(self, k: int) -> Tensor:
@@ -150,7 +152,8 @@ class DecoderSpace(Space):
     def edited(self, gold: Tensor, k: int, cost: float) -> tuple[Tensor, Tensor]:
         """`k` outputs made by edit scripts drawn in proportion to exp(-cost · edits), and their numbers of edits."""
         outputs, counts = edits.edit_scripts(gold, k, math.exp(-cost), self._ordinary, self.context)
-        return outputs[..., : self.backbone.max_length], counts
+        beyond = torch.arange(outputs.shape[-1], device=gold.device) >= self.room[:, None, None]
+        return outputs.masked_fill(beyond, PAD)[..., : int(self.room.max())], counts
 
     def best_next(self, history: Tensor, gold: Tensor) -> Tensor:
         return edits.optimal_continuations(history, gold)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..base import ExactSpace, Neighbours, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, to_lists, trim
+from ..outputs import PAD, pack, to_lists, trim
 from . import kernels
 
 MOST_PATHS = 1024
@@ -27,12 +27,6 @@ class KBest(NamedTuple):
 def lattice_traits(vocabulary: int) -> Traits:
     """The labels are the tokens and, after them, the blank."""
     return Traits("lattice", vocabulary + 1, exact=True, stepwise=False, text=True)
-
-
-def pack(values: Tensor, kept: Tensor, fill: float = PAD) -> Tensor:
-    """Move the `kept` entries of the last dimension to its left, and fill the rest."""
-    order = (~kept).byte().argsort(dim=-1, stable=True)
-    return values.masked_fill(~kept, fill).gather(-1, order)
 
 
 class Lattice(ExactSpace):

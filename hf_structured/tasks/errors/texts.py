@@ -22,6 +22,8 @@ def text_errors(
 
     errors, rows = Counter(dict.fromkeys(KINDS, 0)), []
     for line, source, output, texts in zip(lines, sources, outputs, references, strict=True):
+        if not texts:  # a row that only a reward judges
+            continue
         found = output.split()
         wanted = min((text.split() for text in texts), key=lambda some: (Levenshtein.distance(some, found), -len(some)))
         edits = Levenshtein.editops(wanted, found)

@@ -1,22 +1,26 @@
 """Sources and their references as batches."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
+from ...formats.references import References
 from ...messages import first_few
-from ...spaces.context import Traits
-from ..collator import Collator, Row
-from .encoded import NO_LIMIT, position_limit, token_ids
+from ...spaces.outputs import PAD
+from ..collator import Row
+from ..generators.batch import NO_LIMIT, position_limit, token_ids
+from ..generators.collator import GeneratorCollator
+from ..generators.rows import columns_of, reference_texts
 from .one_pass.fit import SlotFit
 
 logger = logging.getLogger(__name__)
 
 
-class PairCollator(Collator):
-    """Rows with `source`, and `target`, `references` or both. The gold is `target`, or else the first reference."""
+class PairCollator(GeneratorCollator):
+    """Rows with `source`, and `target`, `references` or both."""
 
     columns = ("source", "target", "references")
+    gold_columns = "'target', 'references'"
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -36,38 +40,27 @@ class PairCollator(Collator):
                 "Split it, or set max_source_length to cut it."
             )
         features = {"input_ids": source, "attention_mask": [1] * len(source)}
-        if "target" in row or "references" in row:
-            references = row.get("references") or [row.get("target")]
-            if isinstance(references, str) or not all(isinstance(text, str) for text in references):
-                raise ValueError("'target' must be a text and 'references' a list of texts")
-            target = row.get("target") or references[0]
-            references = references if target in references else [target, *references]
-            labels = self.tokenizer(text_target=target, verbose=False)["input_ids"]
+        references = References(reference_texts(row), row["source"], columns_of(row))
+        if references:
+            labels = self.tokenizer(text_target=row.get("target") or references[0], verbose=False)["input_ids"]
             if len(labels) > self.limit:
                 raise ValueError(f"The target has {len(labels)} tokens, and the model writes at most {self.limit}")
-            features |= {"labels": labels, "references": list(references)}
-        return features
-
-    def training_rows(self, row: Row) -> list[Row]:
-        """Train on every reference, not only a source's first."""
-        references = row.get("references") if "source" in row and "target" not in row and "labels" not in row else None
-        if not isinstance(references, list | tuple) or len(references) < 2:
-            return [row]
-        return [{**row, "target": target} for target in references]
+            return features | {"labels": labels, "references": references}
+        if self.has_reward and self.slots_per_token:
+            raise ValueError("The one-pass decoder needs a reference for each row. Use decoder='autoregressive'.")
+        return features | ({"labels": [PAD], "references": references} if self.has_reward else {})
 
     def _with_gold(self, row: Row) -> dict[str, Any]:
-        features = self.features(row)
-        if "labels" not in features:
-            raise ValueError(f"There is no 'target', 'references' or 'labels'; the row has {list(row)}")
+        features = super()._with_gold(row)
         last = [int(label) for label in features["labels"][-2:]]
         if len(last) == 2 and last[1] == self.pad_id and last[0] in (self.pad_id, *self.end_tokens):
             raise ValueError("The labels are padded with the pad token, which would count as gold. Pad with -100.")
         return features
 
-    def survey(self, rows: Iterable[Row]) -> Traits:
+    def _remark(self, rows: Iterator[tuple[int, dict[str, Any]]]) -> None:
         full, lossy = [], []
         fit = SlotFit(self.slots_per_token) if self.slots_per_token else None
-        for number, features in self._numbered(rows, self._with_gold):
+        for number, features in rows:
             if fit:
                 fit.add(number, features)
             if len(features.get("input_ids", ())) >= (self.max_source_length or NO_LIMIT):
@@ -84,4 +77,3 @@ class PairCollator(Collator):
             )
         if fit:
             fit.report()
-        return self.traits

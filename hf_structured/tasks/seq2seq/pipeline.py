@@ -1,44 +1,48 @@
 """Text in, text out."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ...formats.corpus import composed
+from ...formats.references import References
 from ...formats.texts import checked_text
-from ...messages import check_count
-from ...spaces.outputs import to_lists
-from ..pipeline import BatchedPipeline, Encoded
-from .encoded import NO_LIMIT, position_limit
+from ..generators.batch import NO_LIMIT, position_limit
+from ..generators.pipeline import GeneratorPipeline
+from ..generators.rows import columns_of
+from ..pipeline import Encoded
 
 MAX_SOURCE_TOKENS = 4096  # for a model that states no limit; its attention still grows with the square
 _KEYS = {"translation": "translation_text", "summarization": "summary_text"}
 
 
-class Seq2SeqPipeline(BatchedPipeline):
-    """The model's `decode`, after its `source_prefix`. It takes the head's decoding options, such as `num_beams`.
+class Seq2SeqPipeline(GeneratorPipeline):
+    """The model's `decode`, after its `source_prefix`. An input is a text, or a row with a `source`.
 
-    The result is a list with a dict for each text, even for a single one. The key is `generated_text`, or
-    `translation_text` or `summary_text` under those tasks' names, as in the pipelines that Transformers used to have.
+    The result is a list with a dict for each text, even for a single one; or, if lists are asked for, a list for each.
+    The key is `generated_text`, or `translation_text` or `summary_text` under those tasks' names, as in the pipelines
+    that Transformers used to have.
     """
 
     @property
-    def decoding_options(self) -> tuple[str, ...]:
-        return self.model.decoding_options
+    def text_key(self) -> str:  # type: ignore[override]
+        return _KEYS.get(self.task, "generated_text")
 
     def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
-        for name in ("num_beams", "max_new_tokens"):
-            if options.get(name) is not None:
-                check_count(name, options[name])
-        return super()._sanitize_parameters(**options)
+        reading, decoding, _ = super()._sanitize_parameters(**options)
+        asked = [decoding[name] is not None for name in ("num_return_sequences", "top_k") if name in decoding]
+        return reading, decoding, {"as_list": any(asked)} if asked else {}
 
-    def run_single(self, *arguments: Any) -> list[dict[str, str]]:
-        return [super().run_single(*arguments)]
+    def run_single(self, *arguments: Any) -> list[dict[str, Any]]:
+        result = super().run_single(*arguments)
+        return result if isinstance(result, list) else [result]
 
-    def preprocess(self, text: Any) -> Encoded:
-        if not checked_text(text).strip():
-            return Encoded(text, None)
-        row = Encoded(text, self.collator.features({"source": composed(text.strip())}))
+    def preprocess(self, given: Any) -> Encoded:
+        columns = given if isinstance(given, Mapping) and "source" in given else {"source": given}
+        source = References((), text := checked_text(columns["source"]), columns_of(columns))
+        if not text.strip():
+            return Encoded(source, None)
+        row = Encoded(source, self.collator.features({"source": composed(text.strip())}))
         cut = self.model.options["max_source_length"]
         if cut and len(row) >= cut:
             warnings.warn(f"Sources that reach max_source_length ({cut} tokens) are cut there.", stacklevel=1)
@@ -49,9 +53,5 @@ class Seq2SeqPipeline(BatchedPipeline):
             )
         return row
 
-    def _forward(self, rows: Sequence[Encoded], **decoding: Any) -> list[str]:
-        outputs = to_lists(self.model.decode(**self._batch(rows), **decoding))
-        return [self.tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs]
-
-    def postprocess(self, output: tuple[str, str | None]) -> dict[str, str]:
-        return {_KEYS.get(self.task, "generated_text"): output[1] or ""}
+    def postprocess(self, output: Any, as_list: bool = False) -> Any:
+        return self.listed(output) if as_list else self.listed(output)[0]

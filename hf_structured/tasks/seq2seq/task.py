@@ -1,75 +1,53 @@
 """The sequence-to-sequence task."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from ...formats.corpus import Corpus
 from ...formats.pairs import pair_rows, read_pairs
-from ..base import Report, Task, lazily
+from ...formats.prompts import open_pair_rows, read_open_pairs
+from ...formats.references import References
+from ..base import Report, lazily
 from ..findings import finding, input_fit, token_ids, with_examples
-from ..predictor import Option, Predictor, Record
-from ..scores import Scores, Tally
-from .scores import text_summary, text_tallies
+from ..generators.rows import columns_of, keeping_columns, reference_texts
+from ..generators.task import Generator, GeneratorPredictor
+from ..predictor import Option
 
 
-class Seq2SeqPredictor(Predictor):
-    options = Predictor.options | {
-        "source_column": Option("input", int | str, "the sources, by name or counted from 1"),
-        "target_column": Option("gold", int | str, "the references"),
+class Seq2SeqPredictor(GeneratorPredictor):
+    options = GeneratorPredictor.options | {
         "source_prefix": Option("load", str, "put before each source, in place of the saved prefix"),
         "max_source_length": Option("load", int, "cut longer sources at this many tokens"),
-        "num_beams": Option("decode", int, "default: the model's, or 4"),
-        "max_new_tokens": Option("decode", int, "default: the model's, or twice the source's and 32 more"),
-        "length_penalty": Option("decode", float, "a beam's score is divided by its length to this power"),
     }
 
-    def record(self, pipe: Any, output: Any, row: Record) -> Record:
-        return {"source": row["source"], "prediction": pipe.postprocess(output)["generated_text"]}
 
-
-class Seq2Seq(Task):
+class Seq2Seq(Generator):
     name, aliases = "seq2seq", ("translation", "summarization", "text2text-generation")
     auto_class = lazily("auto:AutoStructuredModelForSeq2SeqLM")
     collator = lazily("collator:PairCollator")
     pipeline = lazily("pipeline:Seq2SeqPipeline")
-    read_file, read_dataset = staticmethod(read_pairs), staticmethod(pair_rows)
+    read_file, read_dataset = staticmethod(keeping_columns(read_pairs)), staticmethod(keeping_columns(pair_rows))
     predictor = Seq2SeqPredictor
-    input_key, gold_key = "source", "references"
-    needs_tokenizer = ("bleu", "chrf")  # the other two still hold without text, counted in tokens
     noun, hub_name = "sequence-to-sequence model", "text2text-generation"
-
-    def card_note(self, model: Any) -> str | None:
-        if model.traits.exact or model.traits.normalized:
-            return None
-        return "This model scores outputs by raw logits, which the stock `generate` does not search by."
 
     def is_built_in(self, config: Any) -> bool:
         return config.is_encoder_decoder
 
-    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> str:
-        return " ".join(map(str, ids)) if tokenizer is None else tokenizer.decode(ids, skip_special_tokens=True)
+    def judged_by(self, reward: Any) -> Generator:
+        task = super().judged_by(reward)
+        if reward is not None:
+            task.read_file, task.read_dataset = keeping_columns(read_open_pairs), keeping_columns(open_pair_rows)
+        return task
 
-    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str]:
-        return [self.answer(model, tokenizer, ids)]
+    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        return {"source": row["source"]}
 
-    def tallies(self, predicted: Sequence[str], gold: Sequence[Sequence[str]], scheme: str) -> list[Tally]:
-        return text_tallies(predicted, gold)
-
-    def summary(self, tally: Tally, scheme: str) -> Scores:
-        return text_summary(tally)
-
-    def compared_metrics(self, scheme: str) -> dict[str, float]:
-        return {"bleu": 1, "exact_match": 100, "chrf": 1}
-
-    def main_metric(self, model: Any, has_tokenizer: bool) -> str:
-        return "chrf" if has_tokenizer else "exact_match"  # BLEU is 0 for outputs of under four words
-
-    def describe(self, corpus: Corpus) -> Report:
-        return {"references": sum(len(row["references"]) for row in corpus.rows)}
+    def references_of(self, row: Mapping[str, Any]) -> References:
+        return References(reference_texts(row), row["source"], columns_of(row))
 
     def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        from .encoded import NO_LIMIT, position_limit
+        from ..generators.batch import NO_LIMIT, position_limit
         from .one_pass.fit import slots_needed
 
         limit, cut = position_limit(model.config), model.options["max_source_length"]
@@ -81,13 +59,13 @@ class Seq2Seq(Task):
         report = input_fit(corpus, words, tokenizer, lengths, None if window == NO_LIMIT else window, outcome)
 
         targets = list({text for row in corpus.rows for text in row["references"]})
-        encoded = dict(zip(targets, tokenizer(text_target=targets, verbose=False)["input_ids"], strict=True))
+        encoded = dict(zip(targets, tokenizer(text_target=targets or [""], verbose=False)["input_ids"], strict=False))
         # What matters is what comes back: a tokenizer loses text through its unknown token and through normalising it.
         lost = {
             text: [*(Counter("".join(text.split())) - Counter(self.answer(model, tokenizer, ids)))]
             for text, ids in encoded.items()
         }
-        longest = [max(len(encoded[text]) for text in row["references"]) for row in corpus.rows]
+        longest = [max((len(encoded[text]) for text in row["references"]), default=0) for row in corpus.rows]
         faults = [[character for text in row["references"] for character in lost[text]] for row in corpus.rows]
         text = f"rows with a target beyond the {limit} tokens that the model writes, which train refuses"
         report |= {

@@ -1,40 +1,14 @@
 """Decode one token at a time through a Transformers model's own cache."""
 
-import inspect
 import math
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.cache_utils import DynamicLayer
 
-from ...models.sharding import is_sharded, on_any_rank
+from ..generators.steps import CachedSteps, at_least_float32, cache_argument
 from .work_sharing import SharedKeys, has_shortcuts
-
-
-def at_least_float32(logits: Tensor) -> Tensor:
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
-
-
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """No dropout inside; afterwards each module is in the mode that it had."""
-    training = [module for module in model.modules() if module.training]
-    try:
-        for module in training:
-            module.training = False
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
-@cache
-def _cache_argument(stock_class: Any) -> str:
-    return "cache" if "cache" in inspect.signature(stock_class.forward).parameters else "past_key_values"
 
 
 def _run_length(rows: Tensor) -> int:
@@ -76,29 +50,21 @@ def _grown(past: Tensor, parents: Tensor, new: Tensor) -> Tensor:
     return grown
 
 
-class CachedDecoder:
-    """Decodes an `EncodedBatch` one token at a time, without dropout, until it is closed."""
+class CachedDecoder(CachedSteps):
+    """Decodes an `EncodedBatch` one token at a time."""
 
     def __init__(self, batch: Any) -> None:
-        self.batch = batch
+        super().__init__(batch)
         self.rows = torch.arange(len(batch.states), device=batch.states.device)
         self.sources = batch.sources(None)
         self.cache: Any = None
-        self.in_step_with_ranks = is_sharded(batch.model)
-        self.mode = ExitStack()
-        self.mode.enter_context(evaluating(batch.model))
         self.keys = SharedKeys()
         self.shares_keys = has_shortcuts(batch.model)
         if self.shares_keys:
             self.mode.enter_context(self.keys.installed(batch.model.get_decoder()))
 
-    def step(self, tokens: Tensor | None) -> Tensor:
-        if self.in_step_with_ranks:
-            on_any_rank(True, self.rows.device)
-        return self._advance(tokens)
-
     def _advance(self, tokens: Tensor | None) -> Tensor:
-        model, name = self.batch.model, _cache_argument(self.batch.model.stock_class)
+        model, name = self.batch.model, cache_argument(self.batch.model.stock_class)
         tokens = torch.full_like(self.rows, self.batch.start_token) if tokens is None else tokens
         inputs = {"decoder_input_ids": tokens.clamp(min=0)[:, None], name: self.cache, **self.sources}
         output = model.stock_forward(**inputs, use_cache=True)
@@ -117,9 +83,7 @@ class CachedDecoder:
         self.cache.cross_attention_cache.reorder_cache(parents[::width] // self.keys.width)
         self.rows, self.sources, self.keys.width = rows, self.batch.sources(rows[::width]), width
 
-    def close(self) -> None:
-        while self.in_step_with_ranks and on_any_rank(False, self.rows.device):
-            self.rows, self.cache = self.rows[:1], None
-            self.sources = self.batch.sources(self.rows)
-            self._advance(None)
-        self.mode.close()
+    def _idle(self) -> None:
+        self.rows, self.cache = self.rows[:1], None
+        self.sources = self.batch.sources(self.rows)
+        self._advance(None)

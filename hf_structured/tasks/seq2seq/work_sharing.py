@@ -1,7 +1,6 @@
 """Hooks that spare the T5 and BART families repeated work. They change no result; other models run without them."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 
 from ...models.sharding import is_sharded
 from ...spaces.decoder.prefixes import distinct
+from ..generators.batch import in_this_thread, recomputes_layers
 
 FAMILIES = ("t5", "mt5", "bart", "mbart", "plbart", "marian", "pegasus", "m2m_100", "blenderbot", "blenderbot-small")
 MIN_PACKED_WIDTH = 128
@@ -27,18 +27,12 @@ def has_shortcuts(model: Any) -> bool:
     if config.model_type not in FAMILIES or config._attn_implementation not in ("eager", "sdpa") or is_sharded(model):
         return False
     # A checkpointed layer runs again in the backward pass, when the hooks are gone.
-    return not torch.is_grad_enabled() or not any(vars(m).get("gradient_checkpointing") for m in model.modules())
+    return not torch.is_grad_enabled() or not recomputes_layers(model)
 
 
 def has_dropout(stack: nn.Module) -> bool:
     names = ("p", "dropout", "attention_dropout", "activation_dropout")
     return any(module.training and vars(module).get(name) for module in stack.modules() for name in names)
-
-
-def in_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
-    """Other threads may be running the same modules, as in a server or under DataParallel."""
-    owner = threading.get_ident()
-    return lambda *args: hook(*args) if threading.get_ident() == owner else None
 
 
 class SharedKeys:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import __version__
+from ...formats.references import Completion
 from ...hub.cards import CARD_FILE
 from ...messages import unknown
 from ...spaces.context import Traits
@@ -107,7 +108,7 @@ class Comparison:
             recipe = Recipe.from_settings(branches[name])
             if named and named.zeroed:
                 branches[name][_ZEROED] = True
-            if (recipe.task, recipe.sources) != (self.recipe.task, self.recipe.sources):
+            if (recipe.task.name, recipe.sources) != (self.task.name, self.recipe.sources):
                 raise ValueError(f"The branch {name} changes the task or the data, which all branches must share")
         return branches
 
@@ -162,6 +163,8 @@ class Comparison:
         seconds = trainer.finish(self._warm_up(settings, seed, trainer))
         predictions = trainer.decoded(rows, self.split)
         result = {"training": trainer.head.options["training"], "seconds_per_step": seconds, "predictions": predictions}
+        if all(isinstance(answer, Completion) for answer in predictions):  # a reward may read their tokens
+            result["ids"] = [answer.ids for answer in predictions]
         if model:
             trainer.args.output_dir = str(model)
             trainer.save_model()
@@ -195,7 +198,12 @@ class Comparison:
 
     def predictions(self, name: str) -> list[list[Any]]:
         """A finished branch's texts or tags, for each seed."""
-        return [result.get(f"predictions of {name}", result["predictions"]) for result in self._results(name)]
+        return [
+            list(map(Completion, result["predictions"], result["ids"]))
+            if "ids" in result
+            else result.get(f"predictions of {name}", result["predictions"])
+            for result in self._results(name)
+        ]
 
     def _figures(self) -> dict[str, Any]:
         task, gold = self.task, self.task.gold_answers(self.splits[self.split])

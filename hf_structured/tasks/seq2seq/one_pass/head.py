@@ -14,10 +14,12 @@ from ....models.sharding import is_sharded
 from ....objectives.base import Loss
 from ....objectives.presets import EXACT_PRESETS
 from ....spaces.context import Context, Traits
-from ....spaces.lattice.space import KBest, lattice_traits, pack
-from ....spaces.outputs import PAD, lengths, trim
+from ....spaces.lattice.space import KBest, lattice_traits
+from ....spaces.outputs import PAD, lengths, pack, trim
+from ...generators.batch import decoder_config, position_limit, token_ids
+from ...generators.decoding import name_unheeded
 from ..autoregressive import EncoderDecoderHead
-from ..encoded import EncodedBatch, decoder_config, position_limit, token_ids
+from ..encoded import EncodedBatch
 from .crf import SlotCRF, Transitions
 from .fit import remedy, slots_needed
 from .scored_slots import ScoredSlots, decoder_states
@@ -117,6 +119,7 @@ class OnePassHead(EncoderDecoderHead):
                 targets = trim(pack(labels, (labels != PAD) & (counts > 0)[:, None]))
                 results = self._losses(*slots.with_gold(targets), objective, counts)
             if labels is None or decoding is not None:
+                name_unheeded(self, heeded=())
                 results |= _search(slots, **(decoding or {}))
         return OnePassOutput(**results)
 
@@ -150,7 +153,8 @@ class OnePassHead(EncoderDecoderHead):
     def k_best(self, k: int, **inputs: Any) -> KBest:
         """The `k` best distinct outputs on the lattice, their log-probabilities and their tokens' confidences."""
         check_count("k", k, 1)
-        output = self(**inputs, decoding={"k": k}, return_dict=True)
+        decoding = {name: inputs.pop(name) for name in self.decoding_options if name in inputs}
+        output = self(**inputs, decoding={**decoding, "k": k}, return_dict=True)
         return KBest(output.decoded, output.log_probs, output.confidences)
 
     @torch.no_grad()
@@ -192,4 +196,6 @@ def _search(
     lattice = slots.lattice()
     if k is None:
         return {"decoded": trim(lattice.resolve(lattice.argmax()))[:, :max_new_tokens]}
-    return dict(zip(("decoded", "log_probs", "confidences"), lattice.k_best(k), strict=True))
+    tokens, log_probs, confidences = lattice.k_best(k)
+    cut = slice(max_new_tokens)
+    return {"decoded": tokens[..., cut], "log_probs": log_probs, "confidences": confidences[..., cut]}

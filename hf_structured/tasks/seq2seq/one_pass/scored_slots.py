@@ -10,9 +10,9 @@ from ....spaces.context import Context
 from ....spaces.lattice.slots import Choices, connect, own_slots, place
 from ....spaces.lattice.space import Lattice
 from ....spaces.outputs import PAD
+from ...generators.batch import in_this_thread
+from ...generators.steps import at_least_float32
 from ..encoded import EncodedBatch
-from ..token_steps import at_least_float32
-from ..work_sharing import in_this_thread
 from .crf import COPY, DELETE, WRITE
 
 SLOTS_AT_ONCE = 512  # bounds the memory of logits over the whole vocabulary

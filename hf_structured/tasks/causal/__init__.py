@@ -1,0 +1,1 @@
+"""A prompt in, its completion out, by a decoder-only model."""

@@ -1,0 +1,124 @@
+"""Any decoder-only Transformers model, as the `Backbone` that the decoder's space works on."""
+
+import inspect
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...spaces.outputs import PAD, lengths, pack, trim
+from ..generators.batch import ModelBatch, blanking, decoder_config, position_limit
+from ..generators.steps import CachedSteps, at_least_float32, cache_argument, evaluating
+
+USUAL_NEW_TOKENS = 256
+
+
+class PromptedBatch(ModelBatch):
+    """Asks nothing of the model but its stock forward pass and cache, so each candidate has a copy of its prompt.
+
+    Args:
+        prompts: `[batch, length]`, padded on the right with -100.
+    """
+
+    def __init__(self, model: Any, prompts: Tensor) -> None:
+        super().__init__(model, prompts.device)
+        self.prompts, self.prompt_lengths = prompts, lengths(prompts)
+        limit = position_limit(decoder_config(model))
+        if prompts.shape[1] >= limit:
+            raise ValueError(
+                f"A prompt has {prompts.shape[1]} tokens, and the model reads {limit}, the completion included."
+            )
+        self.max_length = limit - self.prompt_lengths
+
+    @property
+    def usual_limits(self) -> Tensor:
+        return torch.full_like(self.prompt_lengths, USUAL_NEW_TOKENS)
+
+    @property
+    def openings(self) -> Tensor:
+        return self.prompts
+
+    @property
+    def source_ids(self) -> Tensor:
+        return self.prompts
+
+    def check_trainable(self, gold: Tensor) -> None:
+        """BERT and its kin also have a language-model class, in which a token may see its own label."""
+        known = vars(self.model)
+        if "_is_causal" not in known:
+            with torch.no_grad(), evaluating(self.model):
+                tokens = self.prompts.new_tensor([[2, 2], [2, 3]])
+                first, second = self.model.stock_forward(**unmasked(tokens)).logits[:, 0]
+            known["_is_causal"] = not (first - second).abs().max() > 1e-2 * first.std()
+        if not known["_is_causal"]:
+            raise ValueError(
+                f"This {self.model.config.model_type} model reads later tokens too, so it cannot learn to write them. "
+                "Use a decoder-only model, such as GPT-2, Llama or Qwen."
+            )
+
+    def _probe_inputs(self) -> dict[str, Any]:
+        return unmasked(self.prompts[:1, :1])
+
+    def start(self) -> CachedSteps:
+        return CopiedSteps(self)
+
+    def hidden(self, history: Tensor, withheld: Tensor | None = None) -> Tensor:
+        listed, prompts = history.flatten(0, 1), self.prompts.repeat_interleave(history.shape[1], 0)
+        joined, read = torch.cat([prompts, listed], 1), lengths(prompts)[:, None]
+        tokens = trim(pack(joined, joined != PAD))
+        # The state at a token predicts the next one, so the last needs none.
+        tokens = tokens[:, : max(tokens.shape[1] - 1, 1)]
+        self.has_plain_projection()  # the trial must not run under the hook
+        with ExitStack() as hooks:
+            if withheld is not None:
+                blank = pack(nn.functional.pad(withheld, (prompts.shape[1], 0)), joined != PAD, False)
+                hooks.enter_context(blanking(self.model, blank[:, : tokens.shape[1]]))
+            states = self.read(**unmasked(tokens))
+        rows, places = (listed != PAD).nonzero().T
+        return states[rows, read[rows, 0] - 1 + places]
+
+
+def unmasked(tokens: Tensor) -> dict[str, Any]:
+    """Padding on the right needs no mask, since no token sees it. Attention is fastest that way."""
+    return {"input_ids": tokens.clamp(min=0), "attention_mask": torch.ones_like(tokens), "use_cache": False}
+
+
+class PromptedSteps(CachedSteps):
+    def _idle(self) -> None:
+        self.batch.model.stock_forward(**unmasked(self.batch.prompts[:1, :1]))
+
+
+class CopiedSteps(PromptedSteps):
+    """Decodes as `generate` does: the prompts are padded on the left, and the cache has a row for each hypothesis."""
+
+    def __init__(self, batch: PromptedBatch) -> None:
+        self.takes = inspect.signature(batch.model.stock_class.forward).parameters
+        self.cache_name = cache_argument(batch.model.stock_class)
+        if self.cache_name not in self.takes:
+            kind = batch.model.config.model_type
+            raise ValueError(f"A {kind} model has no cache that a search could use. Use one such as Llama or Qwen.")
+        super().__init__(batch)
+        self.cache: Any = None
+
+    def _advance(self, tokens: Tensor | None) -> Tensor:
+        if tokens is None:
+            backwards = self.batch.prompts.flip(1)
+            new = pack(backwards, backwards != PAD).flip(1)
+            self.mask = (new != PAD).long()
+        else:
+            new, self.mask = tokens[:, None], nn.functional.pad(self.mask, (0, 1), value=1)
+        positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -new.shape[1] :]
+        optional = {"position_ids": positions, "logits_to_keep": 1, self.cache_name: self.cache}
+        output = self.batch.model.stock_forward(
+            input_ids=new.clamp(min=0),
+            attention_mask=self.mask,
+            use_cache=True,
+            **{name: value for name, value in optional.items() if name in self.takes},
+        )
+        self.cache = output[self.cache_name]
+        return at_least_float32(output.logits[:, -1])
+
+    def select(self, parents: Tensor) -> None:
+        self.cache.reorder_cache(parents)
+        self.mask = self.mask[parents]

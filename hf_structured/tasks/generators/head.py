@@ -1,0 +1,118 @@
+"""The head of a model that writes one token after another."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...messages import check_count
+from ...models.head import Head, StructuredOutput
+from ...objectives.base import Loss
+from ...spaces.context import Context, Traits
+from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized_likelihood
+from ...spaces.outputs import PAD, lengths, trim
+from ...spaces.steps import pick_steps
+from .batch import ModelBatch, decoder_config
+from .decoding import SETTINGS, Decoding
+from .steps import at_least_float32
+
+
+class NBest(NamedTuple):
+    """Distinct outputs, best first. Where a row has fewer than `k`, the rest are padding and score -inf."""
+
+    tokens: Tensor  # [batch, k, length]
+    log_probs: Tensor  # [batch, k], summed over the tokens; raw scores under global normalization
+    scores: Tensor  # [batch, k], what the search ranks by: with the generation config's penalties
+
+
+@dataclass
+class ListOutput(StructuredOutput):
+    """With `k` among the `decoding` options, `decoded` and the two further fields are those of `NBest`."""
+
+    log_probs: Tensor | None = None
+    scores: Tensor | None = None
+
+
+class StepwiseHead(Head):
+    """Adds no weights, so checkpoints stay ordinary ones.
+
+    With `normalization="global"`, an output's score is the sum of its raw logits, in training and in `decode`.
+    `decode` follows the generation config, and takes its settings as arguments.
+    """
+
+    has_labels = False
+    decoding_options = SETTINGS
+
+    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(config, *args, **kwargs)
+        if self.options["normalization"] not in ("local", "global"):
+            raise ValueError(f"normalization must be 'local' or 'global', not {self.options['normalization']!r}")
+
+    @property
+    def traits(self) -> Traits:
+        config = decoder_config(self)
+        size = getattr(config, "decoder_vocab_size", None) or config.vocab_size
+        normalized = self.options["normalization"] == "local"
+        return Traits("decoder", size, exact=False, text=True, normalized=normalized, presets=self.presets)
+
+    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[ModelBatch, Tensor | None]:
+        """The inputs as a backbone, and the gold outputs `[batch, length]`."""
+        raise NotImplementedError
+
+    def step_targets(self, labels: Tensor) -> Tensor:
+        """The label that the stock logits predict at each position."""
+        return labels
+
+    def count_gold(self, inputs: dict[str, Any]) -> Tensor:
+        """A row of text with no reference, which trains on a reward, counts as one token."""
+        return lengths(self.step_targets(inputs["labels"])).clamp(min=int("references" in inputs))
+
+    def forward(
+        self,
+        labels: Tensor | None = None,
+        objective: Loss | None = None,
+        context: Context | None = None,
+        decoding: dict[str, Any] | None = None,
+        **inputs: Any,
+    ) -> Any:
+        if objective is None and decoding is None:
+            return self._stock_output(labels, inputs)
+        batch, gold = self.read_batch(inputs, labels)
+        results = {}
+        if objective is not None and gold is not None:
+            batch.check_trainable(gold)
+            context = self._context(context)
+            space = DecoderSpace(batch, self.traits, self._search_limits(batch, gold, context), context)
+            results = self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
+        if decoding is not None:
+            settings = dict(decoding)
+            k = settings.pop("k", None)
+            found = Decoding(batch, settings).search(k or 1)
+            if k is not None:
+                return ListOutput(**results, decoded=found.outputs, log_probs=found.scores, scores=found.ranks)
+            results["decoded"] = trim(found.outputs[:, 0])
+        return StructuredOutput(**results)
+
+    def _stock_output(self, labels: Tensor | None, inputs: dict[str, Any]) -> Any:
+        output = self.stock_forward(labels=labels, **inputs)
+        if labels is not None and self.options["normalization"] == "global":
+            targets = self.step_targets(labels)
+            steps = pick_steps(at_least_float32(output.logits[targets != PAD]), targets, targets[..., None])
+            output.loss = self_normalized_likelihood(steps).sum() / lengths(targets).sum().clamp(min=1)
+        return output
+
+    def _search_limits(self, batch: ModelBatch, gold: Tensor, context: Context) -> Tensor:
+        """A row with no reference is searched as far as `decode` would."""
+        if all(context.references or ()):
+            return search_limits(gold)
+        free = Decoding(batch, {"max_new_tokens": context.max_new_tokens}).limits
+        return search_limits(gold).where(lengths(gold) > 0, free)
+
+    @torch.no_grad()
+    def k_best(self, k: int, **inputs: Any) -> NBest:
+        """The `k` best outputs of a beam that is at least that wide. The other arguments are those of `decode`."""
+        check_count("k", k)
+        inputs, decoding = self._decoding_arguments(inputs)
+        output = self(**inputs, decoding={**decoding, "k": k}, return_dict=True)
+        return NBest(output.decoded, output.log_probs, output.scores)
