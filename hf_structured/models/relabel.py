@@ -54,7 +54,8 @@ def relabel(model: Any, old: list[str], saved: dict[str, Tensor], missing_keys: 
         for axis in axes:
             source = source.index_select(axis, torch.tensor(order, dtype=torch.long, device=source.device))
             places.movedim(axis, 0)[fresh] = False
-        weights[name] = weight.masked_scatter(places, source).to(target.device, target.dtype)
+        if source.numel() == places.sum():  # unless its other sizes changed with the labels
+            weights[name] = weight.masked_scatter(places, source).to(target.device, target.dtype)
     if is_sharded(model):
         load_whole_weights(model, weights)
     else:

@@ -1,6 +1,7 @@
 """What the report and `calibrate` keep of each row, once the model has read it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..formats.schemes import Span
@@ -17,6 +18,9 @@ class Evidence(NamedTuple):
     likely: dict[Span, float]  # empty if the model takes no threshold
     best_set: Callable[[Mapping[Span, float], int], list[Span]]
 
+    def chosen(self, scores: Mapping[Span, float], threshold: float) -> set[Span]:
+        return set(self.best_set({span: score - threshold for span, score in scores.items()}, len(self.words)))
+
     def are_gold(self, spans: Iterable[Span]) -> list[bool]:
         return list(map(set(self.gold).__contains__, spans))
 
@@ -27,19 +31,29 @@ def operating_points(
     """The `precision`, `recall` and `f1` that each `threshold` gives. The thresholds rise."""
     right, found = [0] * len(thresholds), [0] * len(thresholds)
     for row in rows:
-        ranked = sorted(calibration.scores(row.likely).items(), key=lambda item: -item[1])
-        gold, hits, taken, is_whole = set(row.gold), 0, 0, False
-        for at, threshold in enumerate(thresholds):
-            while ranked and ranked[-1][1] <= threshold:
-                ranked.pop()
-            if not ranked:
-                break
-            if not (is_whole and taken == len(ranked)):  # a set that held all of them stays the best while it does
-                chosen = row.best_set({span: score - threshold for span, score in ranked}, len(row.words))
-                hits, taken, is_whole = len(gold.intersection(chosen)), len(chosen), len(chosen) == len(ranked)
-            right[at] += hits
-            found[at] += taken
+        scores, gold = calibration.scores(row.likely), set(row.gold)
+        for first, stop, chosen in _stretches(partial(row.chosen, scores), thresholds):
+            hits = len(chosen & gold)
+            for at in range(first, stop) if chosen else ():
+                right[at] += hits
+                found[at] += len(chosen)
     wanted = sum(len(row.gold) for row in rows)
     return [
         {"threshold": at, **f1_scores(*counts, wanted)} for at, *counts in zip(thresholds, right, found, strict=True)
     ]
+
+
+def _stretches(
+    choose: Callable[[float], set[Span]], thresholds: Sequence[float]
+) -> Iterator[tuple[int, int, set[Span]]]:
+    """Runs of thresholds with their best set. Gains are linear in it, so a set that is best at two is best between."""
+    first, chosen = 0, choose(thresholds[0])
+    ahead = [(len(thresholds) - 1, choose(thresholds[-1]))]
+    while ahead:
+        at, other = ahead[-1]
+        if other == chosen or at == first + 1:
+            yield first, at, chosen
+            first, chosen = ahead.pop()
+        else:
+            ahead.append((middle := (first + at) // 2, choose(thresholds[middle])))
+    yield first, first + 1, chosen

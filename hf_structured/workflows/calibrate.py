@@ -90,8 +90,7 @@ def figures(rows: list[Evidence], calibration: Calibration) -> dict[str, float]:
     scores, right = [], []
     for row in rows:
         found = calibration.scores(row.found if (threshold := calibration.threshold) is None else row.likely)
-        gains = {} if threshold is None else {span: score - threshold for span, score in found.items()}
-        chosen = list(found) if threshold is None else row.best_set(gains, len(row.words))
+        chosen = list(found if threshold is None else row.chosen(found, threshold))
         scores += [found[span] for span in chosen]
         right += row.are_gold(chosen)
     return f1_scores(sum(right), len(right), sum(len(row.gold) for row in rows)) | {
