@@ -13,7 +13,7 @@ from ..tasks.calibration import Calibration, reliability
 from ..tasks.evidence import Evidence, operating_points
 from ..tasks.predictor import EXAMINED
 from ..tasks.scores import f1_scores
-from .prediction import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows
+from .prediction import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows, without_bars
 from .settings import SAVED_RECIPE, typed
 
 logger = logging.getLogger(__name__)
@@ -147,8 +147,8 @@ def _save(pipe: Any, source: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         staged = Path(name)
-        pipe.model.save_pretrained(staged)
-        pipe.tokenizer.save_pretrained(staged)
+        with without_bars(source, quiet=True):
+            pipe.save_pretrained(staged)
         if (source / SAVED_RECIPE).is_file():
             shutil.copy(source / SAVED_RECIPE, staged)
         for path in staged.iterdir():

@@ -1,6 +1,8 @@
 """Models that each leave a part of a file out of their training, so that every row has a judge that never saw it."""
 
 import contextlib
+import io
+import logging
 import random
 import sys
 import tempfile
@@ -12,16 +14,21 @@ from typing import Any
 from huggingface_hub import metadata_load
 
 from ..formats.splits import Sources
-from ..messages import check_count
+from ..messages import check_count, unknown
 from ..models.adapters import find_file
+from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
 from ..tasks.loading import saved_config
 from ..tasks.open_types import ANNOTATED
 from ..tasks.span_predictor import SpanPredictor
+from ..training.progress import Progress
 from .prediction import check_marks_spans, open_span_predictor, whole_rows
 from .recipe import Recipe
 from .settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
+from .summary import quiet_transformers
 from .train import build_trainer
+
+logger = logging.getLogger(__name__)
 
 MODEL = "model_name_or_path"
 _DONE = "done"
@@ -30,9 +37,12 @@ _NOT_INHERITED = {field.name for field in fields(Sources)} | {ANNOTATED, "output
 _NOT_INHERITED |= {"validation_split", "early_stopping_patience", "metric_for_best_model", "hub_model_id"}
 
 
-def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool) -> dict[str, Any]:
+def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool, later: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The settings that trained `model`, starting from a model that our trainer has not trained."""
-    if "training" not in (getattr(saved_config(model, hub), "structured", None) or {}):
+    config, later = saved_config(model, hub), (*later, Path(model).expanduser().resolve())
+    if "training" not in (getattr(config, "structured", None) or {}):
+        if needs_start and trained_task(config):
+            logger.warning("The folds start from %s. If it has trained on these rows, give --%s.", model, MODEL)
         return {MODEL: str(model)} | ({"model_kwargs": hub} if hub else {})
     saved = Path(model, SAVED_RECIPE).expanduser()
     settings = with_recipe(saved, {}) if saved.is_file() else {}
@@ -40,12 +50,12 @@ def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool) -> dict[s
         return settings
     card = None if MODEL in settings else find_file(model, "README.md", hub)
     start = settings.get(MODEL) or (card and (metadata_load(card) or {}).get("base_model"))
-    if not isinstance(start, str) or Path(start).resolve() == Path(model).expanduser().resolve():
+    if not isinstance(start, str) or Path(start).resolve() in later:
         raise ValueError(
             f"{model} may have trained on these rows, and does not say what it started from. "
             f"Give the encoder that the folds start from as --{MODEL}."
         )
-    return settings | {MODEL: _origin(start, {}, needs_start)[MODEL]}
+    return settings | {MODEL: _origin(start, {}, needs_start, later)[MODEL]}
 
 
 class Folds:
@@ -54,6 +64,10 @@ class Folds:
     ) -> None:
         """`given` are the options of the prediction, and `settings` those of the training."""
         check_count("folds", count := typed("folds", count, int), least=2)
+        for key in settings.keys() & _NOT_INHERITED - {"output_dir"}:
+            raise ValueError(f"The folds train on the audited file alone, and take no {key}")
+        if export_config(model):
+            raise ValueError(f"{model} is an export, which cannot train. For folds, name the model that it came from.")
         hub = {"revision": given["revision"]} if "revision" in given else {}
         own = with_recipe(recipe, settings)
         inherited = _origin(model, hub, needs_start=MODEL not in own)
@@ -67,8 +81,10 @@ class Folds:
         self.recipe = Recipe.from_settings(self.settings | {"task": task.name})
         self.given = {key: value for key, value in given.items() if key not in ("revision", "tokenizer")}
 
-        reader = task.predictor(task, saved_config(merged[MODEL], hub if merged[MODEL] == str(model) else {}), given)
-        options = (self.recipe.reader_options if recipe else {}) | reader.options_for("input", "gold")
+        for option in given.keys() - task.predictor.options.keys():
+            raise unknown(f"option for {task.name}:", option, task.predictor.options)
+        options = dict(self.recipe.reader_options if recipe else {})
+        options |= {key: value for key, value in given.items() if task.predictor.options[key].use in ("input", "gold")}
         options |= task.reader_options(self.recipe.model_options)
         corpus = task.read_file(file, target_path=options.pop("target_file", None), **options)
         self.corpus = whole_rows(task, corpus, file)
@@ -84,18 +100,17 @@ class Folds:
 
     def trained(self) -> Iterator[tuple[Any, SpanPredictor, list[int]]]:
         """Each fold's model, its predictor and the rows that it left out. Those in `output_dir` are used again."""
+        progress = io.StringIO() if self.given.get("quiet") else sys.stderr
         with tempfile.TemporaryDirectory() as scratch:
             root = Path(self.folder or scratch).expanduser() / f"folds-{digest([self.settings, self.corpus.rows])}"
             for number, held in enumerate(self.parts, 1):
                 folder = root / f"{number}-of-{len(self.parts)}"
                 if not (folder / _DONE).exists():
-                    if not self.given.get("quiet"):
-                        print(f"Training fold {number} of {len(self.parts)}", file=sys.stderr)
-                    with contextlib.redirect_stdout(sys.stderr):  # standard output is for the results
-                        self._train(folder, held)
+                    with contextlib.redirect_stdout(progress), quiet_transformers():  # stdout is for the results
+                        self._train(folder, held, f"Fold {number} of {len(self.parts)}")
                 yield folder, open_span_predictor(folder, self.given, "audit"), held
 
-    def _train(self, folder: Path, held: list[int]) -> None:
+    def _train(self, folder: Path, held: list[int], heading: str) -> None:
         kept = sorted(set(range(len(self.corpus.rows))) - set(held))
         splits = {"train": self.corpus.subset(kept), "left out": self.corpus.subset(held)}  # both give labels
         options = self.recipe.training_options | UNATTENDED | {"output_dir": str(folder), "overwrite_output_dir": True}
@@ -103,6 +118,7 @@ class Folds:
         trainer = build_trainer(replace(self.recipe, training_options=options), splits)
         if trainer.args.world_size > 1:
             raise ValueError("audit runs in one process")
-        trainer.train()
+        with Progress(trainer, heading).shown():
+            trainer.train()
         trainer.save_model()
         (folder / _DONE).touch()
