@@ -9,7 +9,7 @@ from ..formats.corpus import Corpus
 from ..formats.inputs import source_inputs
 from ..formats.references import References
 from ..messages import first_few
-from .errors.base import Analysis
+from .errors.base import Analysis, lines_of
 from .errors.texts import text_errors
 
 logger = logging.getLogger(__name__)
@@ -101,11 +101,7 @@ class Predictor:
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
         """By default, the answers are set against the gold as texts."""
-        gold = [
-            answer if isinstance(answer, list | References) else [answer] for answer in self.task.gold_answers(corpus)
-        ]
-        sources, outputs = (
-            (" ".join(self.task.words(row)) for row in corpus.rows),
-            (r[self.answer_key] for r in records),
-        )
-        return text_errors(corpus.lines, [*sources], [*map(str, outputs)], [[*map(str, texts)] for texts in gold])
+        gold = [one if isinstance(one, list | References) else [one] for one in self.task.gold_answers(corpus)]
+        sources = [" ".join(self.task.words(row)) for row in corpus.rows]
+        outputs = [str(record[self.answer_key]) for record in records]
+        return text_errors(lines_of(corpus), sources, outputs, [[*map(str, texts)] for texts in gold])

@@ -9,7 +9,7 @@ from ..formats.inputs import token_inputs
 from ..formats.schemes import Span
 from ..formats.texts import Words
 from .calibration import Calibration
-from .errors.base import Analysis
+from .errors.base import Analysis, lines_of
 from .errors.spans import THRESHOLDS, span_errors
 from .errors.suspects import Dispute, disputes
 from .evidence import Evidence
@@ -79,4 +79,4 @@ class SpanPredictor(Predictor):
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
         rows = [record[EXAMINED] for record in records]
-        return span_errors(corpus.lines, rows, Calibration.of(pipe.model), seen, one_per_word=self.scheme == "plain")
+        return span_errors(lines_of(corpus), rows, Calibration.of(pipe.model), seen, self.scheme == "plain")

@@ -1,10 +1,9 @@
 """`hf_structured.audit`."""
 
-import json
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..formats.corpus import Corpus
+from ..formats.corpus import Corpus, as_json
 from ..formats.schemes import Span
 from ..tasks.errors.suspects import Dispute, Habits
 from ..tasks.predictor import EXAMINED, Record
@@ -59,15 +58,18 @@ def audit(
     records = ranked(corpus, gold, disputed)
     if output is None:
         return records
-    text = "".join(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in records)
-    output.write_text(text, encoding="utf-8") if isinstance(output, Path) else output.write(text)
+    text = "".join(as_json(record) + "\n" for record in records)
+    if isinstance(output, Path):
+        output.write_text(text, encoding="utf-8")
+    else:
+        output.write(text)
     return None
 
 
 def ranked(corpus: Corpus, gold: list[list[Span]], disputed: list[list[Dispute]]) -> list[Record]:
     """A row scores as its worst place. Its other places are listed after that one, if they score over a half."""
     habits, records = Habits([row["tokens"] for row in corpus.rows], gold, disputed), []
-    for line, row, places in zip(corpus.lines, corpus.rows, disputed, strict=True):
+    for index, (row, places) in enumerate(zip(corpus.rows, disputed, strict=True)):
         if not places:
             continue
         words = row["tokens"]
@@ -77,7 +79,9 @@ def ranked(corpus: Corpus, gold: list[list[Span]], disputed: list[list[Dispute]]
         last = max(span.end for span in (*worst.given, *worst.suggested))
         records.append(
             {
-                "line": line,
+                **({"file": corpus.files[index]} if corpus.files else {}),
+                "line": corpus.lines[index],
+                **{name: value for name, value in corpus.fields[index].items() if name == "id"},
                 "given": [_shown(words, span) for place in listed for span in place.given],
                 "suggested": [_shown(words, span) for place in listed for span in place.suggested],
                 "score": score,

@@ -85,6 +85,7 @@ class Folds:
             raise unknown(f"option for {task.name}:", option, task.predictor.options)
         options = dict(self.recipe.reader_options if recipe else {})
         options |= {key: value for key, value in given.items() if task.predictor.options[key].use in ("input", "gold")}
+        options |= {"format": options.pop("input_format")} if "input_format" in options else {}
         options |= task.reader_options(self.recipe.model_options)
         corpus = task.read_file(file, target_path=options.pop("target_file", None), **options)
         self.corpus = whole_rows(task, corpus, file)

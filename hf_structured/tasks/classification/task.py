@@ -10,7 +10,7 @@ from typing import Any
 from ...formats.corpus import Corpus
 from ...formats.labelled import labelled_rows, read_labelled
 from ..base import Report, Task, lazily
-from ..errors.base import Analysis
+from ..errors.base import Analysis, lines_of
 from ..errors.labels import class_errors
 from ..findings import input_fit, token_ids
 from ..predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
@@ -45,7 +45,7 @@ class ClassPredictor(Predictor):
         return ((index, {"text": texts[index], **result}) for index, result in results)
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
-        return class_errors(records, self.task.gold_answers(corpus))
+        return class_errors(lines_of(corpus), records, self.task.gold_answers(corpus))
 
 
 class Classification(Task):

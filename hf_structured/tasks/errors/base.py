@@ -1,6 +1,9 @@
 """What a task hands to the report."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from ...formats.corpus import Corpus
 
 RIGHT = "right"
 
@@ -24,8 +27,14 @@ class Line(NamedTuple):
 class Shown(NamedTuple):
     """A row of the file, or a part of a long one."""
 
-    line: int
+    line: int | str
     lines: list[Line]
+
+
+def lines_of(corpus: Corpus) -> list[int | str]:
+    """Where each row starts; with its file, if there are several."""
+    named = [f"{line} of {Path(file).name}" for line, file in zip(corpus.lines, corpus.files, strict=False)]
+    return [*(named or corpus.lines)]
 
 
 class Analysis(NamedTuple):

@@ -27,16 +27,16 @@ def label_counts(gold: Sequence[str], found: Sequence[str], scores: Sequence[flo
     }
 
 
-def class_errors(records: Sequence[dict[str, Any]], gold: Sequence[str]) -> Analysis:
+def class_errors(lines: Sequence[int | str], records: Sequence[dict[str, Any]], gold: Sequence[str]) -> Analysis:
     rows = []
-    for record, wanted in sorted(zip(records, gold, strict=True), key=lambda pair: -pair[0]["score"]):
+    for line, record, wanted in sorted(zip(lines, records, gold, strict=True), key=lambda row: -row[1]["score"]):
         found = record["label"]
         kind = RIGHT if found == wanted else "type"
-        lines = [
+        shown = [
             Line("text", record["text"], []),
             Line("gold", "", [Mark(0, 0, wanted, kind)]),
             Line("predicted", "", [Mark(0, 0, found, kind, round(record["score"], 3))]),
         ]
-        rows.append(Shown(record["line"], lines))
+        rows.append(Shown(line, shown))
     counts = label_counts(gold, *([record[key] for record in records] for key in ("label", "score")))
     return Analysis(counts, KINDS, rows, "the surest first")

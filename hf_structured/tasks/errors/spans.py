@@ -19,7 +19,7 @@ SHOWN_WORDS = 80  # a longer row is shown in parts
 
 
 def span_errors(
-    lines: Sequence[int],
+    lines: Sequence[int | str],
     rows: Sequence[Evidence],
     calibration: Calibration,
     seen: Collection[tuple[str, ...]] | None,
@@ -62,7 +62,7 @@ def _by_novelty(rows: Sequence[Evidence], seen: Collection[tuple[str, ...]]) -> 
     }
 
 
-def _shown(line: int, row: Evidence, pairs: list[Pair], scores: dict[Span, float]) -> Iterator[Shown]:
+def _shown(line: int | str, row: Evidence, pairs: list[Pair], scores: dict[Span, float]) -> Iterator[Shown]:
     starts = [*accumulate((len(word) + 1 for word in row.words), initial=0)]
     cuts = _cuts(len(row.words), pairs)
     marks: list[tuple[list[Mark], list[Mark]]] = [([], []) for _ in cuts[1:]]

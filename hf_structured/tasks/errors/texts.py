@@ -15,7 +15,7 @@ _KIND_OF_EDIT = {"delete": "missing", "insert": "extra", "replace": "replaced"}
 
 
 def text_errors(
-    lines: Sequence[int], sources: Sequence[str], outputs: Sequence[str], references: Sequence[Sequence[str]]
+    lines: Sequence[int | str], sources: Sequence[str], outputs: Sequence[str], references: Sequence[Sequence[str]]
 ) -> Analysis:
     """The word edits that `edit_rate` counts."""
     from rapidfuzz.distance import Levenshtein
