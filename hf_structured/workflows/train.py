@@ -102,7 +102,8 @@ def card_details(recipe: Recipe) -> dict[str, Any]:
     """The recipe's `card`, and the name of the data unless it gives one."""
     sources = recipe.sources
     named = (sources.dataset_name, sources.train_file, sources.validation_file, sources.test_file)
-    details: dict[str, Any] = {"dataset": [public_name(name) for name in named if name]}
+    names = (name for some in named if some for name in ([some] if isinstance(some, str) else some))
+    details: dict[str, Any] = {"dataset": [*map(public_name, names)]}
     if sources.dataset_name and is_hub_id(sources.dataset_name):
         details = {"dataset_tags": [sources.dataset_name], "dataset_args": sources.dataset_config_name}
     return details | recipe.card
