@@ -61,5 +61,7 @@ def relabel(model: Any, old: list[str], saved: dict[str, Tensor], missing_keys: 
     else:
         for name, weight in weights.items():
             model.get_parameter(name).copy_(weight)
+    restored = {name.rpartition(".")[0] for name in weights}
+    model.new_modules = tuple(name for name in model.new_modules if name not in restored)
     if fresh:
         logger.warning("New labels, which start untrained: %s.", first_few([new[index] for index in fresh]))

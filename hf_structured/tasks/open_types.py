@@ -25,7 +25,7 @@ def types_in(task: Any, corpus: Corpus) -> set[str]:
 
 
 def annotated_for(task: Any, splits: dict[str, Corpus], types: list[str]) -> dict[str, Corpus]:
-    """The splits, with the types noted in each row. Validation and test data also count for each type they mark."""
+    """The splits, with the types noted in each row. Validation and test data count for the types that they mark."""
     if not task.marks_spans or any(corpus.scheme == "plain" for corpus in splits.values()):
         raise ValueError(f"{ANNOTATED} is for data that marks entities")
     if any(corpus.partial for corpus in splits.values()):
@@ -35,7 +35,7 @@ def annotated_for(task: Any, splits: dict[str, Corpus], types: list[str]) -> dic
     found = {split: types_in(task, corpus) for split, corpus in splits.items()}
     for name in set(types) - (marked := set().union(*found.values())):
         raise unknown(f"type in {ANNOTATED}:", name, sorted(marked))
-    noted = {split: sorted({*types, *(() if split == "train" else found[split])}) for split in splits}
+    noted = {split: sorted(found[split] if found[split] and split != "train" else types) for split in splits}
     return {
         split: replace(corpus, rows=[{**row, ANNOTATED: noted[split]} for row in corpus.rows])
         for split, corpus in splits.items()
