@@ -78,3 +78,15 @@ def test_mistakes_save_nothing(tagger, dev, tmp_path, capsys):
     assert "not empty" in mistake(output=tmp_path)
     assert "for taggers and span models" in mistake(model=lookup.saved(tiny.classifier(), tmp_path / "classifier"))
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_an_export_is_calibrated_before_or_after(tagger, dev, tmp_path):
+    pytest.importorskip("onnxruntime")
+    hs.calibrate(tagger, dev, tmp_path / "model", recall=0.95)
+    hs.export(tmp_path / "model", tmp_path / "export")
+    assert hs.evaluate(tmp_path / "export", dev)["recall"] == 1
+    hs.calibrate(tmp_path / "export", dev, tmp_path / "again", precision=0.9)
+    assert hs.evaluate(tmp_path / "again", dev)["precision"] == 1
+    scores = [hs.pipeline("ner", tmp_path / name)("ann", threshold=0.1)[0]["score"] for name in ("model", "again")]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-4)
