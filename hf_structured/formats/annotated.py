@@ -21,6 +21,7 @@ def read_annotated(
     tag_names: TagNames = None,
     scheme: str | None = None,
     offsets: str | None = None,
+    split_as: str | dict = "punctuation",
     format: str | None = None,
     encoding: str = "utf-8",
 ) -> Corpus:
@@ -28,7 +29,9 @@ def read_annotated(
 
     A span is `{start, end, label}` in words, the end excluded. Outer spans come first, and equal ones as in the file.
     """
-    reading = Reading(tag_column, token_column, sentence_column, tag_names, scheme, offsets=offsets, flat=False)
+    reading = Reading(
+        tag_column, token_column, sentence_column, tag_names, scheme, offsets=offsets, split_as=split_as, flat=False
+    )
     return _with_spans(file_sentences(path, target_path, reading, format, encoding), reading)
 
 

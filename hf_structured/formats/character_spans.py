@@ -30,7 +30,7 @@ def marked_span(item: Any, where: str) -> Marked:
         start, end, label = item
     if isinstance(label, list) and len(label) == 1:
         label = label[0]
-    start, end = (int(float(edge)) if re.fullmatch(r"\d+(\.0)?", str(edge)) else None for edge in (start, end))
+    start, end = (int(float(str(edge))) if re.fullmatch(r"\d+(\.0)?", str(edge)) else None for edge in (start, end))
     if start is None or end is None or not (isinstance(label, str) and label.strip()):
         raise ValueError(f"{where}: a span needs a start, an end and the name of one label: {str(item)[:80]}.")
     return Marked(label.strip(), start, end, quoted if isinstance(quoted, str) else None)
@@ -94,7 +94,7 @@ def in_words(words: Offsets, spans: list[Span]) -> tuple[Offsets, list[Span]]:
     if not spans:
         return words, []
     edges = sorted({edge for span in spans for edge in (span.start, span.end)})
-    pieces = []
+    pieces: Offsets = []
     for start, end in words:
         inside = edges[bisect_left(edges, start + 1) : bisect_left(edges, end)]
         pieces += pairwise([start, *inside, end]) if inside else [(start, end)]

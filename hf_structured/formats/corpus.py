@@ -49,7 +49,8 @@ class Corpus:
 
     def subset(self, kept: list[int]) -> "Corpus":
         parts: dict[str, Any] = {name: getattr(self, name) for name in ("rows", "lines", "fields", "files")}
-        return replace(self, **{name: part and [part[i] for i in kept] for name, part in parts.items()})
+        parts = {name: part and [part[i] for i in kept] for name, part in parts.items()}
+        return replace(self, **parts)
 
     def place(self, index: int, file: Any) -> str:
         return f"{self.files[index] if self.files else file}, line {self.lines[index]}"

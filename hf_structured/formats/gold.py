@@ -15,6 +15,7 @@ from . import schemes
 from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed
 from .schemes import EITHER, UNKNOWN, Span
 from .tables import Column, Table, class_name
+from .word_breaks import Convention, splitting_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +48,12 @@ class Reading:
     partial_labels: bool = False
     overlaps: str | None = None
     offsets: str | None = None
+    split_as: Convention = "punctuation"
     flat: bool = True  # whether spans must become tags
 
     def __post_init__(self) -> None:
         self.scheme = None if self.scheme is None else schemes.scheme_name(self.scheme)
+        self.splitting = splitting_of(self.split_as)
         self.names = _numbered_names(self.tag_names)
         for option, known in (("overlaps", ["longest"]), ("offsets", ["characters", "utf-16", "words"])):
             if getattr(self, option) not in (None, *known):

@@ -208,5 +208,5 @@ def _without_blanks(sentence: Sentence, remarks: Remarks) -> list[Sentence]:
     lines, kept = sentence.word_lines(), [index for index, word in enumerate(sentence.tokens) if word]
     for index in sorted({*range(len(lines))} - {*kept}):
         remarks.add("left out {} blank word(s)", sentence.origin.file, sentence.origin.unit, lines[index])
-    tokens, tags, lines = ([part[i] for i in kept] if part else [] for part in (sentence.tokens, sentence.tags, lines))
-    return [sentence._replace(tokens=tokens, tags=tags, lines=lines)] if kept else []
+    tokens, tags = ([part[i] for i in kept] if part else [] for part in (sentence.tokens, sentence.tags))
+    return [sentence._replace(tokens=tokens, tags=tags, lines=[lines[i] for i in kept])] if kept else []

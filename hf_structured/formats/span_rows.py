@@ -111,7 +111,9 @@ def _in_characters(spans: list[Marked], text: str) -> list[Marked]:
 
 
 class _Row:
-    def __init__(self, table: Table, index: int, texts: str | None, words: str | None, spans: str) -> None:
+    def __init__(
+        self, table: Table, index: int, texts: str | None, words: str | None, spans: str, reading: Reading
+    ) -> None:
         self.where, items = table.where(index), table.values(spans)[index]
         if not isinstance(items := [] if is_blank(items) else items, list):
             raise ValueError(f"{self.where}: column {spans} should be a list of spans, but is {str(items)[:60]}.")
@@ -121,13 +123,14 @@ class _Row:
             self.cell = cell_items(self.cell, self.where, words)
         text = table.values(texts)[index] if texts else None
         self.text = "" if is_blank(text) else cell_text(text, self.where, f"column {texts}")
-        self.words = given_words(self.cell, self.text) or word_offsets(self.text)
+        self.words = given_words(self.cell, self.text) or word_offsets(self.text, reading.splitting)
         stated = table.values("offsets")[index]
         self.unit = stated if stated in UNITS else None
 
     def may_count_words(self) -> bool:
-        is_listed = isinstance(self.cell, list) and not any(isinstance(token, dict) for token in self.cell)
-        return is_listed and all(span.start < span.end <= len(self.cell) for span in self.spans)
+        if not isinstance(self.cell, list) or any(isinstance(token, dict) for token in self.cell):
+            return False
+        return all(span.start < span.end <= len(self.cell) for span in self.spans)
 
     def fits(self) -> tuple[int, int] | None:
         """How well the spans fit as characters and as UTF-16 units, if that makes a difference."""
@@ -169,7 +172,7 @@ def span_sentences(
 ) -> Iterator[Sentence]:
     texts, words = columns
     _lists(table, column)
-    rows = [_Row(table, index, texts, words, column) for index in range(len(table))]
+    rows = [_Row(table, index, texts, words, column, reading) for index in range(len(table))]
     if texts and not reading.offsets:
         _settle_units(rows, table, remarks)
     used = {texts, words, column, PARTIAL, *["offsets"] * any(value in UNITS for value in table.values("offsets"))}

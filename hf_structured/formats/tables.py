@@ -201,7 +201,7 @@ def _flatten(record: Record, prefix: str = "") -> Record:
 
 
 def _without(record: Record, used: Collection[str | None], prefix: str = "") -> Record:
-    kept = {}
+    kept: Record = {}
     for key, value in record.items():
         if isinstance(value, dict) and value:
             kept |= {key: inner} if (inner := _without(value, used, f"{prefix}{key}.")) else {}

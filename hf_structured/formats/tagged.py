@@ -40,6 +40,7 @@ def read_tagged(
     partial_labels: bool = False,
     overlaps: str | None = None,
     offsets: str | None = None,
+    split_as: str | dict = "punctuation",
     format: str | None = None,
     encoding: str = "utf-8",
 ) -> Corpus:
@@ -56,10 +57,13 @@ def read_tagged(
         partial_labels: Lets a tag be `?` (unknown) or `A|B` (one of these). Such rows are kept as written.
         overlaps: "longest" keeps the longer of two spans that overlap. By default they are an error.
         offsets: What spans count: "characters", "utf-16" or "words". By default it is read from the spans.
+        split_as: How a text with character spans is split into words, as a model's `word_splitting` says it.
         format: The format's name, if the file's content and ending do not tell it.
         encoding: The text encoding.
     """
-    reading = Reading(tag_column, token_column, sentence_column, tag_names, scheme, partial_labels, overlaps, offsets)
+    reading = Reading(
+        tag_column, token_column, sentence_column, tag_names, scheme, partial_labels, overlaps, offsets, split_as
+    )
     return gold_corpus(file_sentences(path, target_path, reading, format, encoding), reading)
 
 

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from .word_breaks import word_offsets
+from .word_breaks import UNSPACED, Convention, splitting_of, word_offsets
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_UNSPACED = re.compile(f"{UNSPACED}|[\u3001-\u303f\uff01-\uff65]")  # with the punctuation of those scripts
+_BLANK_LINE = re.compile(r"(?:\r\n?+|\n)[^\S\r\n]*[\r\n]|\u2029")
 _SLICE = 100_000
 MAX_WORDS, MAX_CHARACTERS = 1_000_000, 10_000_000  # in one text
 
@@ -27,6 +30,12 @@ class Words(NamedTuple):
     def tokens(self) -> list[str]:
         return [self.text[start:end] for start, end in self.offsets]
 
+    @property
+    def paragraph_starts(self) -> list[int]:
+        """The words that follow a blank line. No entity reaches into one from before."""
+        starts = {bisect_left(self.offsets, (gap.end(), 0)) for gap in _BLANK_LINE.finditer(self.text)}
+        return sorted(starts - {0, len(self.offsets)})
+
 
 def checked_text(text: Any) -> str:
     if not isinstance(text, str):
@@ -37,13 +46,18 @@ def checked_text(text: Any) -> str:
     return text
 
 
-def split_text(text: str) -> Words:
-    """Split as annotated text is split for training. What is invisible is no word."""
+def split_text(text: str, convention: Convention = "punctuation") -> Words:
+    """Split by a model's `word_splitting`; by default as annotated text is for training. The invisible is no word."""
     if len(checked_text(text)) > MAX_WORDS:
         _refuse_early(text)
-    offsets = [span for span in word_offsets(text) if unicodedata.category(text[span[0]]) not in ("Cc", "Cf")]
+    found = word_offsets(text, splitting_of(convention))
+    offsets = [span for span in found if not _is_control(text[span[0] : span[1]])]
     check_size(words=len(offsets))
     return Words(text, offsets)
+
+
+def _is_control(word: str) -> bool:
+    return unicodedata.category(word[0]) in ("Cc", "Cf") and _is_invisible(word)
 
 
 def _refuse_early(text: str) -> None:
@@ -55,15 +69,25 @@ def _refuse_early(text: str) -> None:
         check_size(words=count)
 
 
-def join_words(words: Sequence[str] | Words, delimiter: str) -> Words:
+def join_words(words: Sequence[str] | Words, delimiter: str | None = None) -> Words:
+    """With no `delimiter`, a space stands between two words unless their script, such as Chinese, has none."""
     if isinstance(words, Words):  # they stand in a text already
         return words
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
         raise ValueError("With is_split_into_words, a text is a list of strings.")
     check_size(words=len(words))
-    starts = accumulate((len(word) + len(delimiter) for word in words), initial=0)
+    gaps = [*_spaces(words), ""] if delimiter is None else [*[delimiter] * (len(words) - 1), ""]
+    parts = [word + gap for word, gap in zip(words, gaps, strict=False)]
+    starts = accumulate(map(len, parts), initial=0)
     offsets = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
-    return Words(checked_text(delimiter.join(words)), offsets)
+    return Words(checked_text("".join(parts)), offsets)
+
+
+def _spaces(words: Sequence[str]) -> list[str]:
+    """A number or a Latin name inside Chinese text gets no spaces either."""
+    unspaced = [_UNSPACED.search(word) is not None for word in words]
+    is_closed = any if 2 * sum(unspaced) > len(words) else all
+    return ["" if is_closed(both) else " " for both in pairwise(unspaced)]
 
 
 def find_words(text: str, words: Sequence[Any]) -> list[tuple[int, int]] | None:
@@ -78,4 +102,4 @@ def find_words(text: str, words: Sequence[Any]) -> list[tuple[int, int]] | None:
 
 
 def _is_invisible(text: str) -> bool:
-    return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf", "Mn") for c in text)
+    return all(c.isspace() or unicodedata.category(c) in ("Cc", "Cf", "Mn", "Mc", "Me") for c in text)

@@ -151,7 +151,8 @@ def _settings(head: Any, record: Any) -> dict[str, Any]:
         }
     extras = ("adversarial_step", "word_masking", "average_weights")
     rows |= {name: record[name] for name in extras if record and record.get(name)}
-    rows |= {key: _describe(head.options[key]) for key in head.defaults if head.options[key] not in (None, "")}
+    options = {key: head.options[key] for key in head.defaults}  # a mapping was learnt, and may quote the data
+    rows |= {key: _describe(v) for key, v in options.items() if v not in (None, "") and not isinstance(v, dict)}
     if head.has_labels:
         labels = ", ".join(head.labels)
         rows["labels"] = labels if len(labels) <= _MAX_CELL else f"{len(head.labels)}, named in the config"

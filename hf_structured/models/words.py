@@ -1,5 +1,6 @@
 """Sub-word tokens for text that is already split into words."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,6 +10,7 @@ from ..formats.texts import check_size
 
 CACHED_WORDS = 200_000
 SPACE_MARKS = ("▁", "Ġ", " ")
+_LETTERS = re.compile("[A-Za-z]{2,}")
 FIRST_PIECE, FIRST_TEXT_PIECE = POSITIONS = ("first_piece", "first_text_piece")
 
 
@@ -59,6 +61,18 @@ class WordEncoder:
         for position in positions:
             word_mask[position] = 1
         return {"input_ids": input_ids, "attention_mask": [1] * len(input_ids), "word_mask": word_mask}
+
+
+def labels_inner_pieces(tokenizer: Any, row: Mapping[str, Any]) -> bool:
+    """Whether a tokenized row has a label on a piece that continues a word, and no `word_mask` to pass over it."""
+    if tokenizer is None or "word_mask" in row or "labels" not in row or "input_ids" not in row:
+        return False
+    pieces = tokenizer.convert_ids_to_tokens([*map(int, row["input_ids"])])
+    marks_starts = any(piece and piece.startswith(SPACE_MARKS) for piece in pieces)
+    return any(
+        label != -100 and (piece.startswith("##") or (marks_starts and _LETTERS.fullmatch(before[-1:] + piece)))
+        for (before, piece), label in zip(pairwise(piece or "" for piece in pieces), row["labels"][1:], strict=False)
+    )
 
 
 def word_position(tokenizer: Any, rows: Iterable[Mapping[str, Any]], known: str | None) -> str:

@@ -25,6 +25,12 @@ class SpanPredictor(Predictor):
     ignored: Collection[str] = ()  # types that are left out on both sides
     types: Collection[str]  # those of the model
 
+    def reader_options(self) -> dict[str, Any]:
+        """Gold texts are split into words as the model's inputs are."""
+        saved = (getattr(self.config, "structured", None) or {}).get("word_splitting")
+        splitting = self.given.get("word_splitting") or saved or "treebank"
+        return self.task.reader_options({"scheme": self.scheme, "word_splitting": splitting})
+
     def read_inputs(self, file: Path) -> Iterable[Corpus]:
         return token_inputs(file, **self.options_for("input"))
 
@@ -72,7 +78,7 @@ class SpanPredictor(Predictor):
 
     def mentions_in(self, file: Path) -> set[tuple[str, ...]]:
         """The file is read with the options of the gold one, but for its `target_file`."""
-        options = self.options_for("input", "gold") | self.task.reader_options({"scheme": self.scheme})
+        options = self.options_for("input", "gold") | self.reader_options()
         options.pop("target_file", None)
         corpus = self.task.read_file(file, target_path=None, **options)
         return {tuple(row["tokens"][start:end]) for row in corpus.rows for _, start, end in self.gold_spans(row)}

@@ -38,6 +38,14 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
     return trainer.survey("training", trainer.train_dataset)
 
 
+def survey_tokenized(trainer: Any, dataset: Any) -> None:
+    """Tokenized rows that are first seen by `evaluate` may be labelled in a way that skews its scores."""
+    known = trainer.eval_dataset.values() if isinstance(trainer.eval_dataset, dict) else [trainer.eval_dataset]
+    is_new = not isinstance(dataset, str | dict) and has_length(dataset) and not any(dataset is one for one in known)
+    if is_new and "input_ids" in next(iter(rows_of(dataset)), ()):
+        survey(trainer, "evaluation", dataset)
+
+
 def survey(trainer: Any, name: str, dataset: Any) -> Traits:
     if not has_length(dataset) or not (reader := _reader(trainer)):
         return trainer.head.traits

@@ -36,7 +36,7 @@ from .output_dir import OutputDir
 from .phases import Phases
 from .publishing import Publisher
 from .ranks import tell
-from .reading import read_data, survey
+from .reading import read_data, survey, survey_tokenized
 from .refresh import Refresh
 from .rehearsal import holds_user_code, rehearse
 from .schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
@@ -340,6 +340,7 @@ class StructuredTrainer(CompatibleTrainer):
     # Evaluation.
 
     def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+        survey_tokenized(self, eval_dataset)
         self.averaging.show()
         key = self.publisher.weights_key()
         metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)

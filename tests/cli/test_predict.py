@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 
 import pytest
@@ -111,3 +112,73 @@ def test_a_mistake_gives_one_line(words, message, tagger, tmp_path, capsys, monk
     written(tmp_path / "in.txt", "ann é\n")
     tiny.config("bert").save_pretrained("base")
     assert message in mistake_of(capsys, "predict", *(tagger if word == "MODEL" else word for word in words.split()))
+
+
+def test_a_row_keeps_its_id_and_other_fields(tagger, tmp_path):
+    row = {"id": 7, "text": "ann in  rome", "meta": {"weight": 1.5}, "tags": "mine", "spans": [[0, 3, "X"]]}
+    (record,) = hs.predict(tagger, written(tmp_path / "in.jsonl", json.dumps(row)))
+    assert record.items() >= {"id": 7, "meta": row["meta"], "input_tags": "mine", "input_spans": row["spans"]}.items()
+    hs.predict(tagger, tmp_path / "in.jsonl", tmp_path / "out.jsonl")
+    (again,) = hs.predict(tagger, tmp_path / "out.jsonl")
+    assert (again["id"], again["text"], again["entities"]) == (7, row["text"], record["entities"])
+
+
+def test_a_folder_and_standard_input(tagger, tmp_path, capsys, monkeypatch):
+    (tmp_path / "in" / "more").mkdir(parents=True)
+    for name, text in (("a.txt", "ann a\nb c"), ("more/b.txt", "rome"), ("empty.txt", ""), (".hidden", "bob")):
+        written(tmp_path / "in" / name, text)
+    monkeypatch.chdir(tmp_path)
+    found = [(r["file"], r["line"], r["text"]) for r in records(output_of(capsys, "predict", tagger, "in"))]
+    assert found == [("in/a.txt", 1, "ann a"), ("in/a.txt", 2, "b c"), ("in/more/b.txt", 1, "rome")]
+    assert [r["text"] for r in hs.predict(tagger, "in", input_format="document")] == ["ann a\nb c", "rome"]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b'{"id": 3, "text": "bob"}\n')))
+    main(["predict", tagger, "-"])
+    printed = capsys.readouterr()
+    assert records(printed.out)[0]["id"] == 3 and "standard input (jsonl)" in printed.err
+
+
+@pytest.mark.parametrize("kind", ["doccano", "label-studio", "prodigy", "brat"])
+def test_the_least_certain_texts_are_exported_for_correction(kind, tagger, tmp_path, capsys):
+    file = written(tmp_path / "in.txt", "ann a\nlee in rome\nb c\n")  # lee wants to continue a name that is not there
+    lowest = sorted(hs.predict(tagger, file), key=lambda record: min(record["tag_scores"]))
+    words = ["predict", tagger, file, "--format", kind, "--output", tmp_path / "out", "--uncertain_first", "--limit", 2]
+    output_of(capsys, *words)
+    corpus = read_tagged(tmp_path / "out")
+    assert lowest[0]["line"] == 2 and corpus.format == kind
+    assert [(row["tokens"], row["tags"]) for row in corpus.rows] == [(r["tokens"], r["tags"]) for r in lowest[:2]]
+    if kind == "brat":
+        assert "may hold corrections" in mistake_of(capsys, *words)
+
+
+@pytest.mark.parametrize(
+    ("given", "name"), [("", "seq.in"), ("", "seq.out"), ("seq.in", "seq.out"), ("*.txt", "a.txt"), ("a.ann", "a.txt")]
+)
+def test_an_input_is_never_overwritten(given, name, tagger, tmp_path, capsys):
+    for file in ("seq.in", "seq.out", "a.txt", "a.ann"):
+        written(tmp_path / file, "O")
+    words = ["predict", tagger, tmp_path / given, "--output", tmp_path / name, "--format", "jsonl"]
+    assert "overwrite the input" in mistake_of(capsys, *words)
+    assert "overwrite" in mistake_of(capsys, "predict", tagger, tmp_path, "--output", f"{tagger}/config.json")
+
+
+def test_a_failed_write_leaves_the_earlier_output(tagger, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_structured.formats.inputs.PIECE_ROWS", 1)
+    file = written(tmp_path / "in.jsonl", '{"tokens": ["ann"]}\n{"tokens": ["a\\tb"]}')
+    with pytest.raises(ValueError, match="cannot hold"):
+        hs.predict(tagger, file, written(tmp_path / "out.conll", "earlier"))
+    assert (tmp_path / "out.conll").read_text() == "earlier"
+    assert {path.name for path in tmp_path.iterdir()} == {"in.jsonl", "out.conll"}
+
+
+def test_answers_leave_before_the_input_is_read_to_its_end(tagger, monkeypatch):
+    monkeypatch.setattr("hf_structured.formats.inputs.PIECE_ROWS", 2)
+    source = io.BytesIO(b"ann a b\n" * 500_000)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(source))
+    assert len(hs.predict(tagger, "-", limit=3)) == 3
+    assert source.tell() < 500_000
+
+
+def test_a_line_past_the_limit_is_refused_before_the_model_loads(tagger, tmp_path, monkeypatch):
+    monkeypatch.setattr("hf_structured.workflows.predict.load_pipeline", None)
+    with pytest.raises(ValueError, match=r"line 2: .* more than 1,000,000 words"):
+        hs.predict(tagger, written(tmp_path / "in.txt", "ann a\n" + "a " * 1_000_001))

@@ -1,6 +1,15 @@
-"""A file's inputs, in one piece."""
+"""What the readers give, in a form that is easy to compare."""
 
 from hf_structured.formats.inputs import source_inputs, token_inputs
+from hf_structured.formats.schemes import read_spans
+
+
+def entities(corpus):
+    """Each row's entities, as (type, words)."""
+    return [
+        [(label, " ".join(row["tokens"][start:end])) for label, start, end in read_spans(row["tags"], "IOB2")]
+        for row in getattr(corpus, "rows", corpus)
+    ]
 
 
 def read_tokens(path, **options):

@@ -64,7 +64,11 @@ def _records(file: File, wanted: Wanted) -> Numbered:
             continue
         for span in spans.values():
             span["label"] = feature[:-1] if feature.endswith(".") else _ESCAPED.sub(r"\1", span["label"])
-        answers = {str(wanted.answer_column or "spans"): list(spans.values())} if wanted.answers else {}
+        answers = (
+            {str(wanted.answer_column or "spans"): list(spans.values()), "offsets": "characters"}
+            if wanted.answers
+            else {}
+        )
         yield rows[0][0], {"document": file.stem, "text": text, "tokens": tokens, **answers}
 
 

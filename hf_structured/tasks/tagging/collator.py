@@ -12,7 +12,7 @@ from torch import Tensor
 from ...formats.schemes import is_open
 from ...formats.texts import check_size
 from ...messages import first_few
-from ...models.words import WordEncoder
+from ...models.words import WordEncoder, labels_inner_pieces
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import ANSWERS, Collator, Row
@@ -99,7 +99,17 @@ class TaggingCollator(Collator):
         return False, self.tags([label for label in labels if label != PAD])[1]
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        found = dict(self._numbered(rows, self._inspect))
+        found, inner = {}, []
+        for number, (row, result) in self._numbered(rows, lambda row: (row, self._inspect(row))):
+            found[number] = result
+            inner += [number] * labels_inner_pieces(self.tokenizer, row)
+        if inner:
+            logger.warning(
+                "%d rows have labels on the inner pieces of words, so each piece counts as a word, and an entity may "
+                "count several times (rows %s). Label only each word's first piece, and give the others -100.",
+                len(inner),
+                first_few(inner),
+            )
         if broken := [number for number, (_, repaired) in found.items() if repaired]:
             logger.warning(
                 "%d rows have gold tags that break the scheme, repaired by the conlleval rule (rows %s).",

@@ -10,6 +10,7 @@ from transformers import initialization
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import legal_moves, resolve_scheme
+from ...formats.word_breaks import PUNCTUATION, splitting_of, word_offsets
 from ...messages import check_count, unknown
 from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput
@@ -50,6 +51,7 @@ class TaggerHead(Head):
         "scheme": None,
         "window": None,
         "word_position": None,
+        "word_splitting": None,
         "context_words": None,
         "row_size": None,
     }
@@ -68,11 +70,12 @@ class TaggerHead(Head):
             check_count("context_words", self.options["context_words"])
         if self.options["word_position"] not in (None, *POSITIONS):
             raise unknown("word_position", self.options["word_position"], POSITIONS)
+        word_offsets("", splitting_of(self.options["word_splitting"]))  # refuses a wrong one now
 
     @classmethod
     def upgraded(cls, options: dict[str, Any]) -> dict[str, Any]:
         if options.get("format_version") == 1 and "training" in options:
-            options = {"word_position": FIRST_TEXT_PIECE, **options}
+            options = {"word_position": FIRST_TEXT_PIECE, "word_splitting": PUNCTUATION._asdict(), **options}
         return super().upgraded(options)
 
     @classmethod
@@ -156,7 +159,7 @@ class TaggerHead(Head):
 
 
 class AutoStructuredModelForTokenClassification(AutoHead):
-    """A tagger with a linear-chain CRF over words. Options: `scheme`, `window`, `word_position`."""
+    """A tagger with a linear-chain CRF over words. Options: `scheme`, `window`, `word_position`, `word_splitting`."""
 
     heads = (TaggerHead,)
 

@@ -1,7 +1,9 @@
 """Entities and tags, with character offsets and exact probabilities. A PyTorch model and an export share all of it."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,8 @@ class Tagger(ChoosesSpans, Batching):
     mark no spans, for each word. An entity's score is the probability of exactly that span and type.
 
     Args:
-        is_split_into_words: A text is a list of words; offsets count in those words joined by `delimiter`.
+        is_split_into_words: A text is a list of words; offsets count in those words joined by `delimiter`,
+            by default a space, or nothing in Chinese.
         split_sentences: Whether the backbone reads a text in pieces. By default it does if the text is longer than
             the training rows were. The pieces' scores are joined, so a text always has one chain.
         aggregation_strategy: "none" gives every word, with its tag as `entity`, its `index` and the tag's marginal.
@@ -98,7 +101,7 @@ class Tagger(ChoosesSpans, Batching):
         self,
         text: Any,
         is_split_into_words: bool = False,
-        delimiter: str = " ",
+        delimiter: str | None = None,
         top_k: int | None = None,
         split_sentences: bool | None = None,
         row: Row | None = None,
@@ -106,7 +109,8 @@ class Tagger(ChoosesSpans, Batching):
         """`row` is the text's row in a file, which may hold its neighbours."""
         if isinstance(text, list | tuple) and not is_split_into_words:
             raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
-        words = join_words(text, delimiter) if is_split_into_words else split_text(text)
+        splitting = self.model.options.get("word_splitting")
+        words = join_words(text, delimiter) if is_split_into_words else split_text(text, splitting)
         if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
         if not words.offsets:
@@ -128,8 +132,10 @@ class Tagger(ChoosesSpans, Batching):
         )
         chain = self.moves(), self.model.labels, self.model.scheme
         return [
-            Posterior(emissions[np.flatnonzero(row["word_mask"])], *chain)
-            for emissions, row in zip(scores, features, strict=True)
+            Posterior(
+                _closed_at_paragraphs(emissions[np.flatnonzero(found["word_mask"])], row.source, chain[0]), *chain
+            )
+            for emissions, found, row in zip(scores, features, rows, strict=True)
         ]
 
     def postprocess(
@@ -158,6 +164,13 @@ class Tagger(ChoosesSpans, Batching):
         return [{"score": score, "entities": entries} for score, entries in zip(scores, taggings, strict=True)]
 
 
+def _closed_at_paragraphs(emissions: np.ndarray, words: Words, moves: Moves) -> np.ndarray:
+    """A paragraph opens and ends with a tag that may open or end a text."""
+    for first in words.paragraph_starts:
+        emissions[first, np.isneginf(moves.start)] = emissions[first - 1, np.isneginf(moves.end)] = -np.inf
+    return emissions
+
+
 def _place(words: Words, first: int, stop: int) -> Entry:
     start, end = words.offsets[first][0], words.offsets[stop - 1][1]
     return {"word": words.text[start:end], "start": start, "end": end}
@@ -174,7 +187,10 @@ def _tags(words: Words, posterior: Posterior, path: np.ndarray, calibration: Cal
 
 
 def _entities(words: Words, scores: dict[Span, float]) -> list[Entry]:
+    """IO and IOB1 have no tag that must open a span, so there a span is cut at each paragraph."""
+    cuts = words.paragraph_starts
     return [
-        {"entity_group": span.label, "score": score, **_place(words, span.start, span.end)}
-        for span, score in scores.items()
+        {"entity_group": label, "score": score, **_place(words, *part)}
+        for (label, start, end), score in scores.items()
+        for part in pairwise([start, *cuts[bisect_right(cuts, start) : bisect_left(cuts, end)], end])
     ]

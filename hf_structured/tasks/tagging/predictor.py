@@ -26,6 +26,7 @@ class TaggingPredictor(SpanPredictor):
         "offsets": Option("gold", str, "what spans count: characters, utf-16 or words"),
         "partial_labels": Option("gold", bool, "leave rows with ? or A|B out of the scores"),
         "scheme": Option("load", str, "the model's scheme, if its labels do not tell"),
+        "word_splitting": Option("load", str, "treebank, punctuation or spaces (default: as in the model's training)"),
         "window": Option("load", int, "tokens that the backbone reads at once"),
         "split_sentences": Option("show", bool, "read sentence by sentence (default: as the training rows were)"),
         "ignore_labels": Option("show", list[str], "entity types that count as O, as in MISC,DATE"),
@@ -58,7 +59,7 @@ class TaggingPredictor(SpanPredictor):
         return super().read_inputs(file)
 
     def read_gold(self, file: Path, **options: Any) -> Corpus:
-        corpus = super().read_gold(file, **options, **self.task.reader_options({"scheme": self.scheme}))
+        corpus = super().read_gold(file, **options, **self.reader_options())
         if corpus.scheme == "plain" and self.scheme != "plain":
             raise ValueError(
                 f"The model finds {self.scheme} spans, but the tags in {file} mark none. Check tag_column."

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any, ClassVar
 
 from ...formats import schemes
+from ...formats.conventions import word_splitting
 from ...formats.corpus import Corpus
 from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
 from ...formats.tagged import read_tagged, tagged_rows
@@ -41,7 +42,8 @@ class Tagging(Task):
     }
 
     def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
-        return {"scheme": "plain"} if model_options.get("scheme") == "plain" else {}
+        splitting = {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
+        return splitting | ({"scheme": "plain"} if model_options.get("scheme") == "plain" else {})
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         tags = {tag for corpus in splits.values() for row in corpus.rows for tag in row["tags"]}
@@ -72,6 +74,7 @@ class Tagging(Task):
         options, rest = model.options, iter(rows)
         first = list(islice(rest, _SURVEYED_ROWS))
         options["word_position"] = word_position(tokenizer, chain(first, rest), options["word_position"])
+        options["word_splitting"] = word_splitting(chain(first, rest), options["word_splitting"])
         options["row_size"] = measure_rows(first) or options["row_size"]
         if options["context_words"] is None and has_neighbours(first):
             options["context_words"] = CONTEXT_WORDS
