@@ -17,6 +17,7 @@ from ..spaces.base import Space
 from ..spaces.context import Context, Traits
 from .adapters import KeepsHeadUnderPeft
 from .classes import HEADS
+from .device_map import gather_on_main_device, with_own_modules
 from .remote import NOTICE, OpensInTransformers
 
 FORMAT_VERSION = 2
@@ -107,6 +108,10 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         """`[batch]`: the gold tokens of each row, which a step's loss is divided by."""
         return (inputs["labels"] != -100).view(len(inputs["labels"]), -1).sum(1)
 
+    def modules_read_directly(self) -> list[torch.nn.Module]:
+        """Those whose weights are used outside their own `forward`, so that `device_map` must keep them at hand."""
+        return [getattr(self, name) for name in self.own_modules]
+
     def stock_forward(self, **inputs: Any) -> Any:
         return self.stock_class.forward(self, **{**inputs, "return_dict": True})
 
@@ -144,6 +149,8 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
 
     @classmethod
     def from_pretrained(cls, name: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+        if "device_map" in kwargs:
+            kwargs["device_map"] = with_own_modules(kwargs["device_map"], cls.own_modules)
         model, info = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
         lost = sorted(key for key in info["missing_keys"] if key.split(".")[0] in cls.own_modules)
         if lost:
@@ -151,6 +158,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
                 f"The config of {name} promises a CRF, but its weights lack {', '.join(lost)}. It was probably saved "
                 "by a stock Transformers class. Use the original, or delete 'structured' from its config.json."
             )
+        gather_on_main_device(model)
         drawn = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
         model.new_modules = tuple(sorted({key.rpartition(".")[0] for key in drawn} - {""}))
         return (model, info) if output_loading_info else model

@@ -15,7 +15,7 @@ from ..training.progress import phase_names
 
 def _data(task: Task, corpus: Corpus) -> str:
     text = f"{len(corpus.rows):,} rows, {sum(len(task.words(row)) for row in corpus.rows):,} words"
-    text += f", read as {corpus.format}" if getattr(corpus, "format", None) else ""
+    text += f", read as {corpus.format}" if corpus.format else ""
     counts = [f"{label} {count:,}" for label, count in task.describe(corpus).get("labels", {}).items()]
     return f"{text}; {first_few(counts, 6)}" if counts else text
 

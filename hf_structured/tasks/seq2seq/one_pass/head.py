@@ -84,6 +84,9 @@ class OnePassHead(EncoderDecoderHead):
     def traits(self) -> Traits:
         return replace(lattice_traits(decoder_config(self).vocab_size), presets=self.presets)
 
+    def modules_read_directly(self) -> list[nn.Module]:
+        return [self.crf, self.get_output_embeddings()]
+
     def count_gold(self, inputs: dict[str, Any]) -> Tensor:
         """A target that does not fit its slots has no loss, and counts for nothing."""
         counts, mask = lengths(inputs["labels"]), _source_mask(inputs["input_ids"], inputs.get("attention_mask"))
