@@ -65,6 +65,10 @@ class Space(ABC):
         """How many other choices `neighbours` has at an unconstrained position."""
         return self.traits.size - 1
 
+    def flat(self) -> Self:
+        """The same space with outputs that are one row of positions, as objectives read them."""
+        return self
+
     def prepare(self, gold: Tensor) -> Tensor:
         """`gold` with padding wherever this space has no position."""
         return gold

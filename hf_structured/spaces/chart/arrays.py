@@ -1,0 +1,140 @@
+"""A chart on NumPy arrays, computed by the Numba kernels. It needs no torch."""
+
+from collections.abc import Callable
+from math import inf, nan, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiled import over_rows
+from ..simd import EXP_FLOOR, VECTOR_BYTES
+from . import batches
+from .labels import LANES, LOGS, LOGS_BY_CHILD, SHIFTS, SPANS_AT_ONCE, WEIGHTS, WEIGHTS_BY_CHILD
+from .walks import most_choices
+
+PAD = -100
+Array = np.ndarray
+_MOST_LANES = 2 * LANES  # of float32
+
+
+class ForcedSpan(ValueError):
+    """The recurrence measures each label against "no span", so that must not score -inf."""
+
+
+def _aligned(*shape: int, fill: float | None = None) -> Array:
+    """Float64, with rows of whole vectors that start on a cache line."""
+    shape = (*shape[:-1], -(-shape[-1] // LANES) * LANES)
+    memory = np.empty(8 * prod(shape) + VECTOR_BYTES, np.uint8)
+    array = np.ndarray(shape, np.float64, memory, -memory.ctypes.data % VECTOR_BYTES)
+    if fill is not None:
+        array.fill(fill)
+    return array
+
+
+def _rule_tables(rules: Array | None, labels: int) -> tuple[Array, Array]:
+    tables, shifts = _aligned(4, 0 if rules is None else labels, labels, fill=0), _aligned(labels, fill=-inf)
+    if rules is not None:
+        tables[:WEIGHTS] = -inf
+        logs, weights = tables[LOGS, :, :labels], tables[WEIGHTS, :, :labels]
+        logs[:, 1:] = rules[:, 1:]
+        shifts[:labels] = logs.max(1)
+        with np.errstate(invalid="ignore"):  # a parent that holds nothing
+            np.exp(gaps := logs - shifts[:labels, None], out=weights, where=gaps >= EXP_FLOOR)
+        tables[LOGS_BY_CHILD, :, :labels], tables[WEIGHTS_BY_CHILD, :, :labels] = logs.T, weights.T
+    return tables, shifts
+
+
+class Expectations(NamedTuple):
+    totals: Array  # [batch], float64: the log partitions
+    counts: Array  # [batch, labels, labels]: how often each rule is used
+    marginals: Callable[[Array], Array]  # a weight for each row -> the weighted marginals, in a new array
+
+
+class ArrayChart:
+    """As `SpanChart`, whose checks it leaves out: kernels check no bounds.
+
+    Args:
+        lengths: `[batch]`, each row's number of words.
+        rooted: For all rows, or `[batch]`.
+    """
+
+    def __init__(self, scores: Array, rules: Array | None, lengths: Any, rooted: Any) -> None:
+        self.shape = rows, length, width, labels = scores.shape
+        if rules is None and (width - 1) * labels < _MOST_LANES:  # the last span needs room for a vector after it
+            scores = np.pad(scores, [(0, 0), (0, _MOST_LANES), (0, 0), (0, 0)])
+        scores, (tables, self._shifts) = np.require(scores, requirements="CW"), _rule_tables(rules, labels)
+        is_label = np.zeros((1, labels + _MOST_LANES), scores.dtype)
+        is_label[0, 1:labels] = 1
+        self._batch = batches.Batch(
+            scores,
+            scores.reshape(*scores.shape[:2], width * labels),
+            np.array(lengths, np.int64),
+            np.full(rows, rooted, bool),
+            tables,
+            is_label,
+            bool(self._shifts.max() < inf),
+        )
+        self._ruled, self._widest = tables.shape[1], min(length, width)  # no labels are ruled if there are no rules
+
+    def _summed(self, *rows: int) -> Array:
+        return _aligned(*rows, 2, 0 if self._ruled else self._widest, self.shape[1])
+
+    def _tables(self) -> tuple[Array, Array, Array]:
+        _, length, _, labels = self.shape
+        work = _aligned(SHIFTS + 1, labels, fill=-inf)
+        work[SHIFTS] = self._shifts
+        return _aligned(3 * self._widest + 1, length * max(self._ruled, 1) + 2 * LANES), np.empty(length + 1), work
+
+    def _run(self, kernel: Any, scratch: Callable[[], tuple], *arguments: Any) -> None:
+        rows, length, _, _ = self.shape
+        over_rows(kernel, (rows, length * self._widest // 2, self._ruled), scratch, self._batch, *arguments)
+
+    def expectations(self, gradient: bool = True) -> Expectations:
+        """Without `gradient`, only the totals mean anything."""
+        (rows, length, width, _), labels, dtype = self.shape, self._ruled * gradient, self._batch.scores.dtype
+        totals, summed = np.empty(rows), self._summed(rows)
+        marginals, counts = np.zeros((rows, length, width, labels), dtype), np.zeros((rows, labels, labels), dtype)
+        chances = np.empty((rows, *summed.shape[2:]))
+
+        def scratch() -> tuple[Array, ...]:
+            tables, padded = self._tables(), len(self._shifts) if labels else 0
+            return *tables, _aligned(*tables[0].shape), _aligned(2, SPANS_AT_ONCE, padded), _aligned(padded, padded)
+
+        def weighted(weights: Array) -> Array:
+            if labels:
+                out = marginals * weights.astype(dtype)[:, None, None, None]
+            else:
+                out = np.empty_like(self._batch.by_start)
+                self._run(batches.spread, tuple, totals, summed, chances, np.array(weights, np.float64), out)
+                out = out.reshape(self._batch.scores.shape)[:, :length]
+            out[np.isnan(totals)] = nan
+            return out
+
+        self._run(batches.expectations, scratch, gradient, totals, summed, chances, marginals, counts)
+        counts[np.isnan(_checked(totals))] = nan
+        return Expectations(totals, counts, weighted)
+
+    def outputs(self, k: int, uniforms: Array | None = None, filled: Any = None) -> tuple[Array, Array]:
+        """The `k` best outputs and their scores, or samples for `uniforms` `[batch, k, most_choices(length)]`.
+
+        `filled` gives the totals, tables and tops of all rows, if they were computed elsewhere.
+        """
+        rows, length, width, labels = self.shape
+        outputs, regrets = np.full((rows, k, length, width), PAD, np.int64), np.zeros((rows, k))
+        totals = np.empty(rows) if filled is None else filled[0]
+        draws = np.empty((rows, 0, 0)) if uniforms is None else uniforms
+
+        def scratch() -> tuple[Array, ...]:
+            table, tops, work = self._tables()
+            chart = (table[None], tops[None]) if filled is None else filled[1:]
+            lists = (np.empty(shape, np.int64) for shape in ((k, most_choices(length)), (k, 3), (length + 2, 4)))
+            return *chart, work, self._summed(), *lists, np.empty(max(width, labels, 2))
+
+        self._run(batches.search, scratch, filled is not None, draws, totals, regrets, outputs)
+        return outputs, _checked(totals)[:, None] - regrets
+
+
+def _checked(totals: Array) -> Array:
+    if (totals == inf).any():
+        raise ForcedSpan('"No span" scores -inf, which only SpanChart takes')
+    return totals

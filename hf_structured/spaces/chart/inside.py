@@ -1,0 +1,197 @@
+"""The recurrence and its gradient for one row, in Numba, on logarithms in float64.
+
+`table[row(kind, w), i * parents + p]` holds G, C and F, so that a step over all starts and parents is one run of
+vectors. Each run ends in a vector of -inf. Without rules, `rules` has no labels and `summed` holds the labels' sums.
+"""
+
+from math import exp as scalar_exp
+from math import inf
+from math import log as scalar_log
+
+import numpy as np
+
+from ..compiled import subroutine
+from ..simd import lane_max, load, maximum, splat, store, where_less
+from .labels import (
+    LANES,
+    LOWEST,
+    MASS,
+    NEGLIGIBLE,
+    PEAK,
+    SHARES,
+    SPANS_AT_ONCE,
+    TERMS,
+    WEIGHTS,
+    add_held,
+    clear,
+    share_labels,
+    span_terms,
+    through_rules,
+)
+from .vectors import exp, log
+
+Array = np.ndarray
+
+G, C, F = range(3)
+
+
+@subroutine
+def row(kind: int, width: int) -> int:
+    return 3 * (width - 1) + kind
+
+
+@subroutine
+def first(width: int) -> int:
+    return 2 if width == 1 else 3 * width - 2  # the row of F, or of C
+
+
+@subroutine
+def _sum_splits(best: bool, table: Array, width: int, parents: int, size: int) -> None:
+    """G, for all starts and parents."""
+    for at in range(0, size, LANES):
+        top, total = splat(table, 0.0 if width == 1 else -inf), splat(table, 0.0)
+        for k in range(1, width):
+            top = maximum(top, load(table, first(k), at) + load(table, row(F, width - k), at + k * parents))
+        if not best and width > 1:
+            floor = maximum(top, LOWEST)
+            for k in range(1, width):
+                term = load(table, first(k), at) + load(table, row(F, width - k), at + k * parents)
+                total = total + exp(term - floor)
+            top = top + log(total)
+        store(table, row(G, width), at, top)
+    store(table, row(G, width), size, splat(table, -inf))
+
+
+@subroutine
+def _join(best: bool, table: Array, width: int, size: int) -> None:
+    """F = G ⊕ C."""
+    store(table, row(C, width), size, splat(table, -inf))
+    for at in range(0, size, LANES):
+        several, one = load(table, row(G, width), at), load(table, row(C, width), at)
+        top = maximum(several, one)
+        if not best:
+            top = top + log(exp(where_less(several, one, several, one) - maximum(top, LOWEST)) + 1.0)
+        store(table, row(F, width), at, top)
+    store(table, row(F, width), size, splat(table, -inf))
+
+
+@subroutine
+def _add_summed(best: bool, summed: Array, table: Array, width: int, size: int) -> None:
+    """C, without rules."""
+    for at in range(0, size, LANES):
+        span = load(table, row(G, width), at) + load(summed[PEAK], width - 1, at)
+        store(table, row(C, width), at, span if best else span + log(load(summed[MASS], width - 1, at)))
+
+
+@subroutine
+def inside(
+    scores: Array, length: int, rooted: bool, rules: Array, summed: Array, table: Array, tops: Array, work: Array,
+    best: bool,
+) -> float:  # fmt: skip
+    """Fill `table` and `tops`. Returns the log partition or, if `best`, the highest score, less the empty output's."""
+    widest, labels = min(scores.shape[1], length), rules.shape[1]
+    parents = max(labels, 1)
+    if rooted and length > widest:
+        return -inf
+    for width in range(1, widest + 1):
+        size = (length - width + 1) * parents
+        _sum_splits(best, table, width, parents, size)
+        if not labels:
+            _add_summed(best, summed, table, width, size)
+        for start in range(length - width + 1 if labels else 0):
+            span_terms(scores[start, width - 1], table[row(G, width), start * parents :], work[TERMS])
+            through_rules(best, rules, work, table, row(C, width), start * parents)
+        _join(best, table, width, size)
+    if length == widest:  # then the top level is a forest like any other
+        for start in range(length + 1):
+            tops[start] = table[row(F, length - start), start * parents] if start < length else 0
+        return table[row(C if rooted else F, length), 0]
+    tops[length] = 0
+    for start in range(length - 1, -1, -1):
+        reach, top, total = min(widest, length - start), -inf, 0.0
+        for k in range(1, reach + 1):
+            top = max(top, table[first(k), start * parents] + tops[start + k])
+        for k in range(1, 1 if best else reach + 1):
+            total += scalar_exp(table[first(k), start * parents] + tops[start + k] - top)
+        tops[start] = top if best else top + scalar_log(total)
+    return tops[0]
+
+
+@subroutine
+def _share_pieces(table: Array, masses: Array, kind: int, width: int, parents: int, size: int) -> None:
+    """Pass the probability of each G or F on to its terms."""
+    for at in range(0, size, LANES):
+        mass, total = load(masses, row(kind, width), at), maximum(load(table, row(kind, width), at), LOWEST)
+        if lane_max(mass) < NEGLIGIBLE:
+            continue
+        mass = where_less(mass, NEGLIGIBLE, 0.0, mass)
+        if kind == F:
+            for part in range(row(G, width), row(F, width)):
+                store(masses, part, at, load(masses, part, at) + exp(load(table, part, at) - total) * mass)
+        else:
+            for k in range(1, width):
+                left, right, later = first(k), row(F, width - k), at + k * parents
+                share = exp(load(table, left, at) + load(table, right, later) - total) * mass
+                store(masses, left, at, load(masses, left, at) + share)
+                store(masses, right, later, load(masses, right, later) + share)
+
+
+@subroutine
+def _copy(values: Array, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] = values[at]
+
+
+@subroutine
+def _add(values: Array, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] += values[at]
+
+
+@subroutine
+def outside(
+    scores: Array, length: int, rooted: bool, rules: Array, table: Array, tops: Array, work: Array,
+    masses: Array, held: Array, products: Array, chances: Array, marginals: Array, counts: Array,
+) -> None:  # fmt: skip
+    """After `inside` with a finite result: with rules, write the `marginals` of the spans that fit and the `counts`
+    of the rules; without, the `chances` `[width, start]` that a span is there.
+
+    `masses` is shaped as `table`, and gets the probability of each entry. Its last row is for the top level.
+    """
+    widest, labels = min(scores.shape[1], length), rules.shape[1]
+    parents, reached, slot = max(labels, 1), masses[-1], 0
+    for index in range(3 * widest):
+        clear(masses[index, : (length - index // 3) * parents + LANES])
+    for parent in range(len(products)):
+        clear(products[parent])
+    if length == widest:
+        masses[row(C if rooted else F, length), 0] = 1
+    else:
+        clear(reached[: length + 1])
+        reached[0] = 1
+        for start in range(length):
+            for k in range(1, min(widest, length - start) + 1):
+                share = reached[start] * scalar_exp(table[first(k), start * parents] + tops[start + k] - tops[start])
+                masses[first(k), start * parents] += share
+                reached[start + k] += share
+    for width in range(widest, 0, -1):
+        size, inner, spans = (length - width + 1) * parents, row(G, width), row(C, width)
+        _share_pieces(table, masses, F, width, parents, size)
+        if not labels:
+            _copy(masses[spans], chances[width - 1, :size])
+            _add(masses[spans], masses[inner, :size])
+        for start in range(length - width + 1 if labels else 0):
+            at, cell = start * parents, marginals[start, width - 1]
+            span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
+            chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
+            _add(work[SHARES], masses[inner, at : at + parents])
+            _copy(work[SHARES], cell)
+            cell[0], slot = max(1 - chance, 0.0), slot + 1
+            if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
+                add_held(held, slot, products)
+                slot = 0
+        _share_pieces(table, masses, G, width, parents, size)
+    for parent in range(labels):
+        for label in range(labels):
+            count = counts[parent, label] + products[parent, label] * rules[WEIGHTS, parent, label]
+            counts[parent, label] = count if count >= NEGLIGIBLE else 0

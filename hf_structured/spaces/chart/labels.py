@@ -1,0 +1,190 @@
+"""The step from a span's labels to C and back, in Numba: through the rules, or without them by a plain sum.
+
+`rules` is `[4, labels, padded]`. A row's scores may be read, and its marginals written, one vector past a span's end.
+"""
+
+from math import exp as scalar_exp
+from math import inf, nan
+from math import log as scalar_log
+
+import numpy as np
+
+from ..compiled import subroutine
+from ..simd import (
+    add_four_sum_products,
+    lane_max,
+    lane_sum,
+    lanes,
+    load,
+    max_sum,
+    maximum,
+    splat,
+    store,
+    sum_product,
+    where_less,
+)
+from .vectors import exp, log
+
+Array = np.ndarray
+
+LANES = 8
+LOWEST = -1e300
+NEGLIGIBLE = 1e-30  # a probability; dropping it keeps denormal numbers, which are slow, out of the gradient
+LOGS, LOGS_BY_CHILD, WEIGHTS, WEIGHTS_BY_CHILD = range(4)  # planes of `rules`; a weight is exp(log - shift[parent])
+TERMS, SCALED, SUMS, SHARES, SHIFTS = range(5)  # rows of `work`
+PEAK, MASS = range(2)  # planes of `summed`
+SPANS_AT_ONCE = 32  # whose counts of rules are added in one product
+_DEEPEST = 290.0  # a sum of weights below exp(-this) may have lost terms to underflow, and is done again on logarithms
+
+
+@subroutine
+def sum_labels(scores: Array, length: int, labels: int, is_label: Array, summed: Array, best: bool) -> float:
+    """Without rules: each span's highest label score, and Σ exp(score - that), as `summed[:, width, start]`.
+
+    `scores` is `[length, width · labels]`. Returns the score of the output with no span, NaN if any is NaN or +inf.
+    """
+    total, faults, step = 0.0, splat(scores, 0.0), lanes(scores)
+    for start in range(length):
+        reach = min(summed.shape[1], length - start)
+        for extra in range(reach):
+            cell, top = extra * labels, splat(scores, -inf)
+            for at in range(0, labels, step):
+                values = where_less(load(is_label, 0, at), 1.0, -inf, load(scores, start, cell + at))
+                top, faults = maximum(top, values), where_less(values, inf, faults, 1.0)
+            none = np.float64(scores[start, cell])
+            summed[PEAK, extra, start], total = lane_max(top) - none, total + none
+        for extra in range(0 if best else reach):  # apart, so that no span waits for its own maximum
+            cell, mass = extra * labels, splat(scores, 0.0)
+            peak = splat(scores, summed[PEAK, extra, start] + scores[start, cell])
+            for at in range(0, labels, step):
+                mass = mass + where_less(load(is_label, 0, at), 1.0, 0.0, exp(load(scores, start, cell + at) - peak))
+            summed[MASS, extra, start] = lane_sum(mass)
+    return total if lane_max(faults) == 0 and total < inf else nan
+
+
+@subroutine
+def spread_labels(
+    scores: Array, length: int, labels: int, summed: Array, chances: Array, weight: float, out: Array
+) -> None:
+    """Without rules: `weight` times the marginals, from the `chances` `[width, start]` that a span is there."""
+    step = lanes(scores)
+    for start in range(len(out)):
+        reach = max(0, min(summed.shape[1], length - start))
+        for extra in range(reach):
+            cell, chance = extra * labels, chances[extra, start]
+            is_likely = chance >= (NEGLIGIBLE if step == LANES else 1e-12)  # float32 is denormal much sooner
+            peak = summed[PEAK, extra, start] + scores[start, cell]
+            factor = weight * chance / summed[MASS, extra, start] if is_likely else 0.0
+            for at in range(0, labels, step):
+                store(out, start, cell + at, exp(load(scores, start, cell + at) - peak) * factor)
+            # What is written past the labels, or for label 0, is overwritten.
+            out[start, cell] = weight * max(1 - chance, 0.0)
+        clear(out[start, reach * labels :])
+
+
+@subroutine
+def clear(values: Array) -> None:
+    for at in range(len(values)):
+        values[at] = 0
+
+
+@subroutine
+def baseline(scores: Array, length: int) -> float:
+    """The score of the output with no span; NaN if any score is NaN or +inf."""
+    total, faults = 0.0, 0
+    for start in range(length):
+        for extra in range(min(scores.shape[1], length - start)):
+            cell = scores[start, extra]
+            total += cell[0]
+            for label in range(len(cell)):
+                faults += not cell[label] < inf
+    return nan if faults else total
+
+
+@subroutine
+def span_terms(cell: Array, inner: Array, terms: Array) -> None:
+    """s(l) ⊗ G(l) for each label, where `inner` starts at the span's G."""
+    none = np.float64(cell[0])
+    for label in range(len(cell)):
+        terms[label] = cell[label] - none + inner[label]
+    terms[0] = -inf
+
+
+@subroutine
+def _scale(work: Array, scaled: Array, row: int) -> float:
+    """Write exp(terms - the highest), and return the highest."""
+    tops = splat(work, LOWEST)
+    for at in range(0, work.shape[1], LANES):
+        tops = maximum(tops, load(work, TERMS, at))
+    top = lane_max(tops)
+    for at in range(0, work.shape[1], LANES):
+        store(scaled, row, at, exp(load(work, TERMS, at) - top))
+    return top
+
+
+@subroutine
+def _log_sum(terms: Array, logs: Array) -> float:
+    top, total = LOWEST, 0.0
+    for label in range(len(logs)):
+        top = max(top, terms[label] + logs[label])
+    for label in range(len(logs) if top > LOWEST else 0):
+        total += scalar_exp(terms[label] + logs[label] - top)
+    return top + scalar_log(total)
+
+
+@subroutine
+def through_rules(best: bool, rules: Array, work: Array, table: Array, row: int, first: int) -> None:
+    """C for each parent, from one span's terms, as `table[row, first:]`."""
+    if best:
+        max_sum(work[SUMS], work[TERMS], rules[LOGS_BY_CHILD])
+        for at in range(0, work.shape[1], LANES):
+            store(table, row, first + at, load(work, SUMS, at))
+        return
+    top, doubts = _scale(work, work, SCALED), splat(work, 0.0)
+    sum_product(work[SUMS], work[SCALED], rules[WEIGHTS_BY_CHILD])
+    for at in range(0, work.shape[1], LANES):
+        logs, shifts = log(load(work, SUMS, at)), load(work, SHIFTS, at)
+        store(table, row, first + at, logs + shifts + top)
+        store(work, SUMS, at, logs)
+        doubts = where_less(shifts, LOWEST, doubts, where_less(logs, -_DEEPEST, 1.0, doubts))
+    for parent in range(rules.shape[1] if lane_max(doubts) else 0):
+        if work[SUMS, parent] < -_DEEPEST and work[SHIFTS, parent] > -inf:
+            table[row, first + parent] = _log_sum(work[TERMS], rules[LOGS, parent])
+
+
+@subroutine
+def share_labels(
+    rules: Array, work: Array, table: Array, masses: Array, row: int, first: int, held: Array, slot: int, counts: Array
+) -> float:
+    """Each label's probability on one span as `work[SHARES]`, and their sum, from the mass of its C under each parent.
+
+    The counts of its rules are the outer product of `held[:, slot]` times the weights; those in doubt go to `counts`.
+    """
+    factors, scaled = held[0], held[1]
+    top, deepest, total = _scale(work, scaled, slot), splat(work, 0.0), splat(work, 0.0)
+    for at in range(0, work.shape[1], LANES):
+        mass, shifts = load(masses, row, first + at), load(work, SHIFTS, at)
+        depth = where_less(mass, NEGLIGIBLE, -inf, shifts + top - maximum(load(table, row, first + at), LOWEST))
+        store(factors, slot, at, exp(where_less(depth, _DEEPEST, depth, -inf)) * mass)
+        store(work, SUMS, at, depth)
+        deepest = maximum(deepest, depth)
+    sum_product(work[SHARES], factors[slot], rules[WEIGHTS])
+    for at in range(0, work.shape[1], LANES):
+        store(work, SHARES, at, load(work, SHARES, at) * load(scaled, slot, at))
+    for parent in range(rules.shape[1] if lane_max(deepest) >= _DEEPEST else 0):
+        for label in range(rules.shape[1] if work[SUMS, parent] >= _DEEPEST else 0):
+            gap = work[TERMS, label] + rules[LOGS, parent, label] - table[row, first + parent]
+            share = masses[row, first + parent] * scalar_exp(gap)
+            work[SHARES, label] += share
+            counts[parent, label] += share
+    for at in range(0, work.shape[1], LANES):
+        shares = where_less(load(work, SHARES, at), NEGLIGIBLE, 0.0, load(work, SHARES, at))
+        store(work, SHARES, at, shares)
+        total = total + shares
+    return lane_sum(total)
+
+
+@subroutine
+def add_held(held: Array, spans: int, products: Array) -> None:
+    for parent in range(0, len(products), 4):
+        add_four_sum_products(products[parent], held[0, :spans, parent], held[1, :spans])
