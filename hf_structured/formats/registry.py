@@ -17,23 +17,26 @@ from .kinds import (
     doccano,
     json_rows,
     label_studio,
+    levels,
     m2,
     parquet,
+    penn,
     predictions,
     prodigy,
     pubtator,
     sheets,
     spacy_files,
     text,
+    top,
     webanno,
     xlsx,
 )
 from .tables import RECORDS, Table, record_tables
 
 # The first that claims a file reads it, so those that hold no text come first.
-_FILES = (parquet, xlsx, spacy_files, brat, json_rows, webanno, pubtator, m2, conllu, sheets, conll, text)
+_FILES = (parquet, xlsx, spacy_files, brat, json_rows, webanno, pubtator, m2, conllu, penn, top, sheets, conll, text)
 _TOOLS = (predictions, label_studio, prodigy, doccano, cluener, chat, alpaca)
-FORMATS = {kind.name: kind for module in (*_FILES, *_TOOLS) for kind in module.FORMATS}
+FORMATS = {kind.name: kind for module in (*_FILES, levels, *_TOOLS) for kind in module.FORMATS}
 ANNOTATION_FORMATS = ("doccano", "label-studio", "prodigy", "brat")  # for a record with `text` and `entities`
 
 Tables = tuple[Table, Iterator[Table]]  # a file's first table, and all of them

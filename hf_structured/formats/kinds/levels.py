@@ -1,0 +1,45 @@
+"""Tag files with a column for each level of nesting, as GermEval's."""
+
+from collections.abc import Iterable, Iterator
+
+from ..base import Format
+from ..corpus import Record
+from ..gold import looks_like_spans
+from ..schemes import Span, split_tag, write_tags
+from ..tables import Table, as_list
+from ..trees import checked_spans, outer_first
+
+
+def level_columns(table: Table) -> list[str]:
+    """The columns of span tags, if they are levels: a chunk column shares no type with one of entities."""
+    tags = {column: [str(tag) for cell in table.values(column) for tag in as_list(cell)] for column in table.columns}
+    types = {c: {split_tag(tag)[1] for tag in some} - {""} for c, some in tags.items() if looks_like_spans(some)}
+    outer = next(iter(types.values()), set())
+    return list(types) if len(types) > 1 and all(not found or found & outer for found in types.values()) else []
+
+
+def _levels(record: Record) -> list[list[Span]]:
+    levels: list[list[Span]] = []
+    for span in outer_first(checked_spans(record["spans"])):
+        level = next((level for level in levels if level[-1].end <= span.start), None)
+        if level is None:
+            levels.append(level := [])
+        level.append(span)
+    return levels
+
+
+def write(records: Iterable[Record]) -> Iterator[str]:
+    """Every line has as many columns as the deepest text needs, so all records are held."""
+    rows = [(record, _levels(record)) for record in records]
+    depth = max([1, *(len(levels) for _, levels in rows)])
+    for record, levels in rows:
+        words = record["tokens"]
+        if odd := [word for word in words if not word or {*word} & {*"\t\r\n"}]:
+            raise ValueError(
+                f"A column file cannot hold the word {odd[0]!r} of line {record['line']}. Write JSON Lines."
+            )
+        columns = [write_tags(spans, len(words), "IOB2") for spans in [*levels, *[[]] * (depth - len(levels))]]
+        yield "".join("\t".join(cells) + "\n" for cells in zip(words, *columns, strict=True)) + "\n"
+
+
+FORMATS = [Format("levels", write=write)]

@@ -1,0 +1,106 @@
+"""Penn Treebank brackets, with a tree on one line or on many."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ..base import Format, Wanted
+from ..corpus import Record, composed
+from ..files import File
+from ..schemes import Span
+from ..tables import Table, record_tables
+from ..trees import ROOTS, as_records, checked_spans, penn_text, unescaped
+from .text import read as read_text
+
+START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
+_TOKEN = re.compile(r"\([ \t]*[^ \t\r\n()]*|\)|[^ \t\r\n()]+")
+_COMMENT = re.compile(r"\s*(#|\*x\*|%%|<)")  # between trees
+_FUNCTION_TAGS = re.compile(r"^([A-Z][A-Z$|]*)[-=].*")
+_EMPTY = "-NONE-"
+
+
+@dataclass
+class _Node:
+    label: str
+    children: list["_Node | str"] = field(default_factory=list)
+
+
+def _trees(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, list[_Node]]]:
+    """Each tree's line, and its nodes in the order in which they open."""
+    opened: list[_Node] = []
+    nodes: list[_Node] = []
+    first = 0
+    for line, text in lines:
+        for token in _TOKEN.findall(text) if opened or not _COMMENT.match(text) else ():
+            if token[0] == "(":
+                node = _Node(token[1:].strip() or ROOTS[0])
+                if not opened:
+                    first, nodes = line, []
+                elif line > first and text.startswith(token) and node.label == nodes[0].label in ROOTS:
+                    raise ValueError(f"{where} {first}: the tree lacks a ')' before the next one begins.")
+                else:
+                    opened[-1].children.append(node)
+                opened.append(node)
+                nodes.append(node)
+            elif not opened:
+                cause = "a ')' too many" if token == ")" else f"{token!r} stands outside any tree"
+                raise ValueError(f"{where} {line}: {cause}.")
+            elif token != ")":
+                opened[-1].children.append(token)
+            elif opened.pop() and not opened:
+                yield first, nodes
+    if opened:
+        raise ValueError(f"{where} {first}: the tree lacks {len(opened)} ')'.")
+
+
+def _record(root: _Node, tagged: bool) -> Record:
+    tokens, pos, spans = [], [], []
+    waiting: list[_Node | str | int] = [root]  # a number closes the span of that index
+    while waiting:
+        if isinstance(item := waiting.pop(), int):
+            spans[item] = spans[item]._replace(end=len(tokens))
+        elif isinstance(item, str):
+            tokens.append(composed(unescaped(item)))
+        elif item.label != _EMPTY:
+            if tagged and item.children and isinstance(item.children[0], str):
+                pos.append(item.label)
+            else:
+                waiting.append(len(spans))
+                spans.append(Span(_FUNCTION_TAGS.sub(r"\1", item.label), len(tokens), 0))
+            waiting += reversed(item.children)
+    record = {"tokens": tokens, "spans": as_records(span for span in spans if span.start < span.end)}
+    return record | ({"pos": pos} if tagged else {})
+
+
+def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Record]]:
+    """Without function tags and empty elements. If every word has a bracket of its own, those are its `pos`."""
+    trees = list(_trees(lines, where))
+    shared = [
+        line
+        for line, nodes in trees
+        if any(len(node.children) > 1 and any(isinstance(child, str) for child in node.children) for node in nodes)
+    ]
+    if 0 < 10 * len(shared) < len(trees):
+        raise ValueError(f"{where} {shared[0]}: a word lacks its part of speech, as in (NN word), or holds a space.")
+    for line, nodes in trees:
+        if not (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
+            raise ValueError(f"{where} {line}: the tree has no words.")
+        yield line, record
+
+
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    if not wanted.words:  # for a generator, brackets are text
+        return read_text(file, wanted)
+    return record_tables(file.name, penn_records(file.numbered(), f"{file.name}, line"))
+
+
+def write(records: Iterable[Record]) -> Iterator[str]:
+    return (penn_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
+
+
+def _is_marked(file: File) -> bool:
+    head = [line for line in file.head[:50] if not _COMMENT.match(line)]
+    return bool(START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
+
+
+FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn"), _is_marked, read, write)]

@@ -1,0 +1,58 @@
+"""TOP brackets, `[IN:INTENT words [SL:SLOT words ] ]`, with a parse on each line."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from ..base import Format, Wanted
+from ..corpus import Record, composed
+from ..files import File
+from ..schemes import Span
+from ..tables import Table, record_tables
+from ..trees import as_records, checked_spans, top_text, unescaped
+from .text import read as read_text
+
+START = re.compile(r"\s*\[\s*IN:", re.IGNORECASE)
+_TOKEN = re.compile(r"\[\s*(IN:|SL:)([^\s\[\]]+)|(\])|((?:(?!\[(?:IN|SL):)[^\s\]])+)", re.IGNORECASE)
+
+
+def _record(text: str, where: str) -> Record:
+    tokens: list[str] = []
+    spans, opened = [], []
+    for prefix, name, _, word in _TOKEN.findall(text):
+        if not opened and (spans or not prefix):
+            raise ValueError(f"{where}: {word or prefix or ']'!r} stands outside the parse, which is one [IN:… ].")
+        if prefix:
+            opened.append(len(spans))
+            spans.append(Span(prefix.upper() + name, len(tokens), 0))
+        elif word:
+            tokens.append(composed(unescaped(word)))
+        else:
+            index = opened.pop()
+            span = spans[index] = spans[index]._replace(end=len(tokens))
+            if span.start == span.end:
+                raise ValueError(f"{where}: {span.label} holds no words. A span model needs them all in the parse.")
+    if opened:
+        raise ValueError(f"{where}: {spans[opened[-1]].label} lacks its ']'.")
+    return {"tokens": tokens, "spans": as_records(spans)}
+
+
+def top_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Record]]:
+    return ((line, _record(text, f"{where} {line}")) for line, text in lines if text.strip())
+
+
+def read(file: File, wanted: Wanted) -> Iterator[Table]:
+    if not wanted.words:  # for a generator, brackets are text
+        return read_text(file, wanted)
+    return record_tables(file.name, top_records(file.numbered(), f"{file.name}, line"))
+
+
+def write(records: Iterable[Record]) -> Iterator[str]:
+    return (top_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
+
+
+def _is_marked(file: File) -> bool:
+    first = next((line for line in file.head if line.strip()), "")
+    return bool(START.match(first)) and "\t" not in first.strip() and first.rstrip().endswith("]")
+
+
+FORMATS = [Format("top", (".top",), _is_marked, read, write)]

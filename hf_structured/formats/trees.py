@@ -1,0 +1,92 @@
+"""Spans of words that may nest, and the brackets that Penn and TOP write them in."""
+
+import operator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from .schemes import Span
+
+ROOTS = ("ROOT", "TOP")
+INTENT, SLOT = "IN:", "SL:"
+NO_TAG = "XX"  # stands for a part of speech that is not known
+
+_PENN_ESCAPES = {"(": "-LRB-", ")": "-RRB-"}
+_TOP_ESCAPES = {"[": "-LSB-", "]": "-RSB-"}
+_UNESCAPED = {code: mark for mark, code in (_PENN_ESCAPES | _TOP_ESCAPES | {"{": "-LCB-", "}": "-RCB-"}).items()}
+_ESCAPE = re.compile("|".join(_UNESCAPED))
+
+
+def are_intents_and_slots(types: Collection[str]) -> bool:
+    return bool(types) and all(kind.startswith((INTENT, SLOT)) for kind in types)
+
+
+def outer_first(spans: Iterable[Span]) -> list[Span]:
+    """Spans on the same words keep their order."""
+    return sorted(spans, key=lambda span: (span.start, -span.end))
+
+
+def as_records(spans: Iterable[Span]) -> list[dict[str, Any]]:
+    return [{"start": start, "end": end, "label": label} for label, start, end in spans]
+
+
+def checked_spans(items: Any, words: int | None = None) -> list[Span]:
+    """A row's `spans`."""
+    try:
+        spans = [
+            Span(item["label"], operator.index(item["start"]), operator.index(item["end"]))
+            if isinstance(item, Mapping)
+            else Span(item.label, item.start, item.end)
+            for item in items
+        ]
+    except (TypeError, KeyError, AttributeError):
+        raise ValueError(f"Spans must be a list of {{start, end, label}}, not {str(items)[:80]}") from None
+    for label, start, end in spans:
+        if not 0 <= start < end <= (end if words is None else words):
+            raise ValueError(
+                f"The span {label} {start}:{end} is empty or lies beyond the words. Spans count words, end excluded."
+            )
+    return spans
+
+
+def unescaped(word: str) -> str:
+    return _ESCAPE.sub(lambda code: _UNESCAPED[code[0]], word)
+
+
+def _escaped(text: str, escapes: dict[str, str]) -> str:
+    """Brackets have no way to hold white space, so it becomes `_`."""
+    return re.sub(r"\s", "_", text).translate(str.maketrans(escapes)) or "_"
+
+
+def _pieces(leaves: Iterable[str], spans: Sequence[Span], opening: str, closing: str) -> Iterator[str]:
+    waiting, ends = outer_first(spans)[::-1], []
+    for place, leaf in enumerate(leaves):
+        while waiting and waiting[-1].start == place:
+            label, _, end = waiting.pop()
+            if ends and end > ends[-1]:
+                raise ValueError(f"Brackets cannot hold the span {label} {place}:{end}, which crosses another")
+            ends.append(end)
+            yield opening + label
+        closed = 0
+        while ends and ends[-1] == place + 1:
+            closed += bool(ends.pop())
+        yield leaf + closing * closed
+
+
+def _labelled(spans: Iterable[Span], escapes: dict[str, str]) -> list[Span]:
+    return [span._replace(label=_escaped(span.label, escapes)) for span in spans]
+
+
+def penn_text(words: Sequence[str], spans: Sequence[Span], tagged: bool = True) -> str:
+    """One tree on one line. It gets a ROOT if no span covers the words; if `tagged`, each word gets the tag XX."""
+    if not any(span.end - span.start == len(words) for span in spans):
+        spans = [Span(ROOTS[0], 0, len(words)), *spans]
+    leaves = [_escaped(word, _PENN_ESCAPES) for word in words]
+    leaves = [f"({NO_TAG} {leaf})" for leaf in leaves] if tagged else leaves
+    return " ".join(_pieces(leaves, _labelled(spans, _PENN_ESCAPES), "(", ")")) or f"({ROOTS[0]})"
+
+
+def top_text(words: Sequence[str], spans: Sequence[Span]) -> str:
+    return " ".join(
+        _pieces((_escaped(word, _TOP_ESCAPES) for word in words), _labelled(spans, _TOP_ESCAPES), "[", " ]")
+    )
