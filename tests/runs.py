@@ -14,7 +14,7 @@ import_module("hf_structured.training.trainer")
 gc.freeze()  # each `train()` collects garbage, which with Transformers loaded takes longer than a tiny run
 atexit.register(gc.unfreeze)
 
-HEADS = {name: tiny.HEADS[name] for name in ("tagger", "decoder", "classifier")}
+HEADS = {name: tiny.HEADS[name] for name in ("tagger", "decoder", "classifier", "chart")}
 HEADS["one_pass"] = (tiny.one_pass, tiny.repair_rows)
 HEADS["causal"] = (tiny.causal, tiny.prompt_rows)
 PLAIN_SGD = {"optim": "sgd", "learning_rate": 0.05, "crf_learning_rate": 0.2, "max_grad_norm": 0.0}

@@ -24,11 +24,20 @@ def stand_ins(tmp_path_factory):
     """For each task, a model and a data file."""
     folder = tmp_path_factory.mktemp("stand-ins")
     pairs = [{"source": row["source"], "target": row["references"][0]} for row in tiny.pair_rows(8)]
+    trees = [
+        {
+            "tokens": [*tokens, "d"],
+            "spans": [{"start": 0, "end": len(tokens) + 1, "label": "S"}, *spans],
+            "label": "ask",
+        }
+        for tokens, spans in map(dict.values, tiny.span_rows(8))
+    ]
     return {
         "token-classification": (
             base_model(folder / "bert", "bert"),
             write_columns(folder / "a.conll", tiny.tagged_rows(8)),
         ),
+        "span-classification": (folder / "bert", write_json_lines(folder / "trees.jsonl", trees)),
         "seq2seq": (base_model(folder / "t5", "t5"), write_json_lines(folder / "a.jsonl", pairs)),
     }
 

@@ -11,6 +11,7 @@ import hf_structured as hs
 WORDS = ["a", "b", "c", "d", "ann", "bob", "lee", "rome", "oslo", "city"]
 VOCABULARY = ["<pad>", "</s>", "<unk>", "<s>", *WORDS]
 TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
+SPAN_LABELS = ["O", "LOC", "PER"]
 CLASSES = ["none", "person", "place"]
 TOKEN_IDS = {"pad_token_id": 0, "eos_token_id": 1}
 
@@ -93,6 +94,29 @@ def tagged_rows(count, seed=0):
     return [{"tokens": [w for p in row for w in p[0]], "tags": [t for p in row for t in p[1]]} for row in rows]
 
 
+def span_model(kind="bert", labels=SPAN_LABELS, seed=0, **options):
+    torch.manual_seed(seed)
+    return hs.AutoStructuredModelForSpanClassification.from_config(config(kind), id2label=labels, **options).eval()
+
+
+def span_rows(count, seed=0):
+    """A place may hold a person, and a person a place."""
+    phrases = {
+        **{word: [] for word in "ab"},
+        "ann": [(0, 1, "PER")],
+        "bob lee city": [(0, 3, "LOC"), (0, 2, "PER")],
+        "c rome": [(0, 2, "PER"), (1, 2, "LOC")],
+    }
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        words, spans = [], []
+        for phrase in rng.choices(list(phrases), k=rng.randint(1, 3)):
+            spans += [{"start": len(words) + a, "end": len(words) + b, "label": kind} for a, b, kind in phrases[phrase]]
+            words += phrase.split()
+        rows.append({"tokens": words, "spans": spans})
+    return rows
+
+
 def pair_rows(count, seed=0):
     """The source's first word decides the target."""
     targets = {"a": "ann", "b": "bob lee", "c": "oslo city rome", "d": "rome ann"}
@@ -138,6 +162,7 @@ HEADS = {
     "decoder": (seq2seq, pair_rows),
     "classifier": (classifier, labelled_rows),
     "lattice": (one_pass, repair_rows),
+    "chart": (span_model, span_rows),
 }
 
 

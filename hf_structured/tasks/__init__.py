@@ -7,9 +7,12 @@ from .base import Task
 from .causal.task import TextGeneration
 from .classification.task import Classification
 from .seq2seq.task import Seq2Seq
+from .spans.task import SpanClassification
 from .tagging.task import Tagging
 
-TASKS: dict[str, Task] = {task.name: task for task in (Tagging(), Seq2Seq(), Classification(), TextGeneration())}
+TASKS: dict[str, Task] = {
+    task.name: task for task in (Tagging(), Seq2Seq(), Classification(), TextGeneration(), SpanClassification())
+}
 
 
 def register(task: Task) -> None:

@@ -35,6 +35,7 @@ DETERMINISTIC = {
     "causal-beam": ("causal", "hinge", {}),
     "classifier-exact": ("classifier", "hinge", {}),
     "classifier-beam": ("classifier", "summed_perceptron", BEAM),
+    "chart-hinge": ("chart", "hinge", {}),
     "one_pass-exact": ("one_pass", "hinge", {}),
     "one_pass-beam": ("one_pass", "minimum_risk", {"cost": "edit_distance"}),
 }

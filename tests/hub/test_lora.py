@@ -13,6 +13,7 @@ peft = pytest.importorskip("peft")
 Tagger = hs.AutoStructuredModelForTokenClassification
 BIOES = ["O", *(f"{prefix}-{kind}" for kind in ("LOC", "PER") for prefix in "BIES")]
 TASK_TYPES = {"token-classification": "TOKEN_CLS", "seq2seq": "SEQ_2_SEQ_LM", "text-classification": "SEQ_CLS"}
+TASK_TYPES["span-classification"] = "TOKEN_CLS"
 
 
 def on_stock_base(head, folder):
@@ -21,6 +22,7 @@ def on_stock_base(head, folder):
     options = {key: like.options[key] for key in like.defaults}
     options |= {
         "token-classification": {"id2label": BIOES, "scheme": "BIOES", "window": 32},
+        "span-classification": {"id2label": tiny.SPAN_LABELS, "max_width": 3},
         "seq2seq": {"source_prefix": "a "},
         "text-classification": {"id2label": tiny.CLASSES},
     }[like.task]

@@ -16,7 +16,7 @@ from tests import tiny
 SOLVED = 0.9
 HEADS = {**tiny.HEADS, "global": (lambda: tiny.seq2seq(normalization="global"), tiny.pair_rows)}
 HEADS["causal"] = (tiny.causal, tiny.pair_rows)
-STEPWISE = [head for head in HEADS if head != "lattice"]
+STEPWISE = [head for head in HEADS if head not in ("lattice", "chart")]
 SEQUENCES = [head for head in STEPWISE if head != "classifier"]
 CASES = [
     *((name, {}, HEADS) for name in ("mle", "global_likelihood", "perceptron", "summed_perceptron", "hinge")),
@@ -29,7 +29,7 @@ CASES = [
         for r in ("scheduled_sampling", "dynamic_oracle", "input_dropout")
     ),
     ("global_likelihood", {"search": "sample"}, ["tagger", "global"]),
-    ("hinge", {"cost": "span_f1"}, ["tagger"]),
+    ("hinge", {"cost": "span_f1"}, ["tagger", "chart"]),
     ("hinge", {"cost": "zero_one"}, ["tagger"]),
     ("hinge", {"cost": "bleu"}, ["decoder"]),
     ("hinge", {"cost": "hamming"}, ["decoder"]),

@@ -1,0 +1,1 @@
+"""Labelled spans that may nest: entities, intents with their slots, and constituency trees."""

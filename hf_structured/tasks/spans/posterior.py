@@ -1,0 +1,100 @@
+"""Exact probabilities of spans and of whole outputs under one text's chart. It needs no torch."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from ...formats.schemes import Span
+from ...spaces.chart.arrays import ArrayChart
+from ...spaces.chart.outputs import Outputs
+from .grammar import Grammar
+
+
+class SpanPosterior:
+    """The distribution over the spans of one text with at least one word.
+
+    Args:
+        scores: `[words, width, labels]`, as the head's logits; what lies past the text's end is not read.
+        rules: `[labels, labels]`. The grammar's constraints are added here.
+    """
+
+    def __init__(self, scores: np.ndarray, rules: np.ndarray, grammar: Grammar) -> None:
+        self.scores, self.rules, self.grammar = scores, rules, grammar
+
+    @cached_property
+    def _chart(self) -> ArrayChart:
+        scores, words, grammar = self.scores, len(self.scores), self.grammar
+        if rooted := grammar.is_rooted(words):
+            scores = scores.copy()
+            scores[0, words - 1, ~grammar.may_be_root] = -np.inf
+        return ArrayChart(scores[None], np.where(grammar.allowed, self.rules, -np.inf), [words], rooted)
+
+    @cached_property
+    def _sums(self) -> tuple[float, np.ndarray]:
+        found = self._chart.expectations()
+        return found.totals[0], found.marginals(np.ones(1))[0]
+
+    def best(self, k: int = 1) -> list[tuple[list[Span], float]]:
+        """At most `k` sets of spans, best first, each with its score."""
+        outputs, scores = (found[0] for found in self._chart.outputs(k))
+        if np.isnan(scores).any():
+            raise FloatingPointError("The model's scores are not finite. Check its weights, or load it in float32.")
+        if scores[0] == -np.inf:
+            raise ValueError("None of the model's labels may stand at the root of a tree.")
+        return [
+            (self.grammar.spans(o), float(score)) for o, score in zip(outputs, scores, strict=True) if score > -np.inf
+        ]
+
+    def probability(self, score: float) -> float:
+        """Of a whole output with this score."""
+        return float(np.exp(min(score - self._sums[0], 0)))
+
+    def span_probabilities(self, spans: Iterable[Span]) -> dict[Span, float]:
+        """For each span, the total probability of the outputs that hold it."""
+        marginals, labels_with = self._sums[1], self.grammar.labels_with
+        return {
+            Span(kind, start, end): min(float(marginals[start, end - start - 1, labels_with.get(kind, [])].sum()), 1.0)
+            if end - start <= marginals.shape[1]
+            else 0.0
+            for kind, start, end in spans
+        }
+
+    def likely_spans(self, floor: float) -> dict[Span, float]:
+        """Every span whose probability is above `floor`."""
+        marginals, found = self._sums[1], {}
+        for kind, labels in self.grammar.labels_with.items():
+            chances = marginals[..., labels].sum(-1)
+            found |= {
+                Span(kind, i, i + w + 1): min(float(chances[i, w]), 1.0)
+                for i, w in np.argwhere(chances > floor).tolist()
+            }
+        return found
+
+    def best_spans(self) -> dict[Span, float]:
+        """The spans of the best output, with their probabilities."""
+        return self.span_probabilities(self.best()[0][0])
+
+    def set_score(self, spans: Iterable[Span]) -> float:
+        """S(y) of the output with just these spans, in any order; -inf if the model cannot give it."""
+        grammar, words = self.grammar, len(self.scores)
+        fit, output = grammar.fit(grammar.in_order(spans), words), np.zeros((1, 1, *self.scores.shape[:2]), np.int64)
+        for (start, end), label in fit.labels.items():
+            output[0, 0, start, end - start - 1] = label
+        listed = Outputs(output, np.array([words]), np.array([grammar.is_rooted(words)]), len(grammar.labels))
+        return -np.inf if fit.lost else float(listed.scores(np.ascontiguousarray(self.scores)[None], self.rules)[0, 0])
+
+
+def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[Span]:
+    """The legal set of the listed spans whose gains add up highest."""
+    by_extent: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
+    for (kind, start, end), gain in gains.items():
+        by_extent[start, end][kind] = gain
+    scores = np.full((words, grammar.width(words), len(grammar.labels)), -np.inf, np.float32)
+    scores[..., 0] = 0
+    for (start, end), listed in by_extent.items():
+        for label in {label for kind in listed for label in grammar.labels_with[kind]}:
+            if len(chain := grammar.chains[label]) == len({*chain} & listed.keys()):
+                scores[start, end - start - 1, label] = sum(listed[kind] for kind in chain)
+    return SpanPosterior(scores, np.zeros(grammar.allowed.shape), grammar).best()[0][0]

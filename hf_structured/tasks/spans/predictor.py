@@ -1,0 +1,73 @@
+"""A span model in `predict` and `evaluate`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...formats.corpus import Corpus
+from ...formats.files import STANDARD_INPUT
+from ...formats.nested import ORIGIN, read_parses
+from ...formats.registry import ANNOTATION_FORMATS
+from ...formats.schemes import CHART
+from ...formats.trees import as_records
+from ...messages import unknown
+from ..predictor import Option, Record
+from ..span_predictor import SpanPredictor
+from ..tagging.predictor import TaggingPredictor
+from .grammar import TREE, grammar_of
+from .losses import report_losses
+from .scores import spans_of
+
+_SHARED = ("token_column", "tag_column", "sentence_column", "tag_names", "offsets", "window", "ignore_labels", "top_k")
+
+
+class ChartPredictor(SpanPredictor):
+    options = SpanPredictor.options | {name: TaggingPredictor.options[name] for name in _SHARED}
+    options |= {
+        "intents": Option("gold", str, "the column of intents, or their file beside aligned ones"),
+        "max_width": Option("load", int, "the most words in a span, in place of the model's"),
+    }
+    formats = ("jsonl", "json", "ptb", "top", "levels", *ANNOTATION_FORMATS)
+    scheme = CHART
+    answer_key = "spans"
+
+    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+        super().__init__(task, config, given)
+        labels = [str(config.id2label[index]) for index in range(len(config.id2label))]
+        self.grammar = grammar_of(labels, (getattr(config, "structured", None) or {}) | self.options_for("load"))
+        self.types, self.ignored = self.grammar.types, given.get("ignore_labels", [])
+
+    def _check_ignored(self, known: set[str]) -> None:
+        for name in set(self.ignored) - known:
+            raise unknown("type in ignore_labels", name, sorted(known))
+
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        """A file with parses gives their words, unless `token_column` names others."""
+        self._check_ignored(self.grammar.types)
+        options = self.options_for("input")
+        is_plain = options.keys() - {"format", "encoding"} or file == STANDARD_INPUT or file.is_fifo()
+        if is_plain or (parsed := read_parses(file, **options)) is None:
+            return super().read_inputs(file)
+        return [replace(parsed, rows=[{"tokens": row["tokens"]} for row in parsed.rows])]
+
+    def read_gold(self, file: Path, **options: Any) -> Corpus:
+        corpus = super().read_gold(file, **options)
+        found = {span["label"] for row in corpus.rows for span in row["spans"]}
+        self._check_ignored(found | self.grammar.types)
+        self.check_labels(file, found - {*self.ignored}, self.grammar.types)
+        for row in corpus.rows:
+            row["spans"] = [span for span in row["spans"] if span["label"] not in self.ignored]
+        report_losses((self.grammar.fit(spans_of(row), len(row["tokens"])), row[ORIGIN]) for row in corpus.rows)
+        return corpus
+
+    def record(self, pipe: Any, output: Any, row: Record) -> Record:
+        words, (spans, score) = output[0], pipe.answer(output, self.ignored, self.given.get("threshold"))
+        kept = as_records(span for span in spans if span.label not in self.ignored)
+        record = {"text": words.text, "tokens": words.tokens, "spans": kept}
+        if "spans" not in row:  # scoring needs no probabilities
+            result = pipe.result(output, spans, self.ignored, score)
+            record |= result if self.grammar.structure == TREE else {"entities": result["entities"]}
+        if top_k := self.options_for("list"):
+            record["top_k"] = pipe.postprocess(output, ignore_labels=self.ignored, **top_k)
+        return record
