@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     columns = ("precision", "recall", "f1", "support")
     for split, prefix in PREFIXES.items():
-        if labels := training.trainer.label_scores.get(prefix):
+        if labels := training.trainer.evaluation.label_scores.get(prefix):
             rows = ((name, *(scores[key] for key in columns)) for name, scores in labels.items())
             print(f"\n{table([(split, *columns), *rows])}")
     scores = [name for name in results if name.startswith(("eval_", "test_"))]

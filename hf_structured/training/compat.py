@@ -117,7 +117,7 @@ class CompatibleTrainer(Trainer):
     def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
         """`on_pre_optimizer_step` is not given the norm, and would have to read every gradient again."""
         norm = super()._get_grad_norm(*args, **kwargs)
-        self._check_update(norm)
+        self.tally.check_update(norm)
         return norm
 
     def _determine_best_metric(self, *args: Any, **kwargs: Any) -> bool:

@@ -2,13 +2,15 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from accelerate.utils import recursively_apply, send_to_device
+from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch import Tensor
+from transformers.trainer_pt_utils import find_batch_size
 
 from ..formats.references import References
 from ..objectives.base import Likelihood
@@ -16,7 +18,7 @@ from ..spaces.outputs import PAD, to_lists
 from ..tasks import Task
 from ..tasks.collator import ANSWERS
 from ..tasks.scores import Scores, figures
-from .batches import REAL_ROWS
+from .batches import REAL_ROWS, changed
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ def mean_loss(results: list[Result]) -> float:
     return sum(row.loss for row in results) / max(1, sum(row.tokens for row in results))
 
 
-def task_scores(
+def _task_scores(
     task: Task, model: Any, tokenizer: Any, results: list[Result]
 ) -> tuple[dict[str, float], dict[str, Scores]]:
     """The scores, and those of each label."""
@@ -76,7 +78,7 @@ def task_scores(
     return {name: value for name, value in figures(scores).items() if name not in idle}, scores.get("labels", {})
 
 
-def with_decodable_text(compute_metrics: Callable[..., Any], pad_id: int) -> Callable[..., Any]:
+def _with_decodable_text(compute_metrics: Callable[..., Any], pad_id: int) -> Callable[..., Any]:
     """A tokenizer fails on -100. A function that fails is called again, with the pad token there in its predictions.
 
     The first call has -100, since other functions compare with `label_ids`, which are padded so.
@@ -97,7 +99,7 @@ def with_decodable_text(compute_metrics: Callable[..., Any], pad_id: int) -> Cal
     return compute
 
 
-def add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -> None:
+def _add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -> None:
     """What the user's `compute_metrics` gave stays."""
     for name, value in scores.items():
         own = metrics.setdefault(f"{prefix}_{name}", value)
@@ -106,3 +108,48 @@ def add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -
                 f"compute_metrics gives an accuracy of {own}, and the decoded outputs have {value}. It receives those "
                 "outputs, not logits, so it needs no argmax."
             )
+
+
+class Evaluation:
+    """Collects the results of a pass over a data set from all ranks, and scores them."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.results: list[Result] = []
+        self.streamed_rows = 0
+        self.label_scores: dict[str, Any] = {}  # of the latest passes, by their metrics' prefix
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        trainer, self.results, self.streamed_rows = self.trainer, [], 0
+        compute, pad_id = trainer.compute_metrics, getattr(trainer.text_tokenizer, "pad_token_id", None)
+        if compute is not None and pad_id is not None and trainer.head.traits.text:
+            compute = _with_decodable_text(compute, pad_id)
+        # A data loader draws a seed, and training must not depend on when it was evaluated.
+        with torch.random.fork_rng(devices=[]), changed(trainer, compute_metrics=compute):
+            yield
+
+    def gather(self, batch: dict[str, Any], results: list[Result]) -> None:
+        accelerator = self.trainer.accelerator
+        if REAL_ROWS not in batch:
+            self.results += accelerator.gather_for_metrics(results, use_gather_object=True)
+            return
+        self.results += gather_object(results[: batch[REAL_ROWS]])  # a stream, whose repeats Accelerate cannot find
+        real = torch.tensor(gather_object([row < batch[REAL_ROWS] for row in range(find_batch_size(batch))]))
+        self.streamed_rows += int(real.sum())
+        self.trainer.gather_function = lambda data: recursively_apply(lambda x: x[real], accelerator.gather(data))
+
+    def scored(self, output: Any, prefix: str) -> Any:
+        """The stock loop's `output`, with the loss and the task's scores among its metrics."""
+        trainer, results, self.results = self.trainer, self.results, []
+        if results:
+            has_gold = trainer.reward is None or any(row.tokens for row in results)
+            scores = {"loss": mean_loss(results)} if has_gold else {}
+            if not trainer.args.prediction_loss_only:
+                found, self.label_scores[prefix] = _task_scores(
+                    trainer.task, trainer.head, trainer.text_tokenizer, results
+                )
+                scores |= found
+            _add_scores(output.metrics, scores, prefix)
+            trainer.collapse.check(results, "the validation data", prefix)
+        return output._replace(num_samples=self.streamed_rows or output.num_samples)

@@ -72,7 +72,7 @@ class Progress(TrainerCallback):
         self.bar = tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        if state.global_step == self.trainer.switch.step:
+        if state.global_step == self.trainer.switch.step != 0:
             if self.losses:  # there was no evaluation
                 self._row(state, {})
             self._write(f"-- switch from {self.names[0]} to {self.names[1]} --")

@@ -1,16 +1,14 @@
 """A Trainer that switches from likelihood to a structured objective."""
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object, recursively_apply, send_to_device
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer, TrainerCallback
-from transformers.trainer_pt_utils import find_batch_size
 from transformers.trainer_utils import unwrap_peft_model
 
 from ..hub.cards import CardDetails
@@ -31,7 +29,7 @@ from .collapse import CollapseWatch
 from .compat import CompatibleTrainer
 from .disturbance import Disturbance
 from .early_stopping import EarlyStopping
-from .evaluation import Result, add_scores, evaluate_batch, mean_loss, task_scores, with_decodable_text
+from .evaluation import Evaluation, evaluate_batch
 from .output_dir import OutputDir
 from .phases import Phases
 from .publishing import Publisher
@@ -42,6 +40,7 @@ from .rehearsal import holds_user_code, rehearse
 from .schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
 from .search import Search
 from .switch import Switch
+from .tally import Tally
 
 
 class _Start(TrainerCallback):
@@ -99,23 +98,12 @@ class StructuredTrainer(CompatibleTrainer):
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
         self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
         self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
-        for callback in (
-            self.early_stopping,
-            self.output,
-            self.refresh,
-            _Start(self),
-            self.switch,
-            self.collapse,
-            self.disturbance,
-            self.averaging,
-        ):
+        self.tally, self.evaluation = Tally(self), Evaluation(self)
+        callbacks = [self.early_stopping, self.output, self.refresh, _Start(self), self.switch, self.collapse]
+        for callback in (*callbacks, self.disturbance, self.averaging):
             self.add_callback(callback)
-        self.steps_taken = self._micro_step = self._streamed_rows = 0
-        self._step_loss = torch.zeros(())
-        self._statistics: dict[str, Tensor] = {}
-        self._results: list[Result] = []
+        self.steps_taken = self._micro_step = 0
         self._own_scheduler: Any = None
-        self.label_scores: dict[str, Any] = {}  # of the latest evaluations, by their metrics' prefix
 
         self._given_objective, self._has_own_collator = objective, data_collator is not None
         self._traits = read_data(self, self._has_own_collator)
@@ -147,6 +135,7 @@ class StructuredTrainer(CompatibleTrainer):
         if self.model_init is not None:
             self._traits = read_data(self, self._has_own_collator)
         if self.model_init is not None or vars(self.args) != self._planned_for:
+            self.args.metric_was_chosen |= self.args.metric_for_best_model != self._planned_for["metric_for_best_model"]
             self.args.check()
             self._plan()
 
@@ -235,7 +224,7 @@ class StructuredTrainer(CompatibleTrainer):
         return self.lr_scheduler
 
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self.steps_taken, self._statistics, self.publisher.scores = 0, {}, {}
+        self.steps_taken, self.tally.sums, self.publisher.scores = 0, {}, {}
         checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
         output = super().train(checkpoint, trial, *args, **kwargs)
         if not self.steps_taken:
@@ -268,7 +257,7 @@ class StructuredTrainer(CompatibleTrainer):
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
         """The micro-batches of one step, and their gold tokens summed over all ranks."""
         batches, _ = super().get_batch_samples(marking_repeats(self, epoch_iterator), num_batches, device)
-        self._micro_step, self._step_loss = 0, torch.zeros((), device=device)
+        self._micro_step, self.tally.step_loss = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
@@ -307,34 +296,18 @@ class StructuredTrainer(CompatibleTrainer):
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, objective=objective, context=context, return_dict=True)
-        for name, values in context.statistics.items():
-            total = torch.stack([values[real].sum(), values.new_tensor(len(values[real]))])
-            self._statistics[name] = self._statistics.get(name, 0) + total
+        self.tally.add_statistics(context.statistics, real)
         loss = output.loss
         if num_items_in_batch is not None:  # gradients are averaged over the ranks, which this undoes
             count = torch.as_tensor(num_items_in_batch).clamp(min=1)
             loss = output.losses[real].sum() * self.accelerator.num_processes / count
-            self._step_loss = self._step_loss + loss.detach()
+            self.tally.step_loss = self.tally.step_loss + loss.detach()
         return (loss, output) if return_outputs else loss
-
-    def _check_update(self, norm: Tensor) -> None:
-        """Stop before an update that would ruin the weights."""
-        broken = "loss" if not self.accelerator.reduce(self._step_loss, "sum").isfinite() else None
-        # With fp16, an overflow is routine: the scaler skips that update and lowers its scale.
-        if not broken and self.accelerator.scaler is None and not math.isfinite(norm.item()):
-            broken = "gradient"
-        if broken:
-            raise FloatingPointError(
-                f"The {broken} is not finite at step {self.state.global_step + 1}. Training stopped before that "
-                "update, and saved checkpoints are untouched. Try a lower learning rate, or bf16 in place of fp16."
-            )
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
             logs["phase"] = self.phases.phase(self.state.global_step - 1, self._max_steps)
-            for name in sorted(self._statistics):
-                total, rows = self.accelerator.reduce(self._statistics.pop(name), "sum").tolist()
-                logs[name] = total / max(rows, 1)
+            logs |= self.tally.pop_means()
         super().log(logs, *args, **kwargs)
 
     # Evaluation.
@@ -352,20 +325,8 @@ class StructuredTrainer(CompatibleTrainer):
     ) -> Any:
         """Decode. The loss is always the head's likelihood, so `eval_loss` means the same in both phases."""
         decoded, results = evaluate_batch(self, model, inputs, not prediction_loss_only)
-        if REAL_ROWS in inputs:  # a stream, whose repeats Accelerate cannot find
-            self._results += gather_object(results[: inputs[REAL_ROWS]])
-            real = torch.tensor(gather_object([row < inputs[REAL_ROWS] for row in range(find_batch_size(inputs))]))
-            self._streamed_rows += int(real.sum())
-            self.gather_function = lambda data: recursively_apply(lambda x: x[real], self.accelerator.gather(data))
-        else:
-            self._results += self.accelerator.gather_for_metrics(results, use_gather_object=True)
+        self.evaluation.gather(inputs, results)
         return None, decoded, send_to_device(inputs.get("labels"), self.args.device)
-
-    def _users_metrics(self) -> Any:
-        pad_id = getattr(self.text_tokenizer, "pad_token_id", None)
-        if self.compute_metrics is None or pad_id is None or not self.head.traits.text:
-            return self.compute_metrics
-        return with_decodable_text(self.compute_metrics, pad_id)
 
     def evaluation_loop(
         self,
@@ -379,23 +340,10 @@ class StructuredTrainer(CompatibleTrainer):
             with embeddings_in_root(self.head):
                 self.accelerator.prepare(self.model)
         self.averaging.show()
-        self._results, self._streamed_rows = [], 0
-        # A data loader draws a seed, and training must not depend on when it was evaluated.
-        with torch.random.fork_rng(devices=[]), changed(self, compute_metrics=self._users_metrics()):
+        with self.evaluation.running():
             # The stock trainer skips predictions when there is no compute_metrics; here the task's scores need them.
             output = super().evaluation_loop(dataloader, description, None, ignore_keys, metric_key_prefix)
-        results, self._results = self._results, []
-        if results:
-            has_gold = self.reward is None or any(row.tokens for row in results)
-            scores = {"loss": mean_loss(results)} if has_gold else {}
-            if not self.args.prediction_loss_only:
-                found, self.label_scores[metric_key_prefix] = task_scores(
-                    self.task, self.head, self.text_tokenizer, results
-                )
-                scores |= found
-            add_scores(output.metrics, scores, metric_key_prefix)
-            self.collapse.check(results, "the validation data", metric_key_prefix)
-        return output._replace(num_samples=self._streamed_rows or output.num_samples)
+        return self.evaluation.scored(output, metric_key_prefix)
 
     # Saving and publishing.
 

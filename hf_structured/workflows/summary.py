@@ -31,9 +31,9 @@ def summary(trainer: Any, task: Task, name: Any, splits: dict[str, Corpus]) -> s
     lines["steps"] = (
         f"{steps:,} of {trainer.get_total_train_batch_size(args)} rows, at a rate of {args.learning_rate:g}"
     )
-    lines["objective"] = first + (
-        f", then {second} after step {record['mle_steps']:,}" if record["mle_steps"] < steps else ""
-    )
+    switch = record["mle_steps"]
+    both = f"{first}, then {second} after step {switch:,}"
+    lines["objective"] = second if switch == 0 else both if switch < steps else first
     return "\n".join(f"{key:10}  {text}" for key, text in lines.items())
 
 

@@ -16,6 +16,7 @@ from hf_structured.tasks import collator_for, task_of
 from tests import tiny
 from tests.hub.common import scrambled
 
+HEADS = tiny.HEADS | {"causal": (tiny.causal, tiny.prompt_rows)}
 FIRST, SECOND = torch.device("cpu", 1), torch.device("cpu", 2)
 
 
@@ -47,7 +48,7 @@ class TwoDevices(TorchFunctionMode):
 
 
 def saved(folder, head, **options):
-    make, rows = tiny.HEADS[head]
+    make, rows = HEADS[head]
     model = scrambled(make(**options))
     model.save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)
@@ -83,7 +84,7 @@ def outcomes(model, batch, objectives):
 OBJECTIVES = [hs.Hinge(), hs.MinimumRisk(search=hs.Beam(2))]
 
 
-@pytest.mark.parametrize("head", tiny.HEADS)
+@pytest.mark.parametrize("head", HEADS)
 def test_with_weights_on_disk(tmp_path, head):
     model, batch = saved(tmp_path, head)
     device_map = spread(model, "cpu", "disk") | dict.fromkeys(model.own_modules, "disk")
@@ -100,7 +101,7 @@ OTHERS = [("decoder", {"kind": "bart"}), ("lattice", {"kind": "bart"}), ("tagger
 """With these, the map puts our modules on the second device, as one that Accelerate works out does."""
 
 
-@pytest.mark.parametrize(("head", "options"), [*((head, {}) for head in tiny.HEADS), *OTHERS])
+@pytest.mark.parametrize(("head", "options"), [*((head, {}) for head in HEADS), *OTHERS])
 def test_on_two_devices(tmp_path, head, options):
     model, batch = saved(tmp_path, head, **options)
     expected = outcomes(model, batch, OBJECTIVES)

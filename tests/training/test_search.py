@@ -135,3 +135,10 @@ def test_the_best_values_can_be_set_on_the_arguments_afterwards(tmp_path):
     trainer.args.objective = "perceptron"
     trainer.train()
     assert ends.options[0]["training"]["objective"]["name"] == "perceptron"
+
+
+def test_and_so_can_the_score_that_picks_the_best_model(tmp_path):
+    trainer, _ = searcher(tmp_path, settings={"load_best_model_at_end": True, "max_steps": 1})
+    trainer.args.metric_for_best_model = "accuracy"
+    trainer.train()
+    assert trainer.args.metric_for_best_model == "accuracy"
