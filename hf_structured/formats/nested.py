@@ -1,5 +1,6 @@
 """Readers of words with spans that may nest."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -119,25 +120,27 @@ def _in_levels(read: Callable[[Column], Corpus], tag_column: Any, first: Table |
 
 def _finished(corpus: Corpus, path: Any, intents: str | None, encoding: str) -> Corpus:
     name = "the dataset" if path is None else str(path[0] if isinstance(path, list | tuple) else path)
-    beside: dict[str, list[str]] = {}
-    for index, row in enumerate(corpus.rows):
-        file, line = corpus.files[index] if corpus.files else name, corpus.lines[index]
+    files = corpus.files or [name] * len(corpus.rows)
+    for row, file, line in zip(corpus.rows, files, corpus.lines, strict=True):
         row[ORIGIN] = f"{Path(file).name}, line {line}"
-        if intents is None:
-            continue
-        if corpus.format == "aligned":
-            if file not in beside:
-                beside[file] = _lines_beside(file, intents, encoding)
-            intent = beside[file][line - 1] if line <= len(beside[file]) else None
-        elif (intent := corpus.fields[index].get(intents)) is None and intents not in corpus.fields[0]:
-            raise ValueError(f"{file} has no column {intents!r} for intents. It has {list(corpus.fields[0])} to spare.")
-        intent = composed(cell_text(intent, corpus.place(index, name), f"the intent in {intents}").strip())
+    if intents is None:
+        return corpus
+    if corpus.format == "aligned":
+        given = [text for file, rows in Counter(files).items() for text in _lines_beside(file, intents, rows, encoding)]
+    elif any(intents in fields for fields in corpus.fields):
+        given = [fields.get(intents) for fields in corpus.fields]
+    else:
+        raise ValueError(f"{name} has no column {intents!r} for intents. Its other columns are {[*corpus.fields[0]]}.")
+    for index, (row, intent) in enumerate(zip(corpus.rows, given, strict=True)):
+        intent = composed(cell_text(intent, corpus.place(index, name), f"column {intents}").strip())
         slots = [span._replace(label=SLOT + span.label.removeprefix(SLOT)) for span in checked_spans(row["spans"])]
         row["spans"] = as_records([Span(INTENT + intent.removeprefix(INTENT), 0, len(row["tokens"])), *slots])
     return corpus
 
 
-def _lines_beside(file: str, name: str, encoding: str) -> list[str]:
+def _lines_beside(file: str, name: str, rows: int, encoding: str) -> list[Any]:
     path = Path(file).expanduser()
     beside = f"{file.rpartition('/')[0]}/{name}" if is_url(file) else (path if path.is_dir() else path.parent) / name
-    return [text for _, text in File(beside, encoding).numbered()]
+    if len(lines := [text for _, text in File(beside, encoding).numbered() if text.strip()]) != rows:
+        raise ValueError(f"{beside} has {len(lines)} intents for {rows} rows. Aligned files need the same number.")
+    return lines

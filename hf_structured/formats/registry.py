@@ -26,6 +26,7 @@ from .kinds import (
     pubtator,
     sheets,
     spacy_files,
+    span_predictions,
     text,
     top,
     webanno,
@@ -35,7 +36,7 @@ from .tables import RECORDS, Table, record_tables
 
 # The first that claims a file reads it, so those that hold no text come first.
 _FILES = (parquet, xlsx, spacy_files, brat, json_rows, webanno, pubtator, m2, conllu, penn, top, sheets, conll, text)
-_TOOLS = (predictions, label_studio, prodigy, doccano, cluener, chat, alpaca)
+_TOOLS = (predictions, span_predictions, label_studio, prodigy, doccano, cluener, chat, alpaca)
 FORMATS = {kind.name: kind for module in (*_FILES, levels, *_TOOLS) for kind in module.FORMATS}
 ANNOTATION_FORMATS = ("doccano", "label-studio", "prodigy", "brat")  # for a record with `text` and `entities`
 

@@ -80,7 +80,7 @@ def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple
         for line, nodes in trees
         if any(len(node.children) > 1 and any(isinstance(child, str) for child in node.children) for node in nodes)
     ]
-    if 0 < 10 * len(shared) < len(trees):
+    if shared and 2 * len(shared) <= len(trees):
         raise ValueError(f"{where} {shared[0]}: a word lacks its part of speech, as in (NN word), or holds a space.")
     for line, nodes in trees:
         if not (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
