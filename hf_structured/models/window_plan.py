@@ -41,7 +41,10 @@ def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> tuple[np.nd
 
 
 def read_in_windows(
-    run: Callable[[np.ndarray, np.ndarray], np.ndarray], rows: Sequence[Sequence[int]], window: int, pad_id: int
+    run: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    rows: Sequence[Sequence[int] | np.ndarray],
+    window: int,
+    pad_id: int,
 ) -> list[np.ndarray]:
     """`[tokens, scores]` for each row of ids, where `run(input_ids, attention_mask)` reads at most `window` tokens."""
     if max(map(len, rows)) <= window:

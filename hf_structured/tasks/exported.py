@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .batching import Batching, Encoded
 
 
@@ -19,6 +21,13 @@ class ExportedPipeline(Batching):
 
     def forward(self, rows: Sequence[Encoded], **decoding: Any) -> list[Any]:
         return self._forward(rows, **decoding)
+
+    def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
+        return self.model.scores(input_ids=input_ids, attention_mask=attention_mask)
+
+    def recorded(self, name: str) -> np.ndarray:
+        """A table of scores from the config, where null forbids."""
+        return np.nan_to_num(np.array(self.model.record[name], np.float32), nan=-np.inf)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
         self.model.save_pretrained(save_directory)

@@ -35,6 +35,11 @@ inputs["word_mask"][0, places] = 1
 """For a README's example: what `WordEncoder` does, from `word_record`."""
 
 
+def listed(scores: np.ndarray) -> list[Any]:
+    """For the config. JSON has no infinity, so what is forbidden is null."""
+    return np.where(scores == -np.inf, np.array(None), scores).tolist()
+
+
 def word_record(model: Any, tokenizer: Any) -> dict[str, Any]:
     encoder, skips = WordEncoder(tokenizer), model.options["word_position"] == FIRST_TEXT_PIECE
     marks = sorted(index for piece, index in tokenizer.get_vocab().items() if skips and piece in SPACE_MARKS)

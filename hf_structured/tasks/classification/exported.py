@@ -37,7 +37,7 @@ class ExportedClassifier(ExportedPipeline):
 
     def _forward(self, rows: Sequence[Encoded]) -> list[np.ndarray]:
         ids, mask = padded([(row.features or {})["input_ids"] for row in rows], self.pad_id)
-        logits = self.model.scores(input_ids=ids, attention_mask=mask)
+        logits = self.token_scores(ids, mask)
         return list(np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True)))
 
     def postprocess(self, output: tuple[str, np.ndarray], **options: Any) -> Any:

@@ -28,6 +28,7 @@ class SpanClassification(Task):
     collator = lazily("collator:SpanCollator")
     pipeline = lazily("torch_pipeline:SpanPipeline")
     read_file, read_dataset = staticmethod(read_nested), staticmethod(nested_rows)
+    exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("exported:ExportedSpanFinder")
     predictor = ChartPredictor
     input_key, gold_key, noun, hub_name = "tokens", "spans", "span model", "token-classification"
     example = "The governor of the Bank of England visited Paris."

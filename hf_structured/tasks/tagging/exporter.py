@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...spaces.chain.kernels import reference
 from ...spaces.outputs import PAD
-from ..exporter import WORD_LINES, Exporter, word_record
+from ..exporter import WORD_LINES, Exporter, listed, word_record
 from . import graph
 from .torch_pipeline import moves_of
 
@@ -37,10 +37,8 @@ class TaggerExporter(Exporter):
 
     def record(self) -> dict[str, Any]:
         moves = moves_of(self.model)
-        tables = {name: getattr(moves, name) for name in ("transitions", "start", "end")}
-        return word_record(self.model, self.tokenizer) | {
-            name: np.where(scores == -np.inf, np.array(None), scores).tolist() for name, scores in tables.items()
-        }
+        tables = {name: listed(getattr(moves, name)) for name in ("transitions", "start", "end")}
+        return word_record(self.model, self.tokenizer) | tables
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         """Where two paths all but tie, rounding may choose either. So the path is judged by its score."""

@@ -1,0 +1,101 @@
+"""A span model's part in `export`. The graph gives the spans' scores, and the chart is decoded outside it."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..exporter import WORD_LINES, Exporter, Network, listed, word_record
+from ..window_graph import WINDOWS, window_constants
+from .grammar import MAX_WIDTH, TREE
+
+_GRAPH = f"""
+span_model (int64[batch, length] input_ids, int64[batch, length] attention_mask, int64[batch, length] word_mask)
+  => (float[batch, words, width, labels] span_scores) {{
+  {WINDOWS}
+  word_counts = ReduceSum <keepdims = 0> (word_mask, axis1)
+  most_words = ReduceMax (word_counts)
+  words = Max (most_words, one)
+  is_word, word_columns = TopK (word_mask, words)
+  word_places = GatherElements <axis = 1> (places, word_columns)
+  gathered = Gather (token_scores, word_places)
+  is_word3 = Unsqueeze (is_word, axis2)
+  word_weights = Cast <to = 1> (is_word3)
+  features = Mul (gathered, word_weights)
+  widest = Min (words, max_width)
+  width = Squeeze (widest)
+  widths = Range (zero, width, one)
+  span_scores = Spans (features, word_counts, widths)
+}}
+"""
+
+_EXAMPLE = f"""{WORD_LINES}
+(scores,) = session.run(["span_scores"], inputs)[0]
+scores = scores - scores[..., :1]
+chart, n = config["export"], len(words)
+table = np.nan_to_num(np.array(chart["rules"], float), nan=-np.inf)
+best, inside = {{}}, {{}}  # by words and parent: a score and its spans, with and without one over all these words
+for size in range(1, n + 1):
+    for i, j in zip(range(n), range(size, n + 1)):
+        for p in range(len(table)):
+            halves = [(best[i, k, p], best[k, j, p]) for k in range(i + 1, j)]
+            inside[i, j, p] = max([(a[0] + b[0], a[1] + b[1]) for a, b in halves], default=(0, []))
+        roots = chart["roots"] if size == n <= chart["max_width"] else None
+        for p in range(len(table)):
+            options = [] if roots else [inside[i, j, p]]
+            for label in roots or range(1, len(table) if size <= chart["max_width"] else 0):
+                score, spans = inside[i, j, label]
+                options.append((score + table[p, label] + scores[i, size - 1, label], [(label, i, j), *spans]))
+            best[i, j, p] = max(options)
+for label, start, end in best[0, n, 0][1]:
+    print(config["id2label"][str(label)], start, end)"""
+
+_NOTES = """\
+The graph takes `input_ids`, `attention_mask` and `word_mask`, all int64 `[batch, length]`. `word_mask` is 1 at one
+token of each word. Pad a batch with `pad_token_id`, and with 0 in both masks. A row longer than `window` is read in
+overlapping windows. These values, and those named below, are in `config.json`, under `export`.
+
+It gives `span_scores[b, i, w, l]`, the score of label `l` on the words `i` to `i + w`. Label 0 is "no span". The answer
+is the set of spans, no two crossing, with the highest sum of these scores and of `rules[parent][child]`, where a span
+inside no other has the parent 0 and null forbids. If there are `roots`, one of them spans any text of up to `max_width`
+words."""
+
+
+class SpanExporter(Exporter):
+    graph, example, notes = _GRAPH, _EXAMPLE, _NOTES
+
+    def networks(self) -> dict[str, Network]:
+        size = self.model.config.num_labels + self.model.config.get_text_config().hidden_size
+        inputs = {
+            "features": (np.zeros((3, 7, size), np.float32), ("batch", "words")),
+            "lengths": (np.array([7, 5, 2]), ("batch",)),
+            "widths": (np.arange(4), ("width",)),
+        }
+        return super().networks() | {"spans": Network(self._span_scores, inputs)}
+
+    def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.model._read(input_ids=input_ids, attention_mask=attention_mask).logits
+
+    def _span_scores(self, features: Tensor, lengths: Tensor, widths: Tensor) -> Tensor:
+        """A traced graph knows a number that varies only as a tensor's size, so the width comes as `widths`."""
+        labels = self.model.config.num_labels
+        return self.model.span_scorer(features[..., labels:], features[..., :labels], lengths, widths.shape[0])
+
+    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
+        return scores[batch["attention_mask"] > 0]
+
+    @property
+    def _max_width(self) -> int:
+        return self.model.grammar.max_width or MAX_WIDTH
+
+    def constants(self) -> dict[str, np.ndarray]:
+        return window_constants(self.model.window) | {"max_width": np.array(self._max_width, np.int64)}
+
+    def record(self) -> dict[str, Any]:
+        grammar, rules = self.model.grammar, listed(self.model.rules().numpy(force=True))
+        roots = np.flatnonzero(grammar.may_be_root)[1:].tolist() if grammar.structure == TREE else None
+        return word_record(self.model, self.tokenizer) | {"max_width": self._max_width, "roots": roots, "rules": rules}
+
+    def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
+        expected = self.model(**batch).logits.numpy()
+        return outputs[0].shape == expected.shape and np.allclose(outputs[0], expected, rtol=1e-3, atol=1e-2)
