@@ -44,7 +44,8 @@ Exported by hf_structured, in {precision}. To serve it, `pip install onnxruntime
 
 {notes}
 
-`hf_structured.pipeline("{task}", FOLDER)` also opens the folder, without torch or Transformers.
+`hf_structured.pipeline("{task}", FOLDER)` also opens the folder, without torch or Transformers. It takes raw text,
+reads it as the model was trained to, and applies any calibration and threshold, which the graph alone does not.
 Only it needs the small `.onnx` files, which are parts of the graph and read their weights from `model.onnx`.
 """
 

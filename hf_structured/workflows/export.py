@@ -8,8 +8,6 @@ from ..tasks import TASKS
 from .evaluate import evaluate
 from .prediction import checked, input_path, open_predictor, without_bars
 
-_OF_A_RUN = ("device", "batch_size")  # the pipeline's options that are not the model's
-
 
 def export(
     model: str | Path,
@@ -42,7 +40,9 @@ def export(
     from ..serving.export import write
     from ..tasks.loading import load
 
-    loading = {name: value for name, value in predictor.options_for("load").items() if name not in _OF_A_RUN}
+    loading = {
+        name: given[name] for name in ("tokenizer", "revision", *task.auto_class.option_defaults()) if name in given
+    }
     # Plain attention is made of operators that every runtime has.
     settings = {**loading, "dtype": "float32", "attn_implementation": "eager"}
     with without_bars(model, given.get("quiet", False)):

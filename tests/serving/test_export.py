@@ -71,6 +71,28 @@ def test_an_adapter_is_merged_with_its_crf(tmp_path):
     assert hs.pipeline("ner", tmp_path / "export")(TEXTS) == approximately(hs.pipeline("ner", model)(TEXTS))
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"word_splitting": "spaces"},
+        {"row_size": {"sentences": 1, "most_sentences": 1, "most_words": 5}},
+        {"context_words": 2},
+        {"calibration": {"low": 0.5, "shift": 1.0}},
+        {"calibration": {"threshold": 0.05}},
+    ],
+    ids=lambda saved: str(saved)[:30],
+)
+def test_what_a_checkpoint_saves_for_prediction_holds_in_its_export(tagger, untraced, saved, tmp_path):
+    model = hs.AutoStructuredModelForTokenClassification.from_pretrained(tagger[0])
+    model.options.update(saved)
+    hs.export(source := lookup.saved(model, tmp_path / "source"), tmp_path / "export")
+    rows = [{"document": "one", "text": text} for text in TEXTS if text]
+    file = written(tmp_path / "texts.jsonl", "\n".join(map(json.dumps, rows)))
+    found = hs.predict(tmp_path / "export", file)
+    assert found == approximately(hs.predict(source, file))
+    assert found != approximately(hs.predict(tagger[1], file))
+
+
 def test_weights_too_large_for_one_file_go_beside_it(tagger, untraced, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "MOST_IN_ONE_FILE", 0)
     hs.export(tagger[0], tmp_path)

@@ -10,7 +10,7 @@ import pytest
 
 import hf_structured as hs
 from tests import lookup, tiny
-from tests.serving.models import TEXTS, approximately, run_without
+from tests.serving.models import TEXTS, approximately, randomised, run_without
 
 spacy = pytest.importorskip("spacy")
 
@@ -44,6 +44,14 @@ def test_it_tags_spacys_own_tokens_with_the_pipelines_scores(tagger):
         assert found and found == approximately([[e["entity_group"], e["word"], e["score"]] for e in expected])
 
 
+def test_a_doc_is_cut_into_sentences_as_its_text_would_be(tmp_path):
+    folder = lookup.saved(randomised(row_size={"sentences": 1, "most_sentences": 1, "most_words": 50}), tmp_path)
+    text, pipe = "Oslo city ann lee rome! Bob lee a rome b! Ann c d oslo", hs.pipeline("ner", folder)
+    found = [span._.score for span in pipeline_with(folder)(text).ents]
+    assert found == [entity["score"] for entity in pipe(text)]
+    assert found != [entity["score"] for entity in pipe(text, split_sentences=False)]
+
+
 def test_pipe_reads_many_docs_at_once(tagger, monkeypatch):
     nlp = pipeline_with(tagger[1])
     alone, model, sizes = (
@@ -57,9 +65,10 @@ def test_pipe_reads_many_docs_at_once(tagger, monkeypatch):
     assert sizes == [9]
 
 
-def test_white_space_is_no_word(known):
+def test_white_space_is_no_word_and_a_blank_line_ends_an_entity(known):
     nlp = pipeline_with(known)
     assert [span.text for span in nlp(" a bob  lee\nb rome ").ents] == ["bob  lee", "rome"]
+    assert nlp("bob\n\nlee").ents[0].text == "bob"
     assert nlp("").ents == nlp(" \n").ents == () and nlp("a b").has_annotation("ENT_IOB", require_complete=True)
 
 

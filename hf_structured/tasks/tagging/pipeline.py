@@ -115,11 +115,13 @@ class Tagger(ChoosesSpans, Batching):
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
         if not words.offsets:
             return Encoded(words, None)
+        # Words in their text and in no file's row, such as those of a spaCy Doc, may be a whole document.
+        is_row = is_split_into_words and (row is not None or not isinstance(text, Words))
         size, row = self.model.options.get("row_size"), row or {}
         if split_sentences:
             ranges = sentences(words)
         elif split_sentences is None and size:
-            ranges = pieces(words, size, is_row=is_split_into_words or "tags" in row)
+            ranges = pieces(words, size, is_row=is_row or "tags" in row)
         else:
             ranges = [(0, len(words.offsets))]
         reach = self.model.options.get("context_words") or 0
