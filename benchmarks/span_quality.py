@@ -1,6 +1,6 @@
 """The span recipes against a softmax for each span, and against a chain tagger on the outer spans.
 
-    python benchmarks/span_quality.py CORPORA [--only top_english:chart] [--seeds 1 2 3] [--set bf16=true use_cpu=true]
+    python -m benchmarks.span_quality CORPORA [--only top_english:chart] [--seeds 1 2 3] [--set bf16=true use_cpu=true]
 
 CORPORA holds the folders gum/entities, gum/trees, top_english and snips. Finished runs are kept, and not repeated.
 """
@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import torch
-from timing import markdown_table
 
+from benchmarks.timing import markdown_table
 from hf_structured.formats.nested import read_nested
 from hf_structured.formats.schemes import Span, read_spans
 from hf_structured.formats.trees import as_records, outer_first
@@ -89,7 +89,7 @@ def run(recipe, system, seed, folder, arguments):
     if system == "tagger":
         del settings["structure"], settings["max_width"]
     began, training = time.process_time(), Training(settings)
-    if system == "chart" and seed == arguments.seeds[0]:
+    if system == "chart" and seed == 1:
         training.run()  # with its card
     else:
         training.trainer.eval_dataset, training.trainer.args.eval_strategy = None, "no"
@@ -127,16 +127,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--output", type=Path, default=Path("runs/span_quality"))
-    parser.add_argument("--only", nargs="*", help="RECIPE or RECIPE:SYSTEM; with none, only print the table")
+    parser.add_argument("--only", nargs="*", help="each as RECIPE:SYSTEM; with none, only print the table")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--set", nargs="*", default=[], help="recipe keys, as KEY=VALUE")
     arguments = parser.parse_args()
     pairs = [(recipe, system) for recipe, (_, systems) in RUNS.items() for system in systems]
+    wanted = pairs if arguments.only is None else [tuple(name.split(":")) for name in arguments.only]
     for seed in arguments.seeds:
-        for recipe, system in pairs:
+        for recipe, system in wanted:
             folder = arguments.output / f"{recipe}-{system}-{seed}"
-            is_wanted = arguments.only is None or {recipe, f"{recipe}:{system}"} & {*arguments.only}
-            if is_wanted and not (folder / "scores.json").exists():
+            if not (folder / "scores.json").exists():
                 (folder / "scores.json").write_text(json.dumps(run(recipe, system, seed, folder, arguments)))
     rows = []
     for recipe, system in pairs:

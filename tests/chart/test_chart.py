@@ -16,10 +16,10 @@ def test_the_number_of_sets_of_spans():
 
 
 @pytest.mark.parametrize("kind", ["constrained", "huge_constrained", "no_rules", "rooted"])
-@pytest.mark.parametrize(("labels", "width"), [(8, None), (17, 5), (35, None)])
+@pytest.mark.parametrize(("labels", "width"), [(8, None), (17, 5), (3, 9), (35, None)])
 def test_more_labels_and_words_than_a_vector(kind, labels, width, monkeypatch):
     """Too many outputs to list, so the torch version stands in."""
-    chart, learned = random_chart(kind, lengths=(19, 5, 12), labels=labels, width=width)
+    chart, learned = random_chart(kind, lengths=(70, 33, 64) if width else (19, 5, 12), labels=labels, width=width)
 
     def answers():
         totals = chart.log_partition()

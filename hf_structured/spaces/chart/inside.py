@@ -33,6 +33,7 @@ from .vectors import exp, log
 Array = np.ndarray
 
 G, C, F = range(3)
+_BLOCK = 4 * LANES  # starts; whole vectors, so that no run reaches into the next block
 
 
 @subroutine
@@ -46,9 +47,15 @@ def first(width: int) -> int:
 
 
 @subroutine
-def _sum_splits(best: bool, table: Array, width: int, parents: int, size: int) -> None:
-    """G, for all starts and parents."""
-    for at in range(0, size, LANES):
+def _block(length: int, widest: int) -> int:
+    """How many starts are taken through all widths together. A long text goes in blocks, which stay in the cache."""
+    return _BLOCK if length > 4 * widest else length
+
+
+@subroutine
+def _sum_splits(best: bool, table: Array, width: int, parents: int, begin: int, end: int) -> None:
+    """G, for the entries from `begin` to `end`."""
+    for at in range(begin, end, LANES):
         top, total = splat(table, 0.0 if width == 1 else -inf), splat(table, 0.0)
         for k in range(1, width):
             top = maximum(top, load(table, first(k), at) + load(table, row(F, width - k), at + k * parents))
@@ -59,26 +66,23 @@ def _sum_splits(best: bool, table: Array, width: int, parents: int, size: int) -
                 total = total + exp(term - floor)
             top = top + log(total)
         store(table, row(G, width), at, top)
-    store(table, row(G, width), size, splat(table, -inf))
 
 
 @subroutine
-def _join(best: bool, table: Array, width: int, size: int) -> None:
+def _join(best: bool, table: Array, width: int, begin: int, end: int) -> None:
     """F = G ⊕ C."""
-    store(table, row(C, width), size, splat(table, -inf))
-    for at in range(0, size, LANES):
+    for at in range(begin, end, LANES):
         several, one = load(table, row(G, width), at), load(table, row(C, width), at)
         top = maximum(several, one)
         if not best:
             top = top + log(exp(where_less(several, one, several, one) - maximum(top, LOWEST)) + 1.0)
         store(table, row(F, width), at, top)
-    store(table, row(F, width), size, splat(table, -inf))
 
 
 @subroutine
-def _add_summed(best: bool, summed: Array, table: Array, width: int, size: int) -> None:
+def _add_summed(best: bool, summed: Array, table: Array, width: int, begin: int, end: int) -> None:
     """C, without rules."""
-    for at in range(0, size, LANES):
+    for at in range(begin, end, LANES):
         span = load(table, row(G, width), at) + load(summed[PEAK], width - 1, at)
         store(table, row(C, width), at, span if best else span + log(load(summed[MASS], width - 1, at)))
 
@@ -93,15 +97,24 @@ def inside(
     parents = max(labels, 1)
     if rooted and length > widest:
         return -inf
-    for width in range(1, widest + 1):
-        size = (length - width + 1) * parents
-        _sum_splits(best, table, width, parents, size)
-        if not labels:
-            _add_summed(best, summed, table, width, size)
-        for start in range(length - width + 1 if labels else 0):
-            span_terms(scores[start, width - 1], table[row(G, width), start * parents :], work[TERMS])
-            through_rules(best, rules, work, table, row(C, width), start * parents)
-        _join(best, table, width, size)
+    block = _block(length, widest)
+    for begin in range((length - 1) // block * block, -1, -block):
+        for width in range(1, min(widest, length - begin) + 1):
+            stop, inner, spans = min(begin + block, length - width + 1), row(G, width), row(C, width)
+            end, is_last = stop * parents, stop == length - width + 1
+            after = splat(table, -inf) if is_last else load(table, spans, end)  # what the last span's vectors overwrite
+            _sum_splits(best, table, width, parents, begin * parents, end)
+            if is_last:
+                store(table, inner, end, after)
+            if not labels:
+                _add_summed(best, summed, table, width, begin, end)
+            for start in range(begin, stop if labels else 0):
+                span_terms(scores[start, width - 1], table[inner, start * parents :], work[TERMS])
+                through_rules(best, rules, work, table, spans, start * parents)
+            store(table, spans, end, after)
+            _join(best, table, width, begin * parents, end)
+            if is_last:
+                store(table, row(F, width), end, after)
     if length == widest:  # then the top level is a forest like any other
         for start in range(length + 1):
             tops[start] = table[row(F, length - start), start * parents] if start < length else 0
@@ -118,9 +131,9 @@ def inside(
 
 
 @subroutine
-def _share_pieces(table: Array, masses: Array, kind: int, width: int, parents: int, size: int) -> None:
+def _share_pieces(table: Array, masses: Array, kind: int, width: int, parents: int, begin: int, end: int) -> None:
     """Pass the probability of each G or F on to its terms."""
-    for at in range(0, size, LANES):
+    for at in range(begin, end, LANES):
         mass, total = load(masses, row(kind, width), at), maximum(load(table, row(kind, width), at), LOWEST)
         if lane_max(mass) < NEGLIGIBLE:
             continue
@@ -174,23 +187,25 @@ def outside(
                 share = reached[start] * scalar_exp(table[first(k), start * parents] + tops[start + k] - tops[start])
                 masses[first(k), start * parents] += share
                 reached[start + k] += share
-    for width in range(widest, 0, -1):
-        size, inner, spans = (length - width + 1) * parents, row(G, width), row(C, width)
-        _share_pieces(table, masses, F, width, parents, size)
-        if not labels:
-            _copy(masses[spans], chances[width - 1, :size])
-            _add(masses[spans], masses[inner, :size])
-        for start in range(length - width + 1 if labels else 0):
-            at, cell = start * parents, marginals[start, width - 1]
-            span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
-            chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
-            _add(work[SHARES], masses[inner, at : at + parents])
-            _copy(work[SHARES], cell)
-            cell[0], slot = max(1 - chance, 0.0), slot + 1
-            if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
-                add_held(held, slot, products)
-                slot = 0
-        _share_pieces(table, masses, G, width, parents, size)
+    block = _block(length, widest)
+    for begin in range(0, length, block):
+        for width in range(min(widest, length - begin), 0, -1):
+            stop, inner, spans = min(begin + block, length - width + 1), row(G, width), row(C, width)
+            _share_pieces(table, masses, F, width, parents, begin * parents, stop * parents)
+            if not labels:
+                _copy(masses[spans, begin:], chances[width - 1, begin:stop])
+                _add(masses[spans, begin:], masses[inner, begin:stop])
+            for start in range(begin, stop if labels else 0):
+                at, cell = start * parents, marginals[start, width - 1]
+                span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
+                chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
+                _add(work[SHARES], masses[inner, at : at + parents])
+                _copy(work[SHARES], cell)
+                cell[0], slot = max(1 - chance, 0.0), slot + 1
+                if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
+                    add_held(held, slot, products)
+                    slot = 0
+            _share_pieces(table, masses, G, width, parents, begin * parents, stop * parents)
     for parent in range(labels):
         for label in range(labels):
             count = counts[parent, label] + products[parent, label] * rules[WEIGHTS, parent, label]
