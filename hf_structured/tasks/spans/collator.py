@@ -1,8 +1,12 @@
 """Words with their spans, as batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
+import torch
 
 from ...formats.nested import ORIGIN
 from ...formats.schemes import Span
@@ -11,15 +15,17 @@ from ...messages import first_few
 from ...models.words import WordEncoder
 from ...spaces.context import Traits
 from ..collator import ANSWERS, Collator, Row
+from ..open_types import ANNOTATED, SomeTypes
 from .grammar import Fit
 from .losses import report_losses
+from .open_spans import OPEN, allowed_labels
 from .scores import gold_of
 
 
 class SpanCollator(Collator):
     """Rows with `tokens` and `spans`, each `{start, end, label}` in words, and for evalb perhaps `pos`."""
 
-    columns = ("tokens", "spans", "pos")
+    columns = ("tokens", "spans", "pos", ANNOTATED, OPEN)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -35,7 +41,8 @@ class SpanCollator(Collator):
             if kind == self.grammar.labels[0]:
                 raise ValueError(f"{kind!r} is label 0, which means no span. Begin id2label with another, such as 'O'.")
             raise ValueError(f"The type {kind!r} is not among the model's: {first_few(sorted(self.grammar.types))}")
-        if words and self.grammar.is_rooted(words) and not any(span.end - span.start == words for span in spans):
+        needs_root = words and self.grammar.is_rooted(words) and row.get(ANNOTATED) is None
+        if needs_root and not any(span.end - span.start == words for span in spans):
             raise ValueError("A tree needs a span over the whole sentence. For entities, set structure to nested.")
         return spans
 
@@ -52,7 +59,23 @@ class SpanCollator(Collator):
             lacks_root = self.grammar.is_rooted(words) and (0, words) not in fit.labels  # and so has no loss
             features["labels"] = [] if lacks_root else self.grammar.listed(fit.labels, words)
             features[ANSWERS] = gold_of(row)
+            if row.get(ANNOTATED) is not None:
+                features["labels"] = self.grammar.listed(fit.labels, words)
+                features["allowed_spans"] = allowed_labels(self.grammar, fit.labels, row)
+                features[ANSWERS] = SomeTypes(gold_of(row), frozenset(row[ANNOTATED]))
         return features
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        features = [self.features(row) for row in rows]
+        if all(row.get(ANNOTATED) is None for row in rows):
+            return self.pad(features)
+        longest = max(len(row["tokens"]) for row in rows)
+        allowed = np.ones((len(rows), longest, self.grammar.width(longest), len(self.grammar.labels)), bool)
+        for box, row, own in zip(allowed, rows, features, strict=True):
+            part = own.pop("allowed_spans", None)
+            part = allowed_labels(self.grammar, self._fit(row).labels, row) if part is None else part
+            box[: len(part), : part.shape[1]] = part
+        return self.pad(features) | {"allowed_spans": torch.from_numpy(allowed)}
 
     def _inspect(self, row: Row) -> tuple[Fit, str | None]:
         if not self.is_text(row):
@@ -65,6 +88,6 @@ class SpanCollator(Collator):
             raise ValueError(f"{row[ORIGIN]}: {error}" if ORIGIN in row else error) from None
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        found = self._numbered(rows, self._inspect)
-        report_losses((fit, origin or f"row {number}") for number, (fit, origin) in found)
-        return self.traits
+        found = dict(self._numbered(rows, lambda row: (*self._inspect(row), row.get(ANNOTATED) is not None)))
+        report_losses((fit, origin or f"row {number}") for number, (fit, origin, _) in found.items())
+        return replace(self.traits, partial=any(is_partial for *_, is_partial in found.values()))

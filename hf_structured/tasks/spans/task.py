@@ -13,6 +13,7 @@ from ...formats.trees import as_records
 from ...models.words import WordEncoder, word_position
 from ..base import Report, Task, lazily
 from ..findings import input_fit
+from ..open_types import ANNOTATED, SomeTypes
 from ..scores import Scores, Tally
 from . import scores
 from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of
@@ -32,7 +33,7 @@ class SpanClassification(Task):
     predictor = ChartPredictor
     input_key, gold_key, noun, hub_name = "tokens", "spans", "span model", "token-classification"
     example = "The governor of the Bank of England visited Paris."
-    marks_spans = True
+    marks_spans, hold_open_types = True, lazily("open_spans:hold_open_types")
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         rows = {name: [scores.spans_of(row["spans"]) for row in corpus.rows] for name, corpus in splits.items()}
@@ -52,6 +53,8 @@ class SpanClassification(Task):
         labels = sorted(HOLDS.join(chain) for chain in chains)
         if {*labels} <= {*known[1:]}:
             return {}
+        if ANNOTATED in splits["train"].rows[0] and known[0] == "O":  # only the labels change
+            return {"id2label": [*known, *(label for label in labels if label not in known)]}
         tops = {spans[0].label for split in rows.values() for spans in split if spans}
         stay_on_top = structure == TREE and not any(s.label in tops for spans in rows["train"] for s in spans[1:])
         roots = options.get("roots", sorted(tops) if stay_on_top else None)
@@ -66,6 +69,8 @@ class SpanClassification(Task):
         return as_records(model.grammar.unlisted(ids))
 
     def gold_answers(self, corpus: Corpus) -> list[Any]:
+        if corpus.rows and ANNOTATED in corpus.rows[0]:
+            return [SomeTypes(scores.gold_of(row), frozenset(row[ANNOTATED])) for row in corpus.rows]
         return [scores.gold_of(row) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[Any], gold: Sequence[Any], scheme: str) -> list[Tally]:
