@@ -1,14 +1,19 @@
 """What every reader returns."""
 
+import gc
 import json
+import marshal
 import unicodedata
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 Record = dict[str, Any]
 
+_BATCH, _SEAM = 2000, "\0"
 _MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "word_mask", "allowed_tags", "labels")
 
 
@@ -63,23 +68,37 @@ class Corpus:
 
     def to_dataset(self) -> Any:
         """The full rows as a `datasets.Dataset`. To spare memory, the corpus gives them up."""
-        import pyarrow
-
         rows = self.full_rows() if any(self.fields) else self.rows
         self.rows, self.fields, self.lines = [], [], []
         names = dict.fromkeys(key for row in rows for key in row)
-        table = pyarrow.table({name: _column([row.pop(name, None) for row in rows]) for name in names})
+        columns = {name: _packed([row.pop(name, None) for row in rows]) for name in names}
         del rows
+        gc.collect()  # it empties Python's free lists, which would keep the rows' memory from the libraries below
 
+        import pyarrow
         from datasets import Dataset
 
+        table = pyarrow.table({name: _column(columns.pop(name)) for name in names})
         return Dataset(table, fingerprint=uuid.uuid4().hex)  # hashing the rows would copy them twice
 
 
-def _column(values: list[Any]) -> Any:
+def _packed(values: list[Any]) -> list[Any] | tuple[bytes, ...]:
+    """Lists of words are most of a corpus. Joined, in batches, they take less room, and Arrow splits them quickly."""
+    if set(map(type, values)) == {list} and all(values):
+        with suppress(TypeError):  # an item is no text
+            joined = [*map(_SEAM.join, values)]
+            if sum(map(str.count, joined, repeat(_SEAM))) + len(values) == sum(map(len, values)):
+                return tuple(marshal.dumps(joined[at : at + _BATCH]) for at in range(0, len(values), _BATCH))
+    return values
+
+
+def _column(values: list[Any] | tuple[bytes, ...]) -> Any:
     """Values of mixed types, which Arrow cannot hold in one column, become JSON text."""
     import pyarrow
+    from pyarrow.compute import split_pattern
 
+    if isinstance(values, tuple):
+        return pyarrow.chunked_array([split_pattern(marshal.loads(batch), _SEAM) for batch in values])
     try:
         if "struct<>" not in str((column := pyarrow.array(values)).type):
             return column
@@ -102,6 +121,18 @@ def beside(own: Record, fields: Record, reserved: Collection[str] = ()) -> Recor
                 name, is_renamed = f"input_{name}", True
             joined[name] = value
     return joined
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Rows hold no cycles, yet Python's collector would search all of them again and again as they are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Rows:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..messages import first_few, unknown
 from . import schemes
-from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed
+from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed, uncollected
 from .schemes import EITHER, UNKNOWN, Span
 from .tables import Column, Table, class_name
 from .word_breaks import Convention, splitting_of
@@ -114,10 +114,15 @@ def _trigrams(rows: Iterable[list[str]]) -> Iterator[Trigram]:
     return zip(before, here, after, strict=False)
 
 
+@uncollected()
 def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
     """Find the scheme, and repair and convert span tags. The sentences are used up."""
     name = sentences[0].origin.file
-    written = Counter(chain.from_iterable(sentence.tags for sentence in sentences))
+    every = Counter(_trigrams(sentence.tags for sentence in sentences))
+    written = Counter({"O": 1 - len(sentences)})  # those between the rows do not count
+    for (_, tag, _), count in every.items():
+        written[tag] += count
+    written = +written
     known: Counter[str] = Counter()
     for tag, count in written.items():
         known.update(dict.fromkeys(reading.options(tag), count))
@@ -138,7 +143,8 @@ def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
     trigrams: Counter[Trigram] = Counter()
     if scheme != "plain":
         _refuse_foreign_tags(known, sentences, reading)
-        trigrams.update(_trigrams(sentence.tags for sentence in sentences if open_tags.isdisjoint(sentence.tags)))
+        whole = (sentence.tags for sentence in sentences if open_tags.isdisjoint(sentence.tags))
+        trigrams = Counter(_trigrams(whole)) if open_tags else every
         scheme = _find_scheme(list(known), trigrams, scheme)
     broken = {three for three in trigrams if 1 in schemes.illegal_positions(three, scheme)}
     converted = {three[:2]: sys.intern(schemes.convert(three[:2], scheme, "IOB2")[1]) for three in trigrams}
@@ -148,8 +154,9 @@ def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
     sentences.reverse()
     while sentences:
         tokens, tags, _, origin, fields, document, _ = sentence = sentences.pop()
-        lines, before = sentence.word_lines(), ["O", *tags]
-        if open_tags.isdisjoint(tags):
+        lines = sentence.word_lines()
+        if (broken or changes) and open_tags.isdisjoint(tags):
+            before = ["O", *tags]
             if broken and not broken.isdisjoint(zip(before, tags, [*tags[1:], "O"], strict=False)):
                 illegal += [IllegalTag(origin.file, lines[i], tags[i]) for i in schemes.illegal_positions(tags, scheme)]
             tags = [*map(converted.__getitem__, zip(before, tags, strict=False))] if changes else tags

@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress, count, repeat
+from operator import not_
+from typing import NamedTuple
 
 from ..messages import first_few
 from .base import Wanted
@@ -13,6 +15,14 @@ Grid = list[tuple[int, list[str]]]  # (line, cells); a blank line has no cells
 
 HEADER_WITHIN = 10  # rows
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
+
+
+class Columns(NamedTuple):
+    """A grid's rows that have cells, by column."""
+
+    lines: list[int]
+    cells: list[list[str]]
+    blanks: list[int]  # where the blank rows stood among all
 
 
 def split_at_spaces(line: str) -> list[str]:
@@ -40,11 +50,11 @@ def tidy(cells: list[str]) -> list[str]:
     return [cell.strip(" \t") for cell in cells] if "".join(cells).strip() else []
 
 
-def tab_grid(lines: list[str], first: int = 1) -> Grid:
+def tab_grid(lines: list[str], numbers: Iterable[int]) -> Grid:
     """Cells between TABs. Quotes are text, unless a spreadsheet evidently wrote them."""
     grid = [
         (number, tidy(line.split("\t")) if " " in line or not line.strip() else line.split("\t"))
-        for number, line in enumerate(lines, first)
+        for number, line in zip(numbers, lines, strict=False)
     ]
     quoted = [cell for line in lines if '"' in line for cell in tidy(line.split("\t")) if '"' in cell]
     if not quoted or not all(map(_QUOTED.fullmatch, quoted)):
@@ -55,10 +65,30 @@ def tab_grid(lines: list[str], first: int = 1) -> Grid:
     return grid
 
 
-def grid_tables(name: str, grids: Iterable[Grid], wanted: Wanted, header: list[str] | None = None) -> Iterator[Table]:
-    """A table for each grid. Unless the `header` is given, it is looked for in the first rows."""
+def even_columns(lines: list[str], numbers: Sequence[int], tabs: bool, width: int) -> Columns | None:
+    """The columns, if each line has `width` cells with nothing to trim or unquote. One split does the whole block."""
+    filled, gap = [*map(str.strip, lines)], "\t" if tabs else " "
+    rows = [*compress(lines, filled)]
+    rows = [*map(str.rstrip, rows, repeat(" "))] if rows and rows[0].endswith(" ") else rows
+    text = gap + gap.join(rows)
+    odd = (" \t", "\t ", '""') if tabs else ("\t", "  ")
+    if (
+        set(map(str.count, rows, repeat(gap))) != {width - 1}
+        or any(part in text for part in odd)
+        or text[1] == '"'
+        or text[-1] == " "
+    ):
+        return None
+    cells, blanks = text.split(gap), [*compress(count(), map(not_, filled))]
+    return Columns([*compress(numbers, filled)], [cells[column::width] for column in range(1, width + 1)], blanks)
+
+
+def grid_tables(
+    name: str, grids: Iterable[Grid | Columns], wanted: Wanted, header: list[str] | None = None
+) -> Iterator[Table]:
+    """A table for each grid. Unless the `header` is given, it is looked for in the first, which is a `Grid`."""
     grids = iter(grids)
-    first = next((grid for grid in grids if any(cells for _, cells in grid)), [])
+    first = next((grid for grid in grids if isinstance(grid, list) and any(cells for _, cells in grid)), [])
     if header is None and (at := _header_place(name, first, wanted)) is not None:
         (line, header), first = first[at], first[at + 1 :]
         if len({cell or number for number, cell in enumerate(header)}) < len(header):
@@ -67,17 +97,23 @@ def grid_tables(name: str, grids: Iterable[Grid], wanted: Wanted, header: list[s
 
     follows_blank = False
     for grid in chain([first], grids):
-        blanks = [index for index, (_, cells) in enumerate(grid) if not cells]
+        lines, cells, blanks = grid if isinstance(grid, Columns) else _columns(grid, len(columns), bool(header), name)
         after_blank = {index - before for before, index in enumerate(blanks)} | ({0} if follows_blank else set())
-        lines, rows = [line for line, cells in grid if cells], [cells for _, cells in grid if cells]
-        follows_blank = len(rows) in after_blank
-        if header and len(header) > 1 and header in rows:
-            raise ValueError(f"{name}, line {lines[rows.index(header)]}: the header is repeated. Remove this line.")
-        if set(map(len, rows)) - {len(columns)}:
-            rows = [_fitted(*row, len(columns), bool(header), name) for row in zip(lines, rows, strict=True)]
-        if rows:
-            cells = {column: [row[index] for row in rows] for index, column in enumerate(columns)}
-            yield Table(name, columns, lines, cells, has_header=bool(header), after_blank=after_blank - {len(rows)})
+        follows_blank = len(lines) in after_blank
+        if header and len(header) > 1 and header[-1] in cells[-1]:
+            for line, _ in (row for row in zip(lines, zip(*cells, strict=True), strict=True) if row[1] == (*header,)):
+                raise ValueError(f"{name}, line {line}: the header is repeated. Remove this line.")
+        if lines:
+            named = dict(zip(columns, cells, strict=True))
+            yield Table(name, columns, lines, named, has_header=bool(header), after_blank=after_blank - {len(lines)})
+
+
+def _columns(grid: Grid, width: int, has_header: bool, name: str) -> Columns:
+    lines, rows = [line for line, cells in grid if cells], [cells for _, cells in grid if cells]
+    if set(map(len, rows)) - {width}:
+        rows = [_fitted(*row, width, has_header, name) for row in zip(lines, rows, strict=True)]
+    blanks = [index for index, (_, cells) in enumerate(grid) if not cells]
+    return Columns(lines, [[row[index] for row in rows] for index in range(width)], blanks)
 
 
 def _fitted(line: int, cells: list[str], width: int, has_header: bool, name: str) -> list[str]:

@@ -168,28 +168,30 @@ def _word_sentences(
             "from line",
             first.lines[0],
         )
-    sentence, document, columns, count = None, None, None, 0
+    sentence, document, columns, count, has_blanks = None, None, None, 0, False
     for table in tables:
         words = _texts(table, tokens, "the word", True)
         words = normal_words([word.partition(":")[2] or word for word in words] if has_language else words)
         labels = named(_texts(table, tags, "the tag", False), table, None) if tags and named else []
         starts = breaks.starts(table)
         columns = _sentence_fields(table, starts, {tokens, tags}) if columns is None else columns
-        edges = sorted({0, *starts, len(table)})
-        for start, end in pairwise(edges):
-            part = words[start:end], labels[start:end], _lines(table.lines, start, end)
+        has_blanks, origin, lines, notes = has_blanks or "" in words, table.origin, table.lines, table.notes
+        for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
-                sentence.tokens.extend(part[0])
-                sentence.tags.extend(part[1])
-                sentence = sentence._replace(lines=[*sentence.word_lines(), *part[2]])
+                sentence.tokens.extend(words[start:end])
+                sentence.tags.extend(labels[start:end])
+                sentence = sentence._replace(lines=[*sentence.word_lines(), *lines[start:end]])
                 continue
             if sentence is not None:
-                yield from _without_blanks(sentence, remarks)
-            fields = {column: table.values(column)[start] for column in columns} | table.notes.get(start, NO_FIELDS)
-            document = fields.pop("document", document)
+                yield from _without_blanks(sentence, remarks) if has_blanks else (sentence,)
+            fields = NO_FIELDS
+            if columns or start in notes:
+                fields = {column: table.values(column)[start] for column in columns} | notes.get(start, NO_FIELDS)
+                document = fields.pop("document", document)
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)
-            sentence, count = Sentence(*part, table.origin, fields or NO_FIELDS, document), count + 1
+            parts = words[start:end], labels[start:end], _lines(lines, start, end)
+            sentence, count = Sentence(*parts, origin, fields or NO_FIELDS, document), count + 1
     assert sentence is not None
     if count == 1 and len(sentence.tokens) > _LONG_SENTENCE:
         text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .base import Wanted
-from .corpus import Corpus, Origin
+from .corpus import Corpus, Origin, uncollected
 from .files import Paths, aligned_files, aligned_lines, is_url
 from .gold import Reading, Sentence, TagNames, gold_corpus
 from .grids import split_at_spaces
@@ -73,6 +73,7 @@ def tagged_rows(dataset: Any, tag_column: Column = None, **options: Any) -> Corp
     return gold_corpus(dataset_sentences(dataset, reading), reading)
 
 
+@uncollected()
 def file_sentences(
     paths: Paths, targets: Paths | None, reading: Reading, format: str | None, encoding: str
 ) -> list[Sentence]:

@@ -44,7 +44,7 @@ class Splitting(NamedTuple):
 
 PUNCTUATION = Splitting("0.0 0,0")
 TREEBANK = Splitting(
-    "0.0 0,0 0:0 0/0 a'a a&a A._ d._ A.a i.a d.a _..._ _--_",
+    "0.0 0,0 0:0 0/0 a'a a&a a@a a_a a.a A._ d._ A.a i.a d.a _..._ _--_",
     clitics=True,
     links=True,
     words="Mr. Mrs. Ms. Dr. Prof. St. Mt. Ft. Jr. Sr. Inc. Corp. Co. Ltd. Bros. Gen. Gov. Sen. Rep. Lt. Col. Sgt. "

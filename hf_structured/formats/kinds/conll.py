@@ -1,20 +1,35 @@
 """Column files: a word on each line and a blank line after each sentence."""
 
 import re
+import sys
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from itertools import compress, count
 
 from ..base import Format, Wanted
 from ..corpus import Record
 from ..files import File
-from ..grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, split_at_spaces, tab_grid, usual_width
+from ..grids import (
+    HEADER_WITHIN,
+    Columns,
+    Grid,
+    even_columns,
+    grid_tables,
+    has_tabs,
+    is_rectangle,
+    split_at_spaces,
+    tab_grid,
+    usual_width,
+)
 from ..schemes import is_foreign, is_span_tag
 from ..tables import Table
 
 WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")
 _DOCSTART = "-DOCSTART-"
+_MARK = re.compile(f"(?:#|{_DOCSTART}).*")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:\s+id\s*=(.*))?|#begin document(.*)|#\s*doc(?:ument)?_id\s*=(.*)")
 _SETTING = re.compile(r"#\s*([\w.]+)\s*=\s(.*)")
 
@@ -26,36 +41,40 @@ class Lines:
         self.tabs, self.opens_sentence = has_tabs(head), True
         self.notes: deque[tuple[int, str, str]] = deque()  # line, key, value
         self.documents = 0
-        plain = [(n, cells) for n, cells in self._cells(head, 1) if cells and cells[0][:1] != "#"]
+        plain = [(n, cells) for n, cells in self.cells(head, count(1)) if cells and cells[0][:1] != "#"]
         plain = [(n, cells) for n, cells in plain if _DOCSTART not in cells[:2]]
         self.width, self.last_cells = usual_width(plain), {cells[-1] for _, cells in plain}
         self.has_lower_tags = any(map(str.islower, self.last_cells))
         self.is_numbered = self.width > 2 and is_numeric([cells[0] for _, cells in plain[len(plain) > 1 :]])
 
-    def _cells(self, lines: list[str], first: int) -> Grid:
+    def cells(self, lines: list[str], numbers: Iterable[int]) -> Grid:
         if not self.tabs:
-            return [(line, split_at_spaces(text) if text.strip() else []) for line, text in enumerate(lines, first)]
-        return [row if len(row[1]) != 1 else (row[0], _retyped(row[1])) for row in tab_grid(lines, first)]
+            return [(n, split_at_spaces(text) if text.strip() else []) for n, text in zip(numbers, lines, strict=False)]
+        return [row if len(row[1]) != 1 else (row[0], _retyped(row[1])) for row in tab_grid(lines, numbers)]
 
-    def grid(self, lines: list[str], first: int = 1) -> Grid:
-        """The lines that hold words, and the blank ones. A `-DOCSTART-` line is as good as a blank one."""
-        grid, comments = self._cells(lines, first), set()
-        for index in [index for index, text in enumerate(lines) if "#" in text or _DOCSTART in text]:
-            line, cells = grid[index]
-            before = next((at for at in range(index - 1, -1, -1) if at not in comments), None)
-            opens_sentence = self.opens_sentence if before is None else not grid[before][1]
+    def uncommented(self, lines: list[str], first: int) -> tuple[list[str], Sequence[int]]:
+        """The lines that hold words and the blank ones, with their numbers. `-DOCSTART-` is as good as blank."""
+        lines, is_kept, numbers = list(lines), [True] * len(lines), range(first, first + len(lines))
+        before, opens_sentence = -1, self.opens_sentence
+        for index in _marked_lines(lines):
+            if index and (before != index - 1 or is_kept[before]):
+                opens_sentence = not lines[index - 1].strip()
+            ((line, cells),), before, text = self.cells([lines[index]], [first + index]), index, lines[index].strip()
             if _DOCSTART in cells[:2]:
-                grid[index] = (line, [])
+                lines[index] = ""
                 self.notes.append((line, "document", ""))
-            elif cells[0].startswith("#") and self._is_comment(text := lines[index].strip(), cells, opens_sentence):
-                comments.add(index)
+            elif cells[0].startswith("#") and self._is_comment(text, cells, opens_sentence):
+                is_kept[index] = False
                 if document := _NEW_DOCUMENT.fullmatch(text):
                     self.notes.append((line, "document", "".join(document.groups("")).strip()))
                 elif setting := _SETTING.fullmatch(text):
-                    self.notes.append((line, setting[1], setting[2]))
-        grid = [row for index, row in enumerate(grid) if index not in comments] if comments else grid
-        self.opens_sentence = not grid[-1][1] if grid else self.opens_sentence
-        return grid
+                    self.notes.append((line, sys.intern(setting[1]), setting[2]))
+        lines = lines if all(is_kept) else [*compress(lines, is_kept)]
+        self.opens_sentence = not lines[-1].strip() if lines else self.opens_sentence
+        return lines, numbers if len(lines) == len(numbers) else [*compress(numbers, is_kept)]
+
+    def grid(self, lines: list[str], first: int = 1) -> Grid:
+        return self.cells(*self.uncommented(lines, first))
 
     def _is_comment(self, text: str, cells: list[str], opens_sentence: bool) -> bool:
         """A line that starts with `#` is a comment only if it cannot be a word with its tag."""
@@ -86,6 +105,15 @@ class Lines:
         return table
 
 
+def _marked_lines(lines: list[str]) -> list[int]:
+    """The indices of those that may be a comment or start a document."""
+    text, found, index, counted = "\n".join(lines), [], 0, 0
+    for match in _MARK.finditer(text) if "#" in text or _DOCSTART in text else ():
+        index, counted = index + text.count("\n", counted, match.start()), match.start()
+        found.append(index)
+    return found
+
+
 def _retyped(cells: list[str]) -> list[str]:
     """A line of a TAB file that was typed with spaces instead."""
     parts = cells if cells[0].startswith("# ") else split_at_spaces(cells[0])
@@ -93,10 +121,12 @@ def _retyped(cells: list[str]) -> list[str]:
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    head, cutter = Lines(file.head).grid(file.head), Lines(file.head)
-    has_header = any(map(wanted.is_header, [cells for _, cells in head if cells][:HEADER_WITHIN]))
+    cutter = Lines(file.head)
+    head = deepcopy(cutter).grid(file.head)
+    header = next(filter(wanted.is_header, [cells for _, cells in head if cells][:HEADER_WITHIN]), None)
     is_even = is_rectangle(head)
     width = usual_width(head if is_even else [(line, [*filter(None, cells)]) for line, cells in head])
+    width = len(header) if header else width
 
     def lined_up(cells: list[str], text: str) -> list[str]:
         """TABs may be repeated to line columns up, and a word may be a space."""
@@ -105,15 +135,18 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
             ["", *filled] if len(filled) == width - 1 > 0 and text[0] in " \t" and is_span_tag(filled[-1]) else filled
         )
 
-    def grids() -> Iterator[Grid]:
-        for first, lines in file.blocks():
-            grid = cutter.grid(lines, first)
-            for index in (
-                () if has_header else [i for i, (_, cells) in enumerate(grid) if cells and len(cells) != width]
-            ):
-                line, cells = grid[index]
-                grid[index] = line, lined_up(cells, lines[line - first])
-            yield grid
+    def even(grid: Grid, lines: list[str], first: int) -> Grid:
+        if header:
+            return grid
+        return [row if len(row[1]) in (0, width) else (row[0], lined_up(row[1], lines[row[0] - first])) for row in grid]
+
+    def grids() -> Iterator[Grid | Columns]:
+        has_begun = False
+        for first, block in file.blocks():
+            lines, numbers = cutter.uncommented(block, first)
+            columns = even_columns(lines, numbers, cutter.tabs, width) if has_begun and width > 1 else None
+            yield columns or even(cutter.cells(lines, numbers), block, first)
+            has_begun = has_begun or any(map(str.strip, lines))
 
     return map(cutter.noted, grid_tables(file.name, grids(), wanted))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 from .. import names
@@ -79,9 +79,9 @@ def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
 
 
 def read_tsv(file: File, wanted: Wanted) -> Iterator[Table]:
-    if _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head)):
+    if _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head, count(1))):
         return _tables(file, _csv_grids(file, "\t"), "\t", wanted)
-    return _tables(file, (tab_grid(lines, first) for first, lines in file.blocks()), "\t", wanted)
+    return _tables(file, (tab_grid(lines, count(first)) for first, lines in file.blocks()), "\t", wanted)
 
 
 def _tables(file: File, grids: Iterator[Grid], delimiter: str, wanted: Wanted) -> Iterator[Table]:
