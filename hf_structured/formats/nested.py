@@ -43,6 +43,7 @@ def read_nested(
     tag_names: TagNames = None,
     scheme: str | None = None,
     offsets: str | None = None,
+    split_as: str | dict = "punctuation",
     intents: str | None = None,
     format: str | None = None,
     encoding: str = "utf-8",
@@ -57,7 +58,7 @@ def read_nested(
     corpus = None if target_path else read_parses(path, tag_column, token_column, format, encoding)
     if corpus is None:
         options = {"token_column": token_column, "sentence_column": sentence_column, "tag_names": tag_names}
-        options |= {"scheme": scheme, "offsets": offsets, "format": format}
+        options |= {"scheme": scheme, "offsets": offsets, "split_as": split_as, "format": format}
         read = partial(read_annotated, path, target_path=target_path, encoding=encoding, **options)  # type: ignore[arg-type]
         first = None if target_path or tag_column else _first_table(path, token_column, None, format, encoding)
         corpus = _in_levels(read, tag_column, first)

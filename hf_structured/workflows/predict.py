@@ -138,7 +138,7 @@ def _record(piece: Corpus, index: int, answer: Record) -> Record:
     """Where the row stands, its own fields, and the answer."""
     row, place = piece.rows[index], {"line": piece.lines[index]}
     origin = ({"file": piece.files[index]} if piece.files else {}) | {key: row[key] for key in {"document"} & set(row)}
-    if "tags" in answer and "entities" in answer:
+    if "entities" in answer and answer.keys() & {"tags", "spans"}:
         answer["checksum"] = checksum(answer)
     reserved = [key for key in OWN_KEYS if key != "text" or "tokens" in answer]
     joined = beside(place | origin | answer, piece.fields[index], reserved)

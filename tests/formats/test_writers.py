@@ -147,3 +147,13 @@ def test_a_persons_edit_counts(edit, expected, scheme, tmp_path):
     else:
         corpus = read_tagged(path)
         assert (entities(corpus), corpus.illegal) == ([[("PER", "Ada"), ("LOC", "Parisian")], expected], [])
+
+
+@pytest.mark.parametrize("key", ["entities", "spans"])
+def test_a_persons_edit_of_a_span_models_answer_counts(key, tmp_path):
+    record = record_of("Ada Byron", [(0, 3), (4, 9)], [("X", 0, 2), ("X", 1, 2)], scheme=None)
+    record["spans"] = [{"start": start, "end": 2, "label": "X"} for start in (0, 1)]
+    record["checksum"] = checksum(record)
+    record[key][0]["end"] = 3 if key == "entities" else 1
+    (row,) = read_annotated(write("jsonl", [record], tmp_path / "edited")).rows
+    assert [(span["start"], span["end"]) for span in row["spans"]] == [(0, 1), (1, 2)]

@@ -88,6 +88,12 @@ def test_chinese_words_are_joined_without_spaces():
     assert pipe(["北京", "大学"], is_split_into_words=True, delimiter=" ")[0]["word"] == "北京 大学"
 
 
+def test_no_span_crosses_a_blank_line():
+    pipe = hs.pipeline("span-classification", tiny.span_model(), tiny.tokenizer())
+    found = [[e["word"] for e in pipe(f"ann lee{gap}rome city", threshold=1e-4)] for gap in ("\n", "\n\n")]
+    assert any("\n" in word for word in found[0]) and found[1] and not any("\n" in word for word in found[1])
+
+
 @pytest.mark.parametrize("scheme", ["IOB2", "IOBES", "IO"])
 @pytest.mark.parametrize("gap", ["\n\n", "\r\n \r\n", "\r\r"])
 def test_no_entity_crosses_a_blank_line(scheme, gap):

@@ -18,12 +18,34 @@ def _sum(items: Any) -> str:
 
 
 def _places(entities: list[Record]) -> list[Any]:
-    return [[entity.get(key) for key in ("start", "end", "entity_group", "word")] for entity in entities]
+    return [[*map(e.get, ("start", "end", "entity_group", "word"))] if isinstance(e, dict) else e for e in entities]
 
 
 def checksum(record: Record) -> str:
-    """Of the tags, then of the entities, so that a reader can tell which were edited."""
-    return f"{_sum([record['tokens'], record['tags']])}-{_sum(_places(record['entities']))}"
+    """Of the tags or the spans, then of the entities, so that a reader can tell which were edited."""
+    by_word = (
+        record["tags"]
+        if "tags" in record
+        else [sorted(s.items()) if isinstance(s, dict) else s for s in record["spans"]]
+    )
+    return f"{_sum([record['tokens'], by_word])}-{_sum(_places(record['entities']))}"
+
+
+def edited(record: Record) -> tuple[bool, bool]:
+    """Whether the answer in words may have been edited, and whether the entities may have."""
+    written, now = str(record.get("checksum", "")).partition("-"), checksum(record).partition("-")
+    return written[0] != now[0], written[2] != now[2]
+
+
+def moved(entities: list[Any], text: str, predicted: set[Span]) -> list[Any]:
+    """Who moves an entity's end need not retype its `word`."""
+    places = [(start, end) for _, start, end in predicted]
+    words = [text[start:end] for start, end in places]
+    stale = (
+        isinstance(e, dict) and e.get("word") in words and (e.get("start"), e.get("end")) not in places
+        for e in entities
+    )
+    return [entity | {"word": None} if is_stale else entity for entity, is_stale in zip(entities, stale, strict=True)]
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -47,27 +69,17 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
 def _edits(record: Record, scheme: str, where: str) -> Record:
     """The words and tags that the entities make, if those are what was edited."""
     text, tags, entities = record["text"], record["tags"], record["entities"]
-    written = str(record.get("checksum", "")).split("-")
-    is_listed = all(isinstance(entity, dict) for entity in entities)
-    if is_listed and written[-1] == _sum(_places(entities)):
+    tags_edited, entities_edited = edited(record)
+    if not entities_edited:
         return {}
     if (words := find_words(text, record["tokens"])) is None or len(words) != len(tags):
         raise ValueError(f"{where}: the tokens and tags no longer fit the text. Set tag_column to entities or tags.")
     by_word = [Span(t, i, i + 1) for i, t in enumerate(tags)] if scheme == "plain" else read_spans(tags, scheme)
     tagged = {Span(label, words[first][0], words[stop - 1][1]) for label, first, stop in by_word}
-    mentions = {text[start:end]: (start, end) for _, start, end in tagged}
-    places = {(start, end) for _, start, end in tagged}
-    # Who moves an entity's end need not retype its `word`.
-    entities = [
-        e | {"word": None}
-        if is_listed and e.get("word") in mentions and (e.get("start"), e.get("end")) not in places
-        else e
-        for e in entities
-    ]
-    spans = flat_spans(given_spans(entities, text, where), text, where)
+    spans = flat_spans(given_spans(moved(entities, text, tagged), text, where), text, where)
     if set(spans) - tagged == set() and all(span.label == "O" for span in tagged - set(spans)):
         return {}
-    if written[0] != _sum([record["tokens"], tags]):
+    if tags_edited:
         raise ValueError(
             f"{where}: the tags and the entities differ, and it is not clear which were corrected. Set tag_column to "
             "entities or tags."

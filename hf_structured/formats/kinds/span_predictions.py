@@ -7,8 +7,9 @@ from ..schemes import Span
 from ..tables import Numbered, Table
 from ..texts import find_words
 from ..trees import checked_spans
+from .predictions import edited, moved
 
-_STALE = ("line", "entities", "tree", "top", "score", "top_k", "certainty")
+_STALE = ("line", "entities", "tree", "top", "score", "top_k", "certainty", "checksum")
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -16,25 +17,32 @@ def fits(record: Record, wanted: Wanted) -> bool:
     return wanted.words and is_ours and wanted.answer_column is None and "tags" not in record
 
 
-def _agree(record: Record, where: str) -> bool:
-    words = find_words(record["text"], record["tokens"])
+def _answer(record: Record, where: str) -> Record:
+    """The spans, or the entities if those are what a person edited."""
+    text, (spans_edited, entities_edited) = record["text"], edited(record)
+    words = find_words(text, record["tokens"]) or []
     try:
-        spans = checked_spans(record["spans"], len(words or ()))
+        predicted = {
+            Span(label, words[a][0], words[b - 1][1]) for label, a, b in checked_spans(record["spans"], len(words))
+        }
     except ValueError:
-        return False
-    in_characters = {Span(label, words[start][0], words[end - 1][1]) for label, start, end in spans} if words else set()
-    return in_characters == set(given_spans(record["entities"], record["text"], where))
+        predicted = set()
+    entities = moved(record["entities"], text, predicted)
+    if not entities_edited or predicted == set(given_spans(entities, text, where)):
+        return {"offsets": "words"}
+    if spans_edited:
+        raise ValueError(f"{where}: the spans and the entities differ. Set tag_column to those that were corrected.")
+    return {"spans": entities, "offsets": "characters"}
 
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
-        where = f"{table.name}, {table.unit} {line}"
-        if wanted.answers and fits(record, wanted) and not _agree(record, where):
-            raise ValueError(
-                f"{where}: the spans and the entities differ. Set tag_column to those that were corrected."
-            )
         kept = {key: value for key, value in record.items() if key not in _STALE}
-        yield line, kept | ({"offsets": "words"} if wanted.answers else {})
+        if wanted.answers:
+            kept |= (
+                _answer(record, f"{table.name}, {table.unit} {line}") if fits(record, wanted) else {"offsets": "words"}
+            )
+        yield line, kept
 
 
 FORMATS = [Format("span-predictions", fits=fits, convert=convert)]

@@ -101,6 +101,10 @@ class SpanFinder(ChoosesSpans, Batching):
         word_mask = padded([row["word_mask"] for row in features], 0)[0]
         scores = self.span_scores(*padded([row["input_ids"] for row in features], self.pad_id), word_mask)
         grammar, rules = self.grammar, self.rules()
+        for index, row in enumerate(rows if grammar.structure != TREE else ()):  # a tree must cover the text
+            for first in row.source.paragraph_starts:
+                for width in range(1, scores.shape[2]):
+                    scores[index, max(first - width, 0) : first, width, 1:] = -np.inf
         return [
             SpanPosterior(row[:words, : grammar.width(words)], rules, grammar)
             for row, words in zip(scores, word_mask.sum(1).tolist(), strict=True)

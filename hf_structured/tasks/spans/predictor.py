@@ -19,7 +19,17 @@ from .grammar import TREE, grammar_of
 from .losses import report_losses
 from .scores import spans_of
 
-_SHARED = ("token_column", "tag_column", "sentence_column", "tag_names", "offsets", "window", "ignore_labels", "top_k")
+_SHARED = (
+    "token_column",
+    "tag_column",
+    "sentence_column",
+    "tag_names",
+    "offsets",
+    "window",
+    "ignore_labels",
+    "top_k",
+    "word_splitting",
+)
 
 
 class ChartPredictor(SpanPredictor):
@@ -52,7 +62,7 @@ class ChartPredictor(SpanPredictor):
         return [replace(parsed, rows=[{"tokens": row["tokens"]} for row in parsed.rows])]
 
     def read_gold(self, file: Path, **options: Any) -> Corpus:
-        corpus = super().read_gold(file, **options)
+        corpus = super().read_gold(file, **options, **self.reader_options())
         found = {span["label"] for row in corpus.rows for span in row["spans"]}
         self._check_ignored(found | self.grammar.types)
         self.check_labels(file, found - {*self.ignored}, self.grammar.types)

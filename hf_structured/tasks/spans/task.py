@@ -60,6 +60,9 @@ class SpanClassification(Task):
         roots = options.get("roots", sorted(tops) if stay_on_top else None)
         return {"id2label": ["O", *labels], "structure": structure, "roots": roots}
 
+    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+        return {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
+
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
         options, first = model.options, list(islice(rows, _SURVEYED_ROWS))
         options["word_position"] = word_position(tokenizer, first, options["word_position"])
