@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from .corpus import Corpus
+from .corpus import Corpus, uncollected
 from .files import Paths
 from .gold import Reading, Sentence, TagNames, gold_corpus
 from .schemes import read_spans
@@ -11,6 +11,7 @@ from .tables import Column
 from .tagged import dataset_sentences, file_sentences
 
 
+@uncollected()
 def read_annotated(
     path: Paths,
     tag_column: int | str | None = None,

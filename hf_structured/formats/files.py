@@ -87,7 +87,7 @@ class File:
                 raise ValueError(f"Unknown encoding {self.encoding!r}. {usual}") from None
             try:
                 while text := reader.read(BLOCK) + reader.readline(MAX_CHARACTERS + 1):
-                    if odd := _NOT_TEXT.search(text):
+                    if odd := ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text):
                         line += text.count("\n", 0, odd.start())
                         raise UnicodeError
                     yield text

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..messages import first_few, unknown
 from . import schemes
-from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed, uncollected
+from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed
 from .schemes import EITHER, UNKNOWN, Span
 from .tables import Column, Table, class_name
 from .word_breaks import Convention, splitting_of
@@ -114,7 +114,6 @@ def _trigrams(rows: Iterable[list[str]]) -> Iterator[Trigram]:
     return zip(before, here, after, strict=False)
 
 
-@uncollected()
 def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
     """Find the scheme, and repair and convert span tags. The sentences are used up."""
     name = sentences[0].origin.file

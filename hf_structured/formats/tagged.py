@@ -20,6 +20,7 @@ from .span_rows import span_column, span_sentences, text_columns
 from .tables import Column, HeaderTest, Table, dataset_tables, has_name, is_name
 
 
+@uncollected()
 def load_tagged(path: Paths, tag_column: int | str | None = None, **options: Any) -> Any:
     """A `datasets.Dataset` with `tokens` and `tags`, span tags in IOB2. The options are those of `read_tagged`.
 
@@ -28,6 +29,7 @@ def load_tagged(path: Paths, tag_column: int | str | None = None, **options: Any
     return read_tagged(path, tag_column, **options).to_dataset()
 
 
+@uncollected()
 def read_tagged(
     path: Paths,
     tag_column: int | str | None = None,
@@ -73,7 +75,6 @@ def tagged_rows(dataset: Any, tag_column: Column = None, **options: Any) -> Corp
     return gold_corpus(dataset_sentences(dataset, reading), reading)
 
 
-@uncollected()
 def file_sentences(
     paths: Paths, targets: Paths | None, reading: Reading, format: str | None, encoding: str
 ) -> list[Sentence]:
