@@ -1,0 +1,47 @@
+"""What a whole trainer step costs with each part of `auto`, against a likelihood step on the same batches.
+
+python -m benchmarks.auto_steps recipes/wnut17.yaml --data_dir FOLDER --max_steps 24
+"""
+
+import sys
+import tempfile
+from functools import partial
+
+import transformers
+
+from benchmarks.timing import hardware, markdown_table, milliseconds
+from hf_structured.cli.flags import read_settings
+from hf_structured.training.branches import BranchTrainer
+from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.train import build_trainer
+
+PARTS = {
+    "likelihood": {"objective": "mle"},
+    "margin alone": {"objective": "auto", "adversarial_step": 0},
+    "adversarial step alone": {"objective": "mle", "adversarial_step": 0.1},
+    "auto": {"objective": "auto"},
+    "auto, words masked": {"objective": "auto", "word_masking": 0.1},
+    "auto, weights averaged": {"objective": "auto", "average_weights": 1.0},
+}
+ROUNDS = 3
+
+
+def main() -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    settings = read_settings(sys.argv[1:])
+    splits = {"train": Recipe.from_settings(settings).load_splits()["train"]}
+    with tempfile.TemporaryDirectory() as folder:
+        shared = {"output_dir": folder, "mle_steps": 0, "save_strategy": "no", "logging_strategy": "no"}
+        recipes = {name: Recipe.from_settings(settings | shared | part) for name, part in PARTS.items()}
+        make = partial(BranchTrainer, surveys={})
+        trainers = {name: build_trainer(recipe, splits, make) for name, recipe in recipes.items()}
+        # The parts take turns. The least time leaves out the first round's kernels being built.
+        rounds = [{name: trainer.finish(None) for name, trainer in trainers.items()} for _ in range(ROUNDS)]
+    seconds = {name: min(turns[name] for turns in rounds) for name in PARTS}
+    table = [[name, milliseconds(taken), f"{taken / seconds['likelihood']:.2f}×"] for name, taken in seconds.items()]
+    print(hardware("transformers"), markdown_table(["training", "step", "against the likelihood"], table), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
