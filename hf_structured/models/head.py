@@ -57,6 +57,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
     decoding_options: ClassVar[tuple[str, ...]] = ()  # the arguments of `decode` that are no inputs
     stock_class: ClassVar[Any]
+    joins_outputs = False  # embeds outputs along with the input, and says with `input_at` which is which
     accepts_loss_kwargs = False  # or Trainer would skip dividing by the accumulation steps
 
     def __init_subclass__(cls) -> None:

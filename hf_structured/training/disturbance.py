@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from transformers import TrainerCallback
 
+from ..models.input_places import CURRENT
+
 _SPACE_MARKS = ("▁", "Ġ")
 
 
@@ -60,11 +62,11 @@ class AdversarialStep:
         δ = size · ‖E‖ · g / ‖g‖,
 
     with both norms over the row's tokens (Miyato et al. 2017). A head may embed several times in a pass, as it
-    does for windows, so a call finds its δ by its token ids.
+    does for windows, so a call finds its δ by its token ids. A head that `joins_outputs` says where its input is.
     """
 
-    def __init__(self, size: float) -> None:
-        self.size = size
+    def __init__(self, size: float, joins_outputs: bool) -> None:
+        self.size, self.joins_outputs = size, joins_outputs
         self.probes: dict[Any, tuple[Tensor, Tensor]] | None = None  # a zero that takes g, and each token's ‖E‖
         self.shifts: dict[Any, Tensor] = {}
 
@@ -72,13 +74,28 @@ class AdversarialStep:
     def __call__(self, _: nn.Module, args: tuple[Any, ...], embedded: Tensor) -> Tensor:
         if not self.shifts and (self.probes is None or not torch.is_grad_enabled()):
             return embedded
-        key = (args[0].shape, args[0].device, args[0].cpu().numpy().tobytes())
-        if self.probes is None:
-            return embedded + self.shifts[key] if key in self.shifts else embedded
-        if key not in self.probes:
-            with torch.no_grad():
-                self.probes[key] = torch.zeros_like(embedded, requires_grad=True), embedded.float().norm(dim=-1)
-        return embedded + self.probes[key][0]
+        if not self.joins_outputs:
+            if args[0].is_floating_point():  # such as speech
+                return embedded
+            ids, places = args[0], torch.arange(args[0].numel()).view_as(args[0])
+        elif (told := CURRENT.get()) is not None and told.places.shape == args[0].shape:
+            ids, places = told
+        else:
+            return embedded
+        key, places = (ids.shape, ids.device, ids.cpu().numpy().tobytes()), places.to(embedded.device)
+        if self.probes is not None:
+            if key not in self.probes:
+                zero = embedded.new_zeros((*ids.shape, embedded.shape[-1]), requires_grad=True)
+                self.probes[key] = zero, embedded.new_zeros(ids.shape, dtype=torch.float32)
+            shift, lengths = self.probes[key]
+            lengths.view(-1)[places[places >= 0]] = embedded.detach().float().norm(dim=-1)[places >= 0]
+        elif key in self.shifts:
+            shift = self.shifts[key]
+        else:
+            return embedded
+        if not self.joins_outputs:
+            return embedded + shift
+        return embedded + shift.flatten(0, -2)[places.clamp(min=0)] * (places >= 0)[..., None]
 
     def _shift(self, gradient: Tensor, lengths: Tensor) -> Tensor:
         # An overflow under fp16 gives no direction; the scaler skips that update.
@@ -114,9 +131,9 @@ class Disturbance(TrainerCallback):
         self.adversary: AdversarialStep | None = None
 
     def prepare(self) -> None:
-        phases = self.trainer.phases
+        phases, size = self.trainer.phases, self.trainer.phases.adversarial_step
         self.masking = WordMasking(self.trainer.text_tokenizer, phases.word_masking) if phases.word_masking else None
-        self.adversary = AdversarialStep(phases.adversarial_step) if phases.adversarial_step else None
+        self.adversary = AdversarialStep(size, self.trainer.head.joins_outputs) if size else None
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.on_train_end()

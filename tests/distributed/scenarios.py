@@ -51,6 +51,8 @@ SAMPLED = {
 }
 CASES = DETERMINISTIC | SAMPLED
 SHARDED = [name for name in CASES if re.search("exact|decoder-beam|causal-beam|decoder-reinforce|decoder-oracle", name)]
+DISTURBED = {"adversarial_step": 0.2, "word_masking": 0.2, "average_weights": 0.75}
+DISTURBED_CASES = ("tagger-exact", "decoder-beam", "causal-beam")
 SHORT = {"generation_max_length": 6, "per_device_eval_batch_size": 2}
 
 
@@ -285,6 +287,14 @@ def sharded(way, case, folder):
     }
 
 
+def disturbed_and_sharded(folder):
+    """Resumed while the mean is being kept, from a checkpoint that holds it."""
+    how = {"extras": {"cls": FsdpOnCpu}} if ranks() > 1 else {}
+    settings = settings_of("tagger-exact", rows=11, validation=3, **DISTURBED, **how)
+    trained(folder / "first", **settings, save_strategy="steps", save_steps=3)
+    return weights(trained(folder / "again", **settings, resume=folder / "first" / "checkpoint-3").model)
+
+
 def sharded_in_bf16(case, folder):
     """FSDP casts the weights themselves, and checkpoints the layers in its own way."""
     settings = {"bf16": True, "fsdp_config": {"activation_checkpointing": True}, "extras": {"cls": FsdpOnCpu}}
@@ -321,6 +331,8 @@ SCENARIOS = {
     **{f"fsdp/awkward/{case}": partial(awkward, case, sharded=True) for case in SHARDED},
     **{f"fsdp/bf16/{case}": partial(sharded_in_bf16, case) for case in ONE_FOR_EACH_HEAD},
     "fsdp/resumed": partial(resumed, "tagger-reinforce", cls=FsdpOnCpu),
+    **{f"invariance/disturbed/{case}": partial(invariance, case, 2, **DISTURBED) for case in DISTURBED_CASES},
+    "fsdp/disturbed": disturbed_and_sharded,
     "fsdp/own_objective": own_objective,
     "kept_lists": kept_lists,
     "fsdp/kept_lists": partial(kept_lists, sharded=True),

@@ -82,7 +82,7 @@ def test_accumulation_and_checkpointing_on_two_ranks_equal_one_big_batch(on_two_
     assert_same_training(on_two_ranks(name), scenarios.invariance(name.split("/")[1], tmp_path), head_of(name))
 
 
-@named("unused_weights|grouped|evaluated_first")
+@named("unused_weights|grouped|evaluated_first|fsdp/disturbed")
 def test_ranks_stay_synchronised(on_two_ranks, name, tmp_path):
     assert_same_training(on_two_ranks(name), SCENARIOS[name](tmp_path), "tagger")
 

@@ -47,6 +47,38 @@ def test_the_step_follows_its_formula(tmp_path, head, objective):
     assert relative_error(update(tmp_path, head, **settings), expected) > 0.02
 
 
+@pytest.mark.parametrize("way", ["shared", "checkpointed", "copied"])
+def test_a_prompt_is_shifted_alike_in_the_search_and_in_the_loss(tmp_path, monkeypatch, way):
+    """The oracle gives the stock model `inputs_embeds`, one row at a time."""
+    if way == "copied":
+        monkeypatch.setattr("hf_structured.tasks.causal.head.reads_trees", lambda _: False)
+    rows = [
+        {"input_ids": [*prompt, 8, 1], "labels": [-100] * len(prompt) + [8, 1]} for prompt in ([4, 5, 6], [7], [6, 4])
+    ]
+    seen = []
+
+    def objective(space, gold):
+        outputs, scores = space.beam(2, gold)
+        seen.append((scores, space.score(outputs)))
+        return space.likelihood(gold)
+
+    settings = {"rows": rows, "mle_steps": 0, "adversarial_step": 0.3, "extras": {"objective": objective}}
+    found = update(tmp_path, "causal", **settings, activation_checkpointing=way == "checkpointed")
+    (clean, _), (searched, rescored) = seen[-2:]
+    assert torch.allclose(searched, rescored, atol=1e-4) and not torch.allclose(searched, clean, atol=1e-2)
+
+    model, total = tiny.causal(), 0
+    for row in rows:
+        ids, labels = torch.tensor([row["input_ids"]]), torch.tensor([row["labels"]])
+        embedded, is_prompt = model.get_input_embeddings()(ids), (labels == -100)[..., None]
+        loss = model(inputs_embeds=embedded, labels=labels).loss
+        gradient = torch.autograd.grad(loss, embedded, retain_graph=True)[0] * is_prompt
+        shift = 0.3 * (embedded.detach() * is_prompt).norm() * gradient / gradient.norm()
+        total += (loss + model(inputs_embeds=embedded + shift, labels=labels).loss) / 2
+    parts = torch.autograd.grad(total / len(rows), list(model.parameters()))
+    assert relative_error(found, -0.05 * torch.cat([part.flatten() for part in parts])) < 1e-3
+
+
 @pytest.mark.parametrize("head", HEADS)
 def test_accumulation_changes_nothing(tmp_path, head):
     whole = update(tmp_path, head, **DISTURBED)

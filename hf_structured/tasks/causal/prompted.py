@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...models.input_places import input_at
 from ...spaces.outputs import PAD, lengths, pack, trim
 from ..generators.batch import ModelBatch, blanking, decoder_config, position_limit
 from ..generators.steps import CachedSteps, at_least_float32, cache_argument, evaluating
@@ -57,6 +58,17 @@ class PromptedBatch(ModelBatch):
                 "Use a decoder-only model, such as GPT-2, Llama or Qwen."
             )
 
+    @property
+    def places(self) -> Tensor:
+        """`prompts`, with each token's index in them in place of its id."""
+        index = torch.arange(self.prompts.numel(), device=self.device).view_as(self.prompts)
+        return index.masked_fill(self.prompts == PAD, PAD)
+
+    def opening(self, width: int, copies: int = 1) -> Any:
+        """The context of a pass over rows of this `width` that begin with the prompts."""
+        places = nn.functional.pad(self.places, (0, width - self.prompts.shape[1]), value=PAD)
+        return input_at(self.prompts, places.repeat_interleave(copies, 0))
+
     def _probe_inputs(self) -> dict[str, Any]:
         return unmasked(self.prompts[:1, :1])
 
@@ -70,7 +82,7 @@ class PromptedBatch(ModelBatch):
         # The state at a token predicts the next one, so the last needs none.
         tokens = tokens[:, : max(tokens.shape[1] - 1, 1)]
         self.has_plain_projection()  # the trial must not run under the hook
-        with ExitStack() as hooks:
+        with ExitStack() as hooks, self.opening(tokens.shape[1], history.shape[1]):
             if withheld is not None:
                 blank = pack(nn.functional.pad(withheld, (prompts.shape[1], 0)), joined != PAD, False)
                 hooks.enter_context(blanking(self.model, blank[:, : tokens.shape[1]]))
@@ -102,12 +114,16 @@ class CopiedSteps(PromptedSteps):
         self.cache: Any = None
 
     def _advance(self, tokens: Tensor | None) -> Tensor:
-        if tokens is None:
-            backwards = self.batch.prompts.flip(1)
-            new = pack(backwards, backwards != PAD).flip(1)
-            self.mask = (new != PAD).long()
-        else:
-            new, self.mask = tokens[:, None], nn.functional.pad(self.mask, (0, 1), value=1)
+        if tokens is not None:
+            self.mask = nn.functional.pad(self.mask, (0, 1), value=1)
+            return self._read(tokens[:, None])
+        sides = self.batch.prompts.flip(1), self.batch.places.flip(1)
+        prompts, places = (pack(backwards, backwards != PAD).flip(1) for backwards in sides)
+        self.mask = (prompts != PAD).long()
+        with input_at(self.batch.prompts, places):
+            return self._read(prompts)
+
+    def _read(self, new: Tensor) -> Tensor:
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -new.shape[1] :]
         optional = {"position_ids": positions, "logits_to_keep": 1, self.cache_name: self.cache}
         output = self.batch.model.stock_forward(

@@ -88,7 +88,8 @@ class TreeBatch(PromptedBatch):
         if self._shared is not None:
             return self._shared
         cache = DynamicCache()  # without the config, a sliding window drops nothing
-        states = self.read(**unmasked(self.prompts) | {"use_cache": True, self.cache_name: cache})
+        with self.opening(self.prompts.shape[1]):
+            states = self.read(**unmasked(self.prompts) | {"use_cache": True, self.cache_name: cache})
         return self._last(states), cache
 
     def _last(self, states: Tensor) -> Tensor:
@@ -152,7 +153,8 @@ class TreeBatch(PromptedBatch):
             return last, self.read(**self.tree_inputs(tokens, positions, visible, continued))
         read = self.prompts.shape[1]
         visible = torch.cat([visible.new_ones(len(tokens), read, visible.shape[2]).tril(), visible], 1)
-        states = self.read(**self.tree_inputs(torch.cat([self.prompts, tokens], 1), positions, visible, None))
+        with self.opening(visible.shape[2]):
+            states = self.read(**self.tree_inputs(torch.cat([self.prompts, tokens], 1), positions, visible, None))
         return self._last(states), states[:, read:]
 
 
