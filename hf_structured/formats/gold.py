@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..messages import first_few, unknown
 from . import schemes
 from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed
+from .remarks import warn_of_twins
 from .schemes import EITHER, UNKNOWN, Span
 from .tables import Column, Table, class_name
 from .word_breaks import Convention, splitting_of
@@ -138,6 +139,8 @@ def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
             sentence.tags[:] = map(typed.__getitem__, sentence.tags)
         return gold_corpus(sentences, replace(reading, scheme="IO"))
 
+    types = (tag if scheme == "plain" else schemes.split_tag(tag)[1] for tag in known)
+    warn_of_twins(dict.fromkeys(chain(types, (span.label for one in sentences for span in one.spans or ()))), name)
     open_tags = {tag for tag in written if reading.options(tag) != [tag]}
     trigrams: Counter[Trigram] = Counter()
     if scheme != "plain":

@@ -133,7 +133,8 @@ def _header_place(name: str, grid: Grid, wanted: Wanted) -> int | None:
     if at is None:
         return filled[0] if rows and _heads_numbers(rows[0], rows[1:]) else None
     width = sum(map(bool, rows[at]))
-    if any(sum(map(bool, cells)) == width for cells in rows[:at]) and filled[at] - filled[at - 1] == 1:
+    above = [cells for cells in rows[:at] if not cells[0].startswith("sep=")]  # which tells Excel the delimiter
+    if any(sum(map(bool, cells)) == width for cells in above) and filled[at] - filled[at - 1] == 1:
         raise ValueError(f"{name}, line {grid[filled[at]][0]}: this looks like the header. Remove the lines above it.")
     for index in filled[:at]:
         wanted.remarks.add("skipped {} line(s) above the header", name, "line", grid[index][0])

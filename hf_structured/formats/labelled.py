@@ -9,6 +9,7 @@ from .corpus import Corpus, Rows
 from .files import Paths, aligned_files, aligned_lines
 from .names import CLASS_NAMES, CLASSIFIED_NAMES
 from .registry import Tables, converted, listed, read_tables
+from .remarks import warn_of_twins
 from .tables import Column, class_name, dataset_tables, has_name, is_name, record_tables
 
 
@@ -87,4 +88,5 @@ def _labels(files: Iterable[Tables], wanted: Wanted) -> Corpus:
         for row in corpus.rows:
             row["label"] = row["label"].removesuffix(".0")  # pandas writes 1.0 in one split and 1 in another
     wanted.remarks.warn()
+    warn_of_twins(dict.fromkeys(row["label"] for row in corpus.rows), first.name)
     return corpus

@@ -1,11 +1,24 @@
 """What a reader repaired or left out, gathered into one warning of each kind."""
 
 import logging
+import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 logger = logging.getLogger(__name__)
 
 SHOWN = 10
+
+
+def warn_of_twins(labels: Iterable[str], file: str) -> None:
+    """`LOC` beside `loc` or `LOC.` is most likely a slip, which would train as a label of its own."""
+    spellings = defaultdict(list)
+    for label in labels:
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".,;")].append(label)
+    if twins := [" and ".join(map(repr, some)) for key, some in spellings.items() if len(key) > 1 and len(some) > 1]:
+        logger.warning(
+            f"{file}: these labels are spelt almost alike, and count as different: {'; '.join(twins[:SHOWN])}."
+        )
 
 
 class Remarks:

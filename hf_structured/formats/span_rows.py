@@ -124,6 +124,10 @@ class _Row:
         text = table.values(texts)[index] if texts else None
         self.text = "" if is_blank(text) else cell_text(text, self.where, f"column {texts}")
         self.words = given_words(self.cell, self.text) or word_offsets(self.text, reading.splitting)
+        if (joined := composed(self.text)) != self.text:  # the accents may have come apart since it was annotated
+            pieces = given_words(self.cell, joined) or word_offsets(joined, reading.splitting)
+            if _fit(self.spans, joined, pieces) > _fit(self.spans, self.text, self.words):
+                self.text, self.words = joined, pieces
         stated = table.values("offsets")[index]
         self.unit = stated if stated in UNITS else None
 

@@ -71,6 +71,26 @@ def test_what_offsets_count(records, options, words):
     assert entities(tagged_rows(records, **options)) == [[("X", word)] for word in words]
 
 
+def test_offsets_count_in_the_text_as_it_was_annotated():
+    for start in (5, 6):  # before and after the accent came apart
+        assert entities(tagged_rows([{"text": "Jose\u0301 ran", "label": [[start, start + 3, "X"]]}])) == [
+            [("X", "ran")]
+        ]
+
+
+def test_labels_that_are_spelt_almost_alike_are_reported(caplog):
+    tagged_rows([{"tokens": ["a", "b", "c"], "tags": ["B-LOC", "I-LOC", "B-PER"]}])
+    assert not caplog.messages
+    annotated_rows([{"text": "a b", "label": [[0, 1, "LOC"], [2, 3, "loc."]]}])
+    labelled_rows([{"text": "a", "label": "Good"}, {"text": "b", "label": "good"}])
+    assert "'LOC' and 'loc.'" in caplog.messages[0] and "'Good' and 'good'" in caplog.messages[1]
+
+
+@pytest.mark.parametrize("title", ["", "sep=,\n", "Report\n\n"])
+def test_a_sheet_of_one_column_may_have_a_title(title, save):
+    assert read_sources(save("a.csv", title + "text\na, b\tc\n")).rows == [{"source": "a, b\tc"}]
+
+
 def test_offsets_that_fit_no_count_are_refused():
     with pytest.raises(ValueError, match=r"row 1: .*Set offsets"):
         tagged_rows([{"text": "🎉 Parisians", "label": [[4, 7, "X"]]}])

@@ -36,7 +36,7 @@ def is_csv(file: File, wanted: Wanted) -> bool:
 def is_tsv(file: File, wanted: Wanted) -> bool:
     """Words between TABs are a column file, unless `predict` wrote them."""
     first = file.head[0].split("\t")
-    if file.suffix == ".tsv" and with_input_header(_top(file, "\t"), wanted) is not wanted:
+    if file.suffix == ".tsv" and with_input_header(_top(file, "\t"), wanted, is_sheet=False) is not wanted:
         return True
     if wanted.words:
         return _is_ours(first)
@@ -51,14 +51,15 @@ def _top(file: File, delimiter: str) -> list[list[str]]:
     return list(islice(filter(None, map(tidy, rows)), 100))
 
 
-def with_input_header(rows: list[list[str]], wanted: Wanted) -> Wanted:
+def with_input_header(rows: list[list[str]], wanted: Wanted, is_sheet: bool = True) -> Wanted:
     """Where no answers are needed, a header may name only the input. `word B-X` is a word with its tag."""
     if wanted.names_input is None or any(map(wanted.is_header, rows[:HEADER_WITHIN])):
         return wanted
     for at, cells in enumerate(rows[:HEADER_WITHIN]):
         if wanted.names_input(cells) and not any(map(is_span_tag, cells)):
             # Further down, a row that holds `word` or `text` is an input like any other.
-            is_below_title = all(sum(map(bool, above)) < sum(map(bool, cells)) for above in rows[:at])
+            width = sum(map(bool, cells))
+            is_below_title = (is_sheet and width == 1) or all(sum(map(bool, above)) < width for above in rows[:at])
             return replace(wanted, is_header=cells.__eq__) if is_below_title else wanted
     return wanted
 
@@ -73,8 +74,9 @@ def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
         return any(len(cells) > 1 for cells in headers), len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
 
     delimiter = max("\t;,", key=fitness)
-    if len((rows := _top(file, delimiter) or [[]])[0]) == 1 and with_input_header(rows[:1], wanted) is not wanted:
-        delimiter = "\t"  # one column, so a comma is text
+    headers = filter(with_input_header(rows := _top(file, delimiter), wanted).is_header, rows[:HEADER_WITHIN])
+    if len(next(headers, ())) == 1:
+        delimiter = "\x1f"  # one column, so a comma or a TAB is text
     return _tables(file, _csv_grids(file, delimiter), delimiter, wanted)
 
 

@@ -44,7 +44,7 @@ def _records(file: File, wanted: Wanted) -> Numbered:
         rows, text, tokens, spans = list(group), "", list[Record](), dict[object, Record]()
         word_start = word_end = 0  # in the file, which counts UTF-16 units
         for line, match in rows:
-            start, end, word = int(match[3]), int(match[4]), match[5]
+            start, end, word = int(match[3]), int(match[4]), match[5].strip(" ")
             if match[2] and tokens:  # a part of the word before
                 at = tokens[-1]["start"]
                 start, end = (at + from_utf16(text[at:], edge - word_start) for edge in (start, end))
