@@ -50,21 +50,44 @@ class Progress(TrainerCallback):
         tqdm.write(line, sys.stdout)
         sys.stdout.flush()
 
-    def _row(self, state: Any, scores: dict[str, float]) -> None:
-        if state.global_step == self.row_step:
+    def _row(self, step: int, epoch: float | None, scores: dict[str, float]) -> None:
+        if step == self.row_step:
             return
-        cells = {"step": f"{state.global_step:,}", "epoch": f"{state.epoch or 0:.1f}"}
+        cells = {"step": f"{step:,}", "epoch": f"{epoch or 0:.1f}"}
         cells["train loss"] = f"{statistics.fmean(self.losses):.4f}" if self.losses else "-"
         cells |= {name: f"{value:.4f}" for name, value in scores.items()}
         if not self.widths:
             self.widths = [max(len(name), 7) for name in cells]
             self._write("  ".join(map(str.rjust, cells, self.widths)))
         self._write("  ".join(map(str.rjust, cells.values(), self.widths)))
-        self.row_step, self.losses = state.global_step, []
+        self.row_step, self.losses = step, []
+
+    def _show(self, entry: dict[str, Any]) -> None:
+        """An entry of the run's log."""
+        if "loss" in entry:
+            self.losses.append(entry["loss"])
+        elif "eval_loss" in entry or "eval_reward" in entry:  # without references there is no loss
+            trainer = self.trainer
+            picking = trainer.best_model_metric()[0].removeprefix("eval_")
+            names = dict.fromkeys(["loss", picking, *trainer.task.compared_metrics(trainer.head.traits.scheme)])
+            headed = {"valid. loss" if name == "loss" else name: f"eval_{name}" for name in names}
+            self._row(
+                entry["step"], entry.get("epoch"), {name: entry[key] for name, key in headed.items() if key in entry}
+            )
+
+    def _mark_switch(self, step: int, epoch: float | None) -> None:
+        if self.losses:  # there was no evaluation
+            self._row(step, epoch, {})
+        self._write(f"-- switch from {self.names[0]} to {self.names[1]} --")
 
     def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         self._write(f"{self.heading}\n")
         self.names = phase_names(self.trainer.head.options["training"])
+        switch, history = self.trainer.switch.step, state.log_history  # a resumed run shows its whole table
+        for index, entry in enumerate(history):
+            if switch and index and history[index - 1]["step"] <= switch < entry["step"]:
+                self._mark_switch(switch, history[index - 1].get("epoch"))
+            self._show(entry)
         self.began, self.first_step = time.monotonic(), state.global_step
         self.told, self.batches = self.began, 0
         hidden = args.disable_tqdm or None  # None: unless there is a terminal
@@ -73,9 +96,7 @@ class Progress(TrainerCallback):
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if state.global_step == self.trainer.switch.step != 0:
-            if self.losses:  # there was no evaluation
-                self._row(state, {})
-            self._write(f"-- switch from {self.names[0]} to {self.names[1]} --")
+            self._mark_switch(state.global_step, state.epoch)
 
     def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         self.bar.update()
@@ -85,9 +106,9 @@ class Progress(TrainerCallback):
             print(f"Step {step:,} of {state.max_steps:,}, {tqdm.format_interval(left)} left", file=sys.stderr)
             self.told = now
 
-    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+    def on_log(self, args: Any, state: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:
+        self._show(state.log_history[-1])
         if "loss" in logs:
-            self.losses.append(logs["loss"])
             self.bar.set_postfix_str(f"loss {logs['loss']:.3g}", refresh=False)
 
     def on_prediction_step(self, *_: Any, eval_dataloader: Any, **__: Any) -> None:
@@ -95,16 +116,10 @@ class Progress(TrainerCallback):
         self.bar.set_postfix_str(f"scoring {self.batches}/{len(eval_dataloader)}", refresh=False)
         self.bar.update(0)
 
-    def on_evaluate(self, args: Any, state: Any, *_: Any, metrics: dict[str, float], **__: Any) -> None:
+    def on_evaluate(self, *_: Any, **__: Any) -> None:
         self.batches = 0
         self.bar.set_postfix_str("", refresh=False)
-        if "eval_loss" in metrics or "eval_reward" in metrics:  # without references there is no loss
-            head = self.trainer.head
-            picking = self.trainer.best_model_metric()[0].removeprefix("eval_")
-            names = dict.fromkeys([picking, *self.trainer.task.compared_metrics(head.traits.scheme)])
-            scores = {name: metrics[f"eval_{name}"] for name in names if name != "loss" and f"eval_{name}" in metrics}
-            self._row(state, ({"valid. loss": metrics["eval_loss"]} if "eval_loss" in metrics else {}) | scores)
 
     def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if self.trainer.eval_dataset is None and self.losses:
-            self._row(state, {})
+            self._row(state.global_step, state.epoch, {})

@@ -1,6 +1,7 @@
 """What a run says of its data, its model and its plan before the first step."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,21 +41,25 @@ def summary(trainer: Any, task: Task, name: Any, splits: dict[str, Corpus]) -> s
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Without its bars for reading and writing weights, and its load report, whose news the summary gives."""
-    logger, held = logging.getLogger("transformers.modeling_utils"), []
+    loggers, held = [logging.getLogger(f"transformers.{name}") for name in ("modeling_utils", "trainer_utils")], []
 
     def passes(record: logging.LogRecord) -> bool:
         if "LOAD REPORT" in record.getMessage():
             held.append(record)
-        return record not in held
+        # On resuming, it takes a share of the run and the steps that it came to for two settings.
+        changed = re.findall(r"(\S+) \(from args\)", record.getMessage())
+        return record not in held and not (changed and all(value.startswith("0.") for value in changed))
 
     hook = transformers.logging.set_tqdm_hook(lambda make, args, kwargs: make(*args, **kwargs | {"disable": True}))
-    logger.addFilter(passes)
+    for logger in loggers:
+        logger.addFilter(passes)
     try:
         yield
     except RuntimeError as error:
         for record in held if "report" in str(error) else ():  # weights that do not fit: it points there
-            logger.callHandlers(record)
+            loggers[0].callHandlers(record)
         raise
     finally:
-        logger.removeFilter(passes)
+        for logger in loggers:
+            logger.removeFilter(passes)
         transformers.logging.set_tqdm_hook(hook)

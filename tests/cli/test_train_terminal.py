@@ -80,3 +80,14 @@ def test_the_flags_of_run_ner_are_answered_together_and_briefly(tmp_path, capsys
     for ours in ("'window'", "'token_column'", "'tag_column'", "Leave out label_all_tokens", "model_kwargs.revision"):
         assert ours in said
     assert len(said) < 500 and "do_train" not in said
+
+
+@pytest.mark.parametrize("step", [2, 4])
+def test_a_resumed_run_shows_the_same_table_and_no_false_alarm(tmp_path, capsys, step):
+    settings = tagging_settings(tmp_path) | {"objective": "hinge", "max_steps": 5, "mle_steps": 2, "save_steps": 2}
+    settings |= {"eval_strategy": "steps", "eval_steps": 1}
+    whole = output_of(capsys, "train", *flags(**settings))
+    settings |= {"output_dir": tmp_path / "again", "resume_from_checkpoint": tmp_path / "out" / f"checkpoint-{step}"}
+    with warnings_logged() as warnings:
+        resumed = output_of(capsys, "train", *flags(**settings))
+    assert resumed.split("\n\n")[1] == whole.split("\n\n")[1] and not warnings
