@@ -49,3 +49,10 @@ def test_and_one_logit_of_any_head(loss, head, options):
     layer = model.get_output_embeddings() or model.classifier
     layer.register_forward_hook(lambda _, __, logits: logits.index_fill(-1, torch.tensor(2), torch.nan))
     assert model(**batch, objective=loss).loss.isnan()
+
+
+def test_and_one_score_of_a_chart_unless_its_span_does_not_fit():
+    scores, gold = torch.randn(2, 3, 3, 2), torch.zeros(2, 3, 3, dtype=torch.long)
+    scores[0, 0, 1, 1] = scores[1, 2, 1, 1] = torch.nan
+    gold[:, torch.arange(3)[:, None] + torch.arange(3) >= 3] = -100
+    assert hs.Hinge()(hs.SpanChart(scores), gold).isnan().tolist() == [True, False]

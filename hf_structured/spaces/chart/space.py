@@ -82,6 +82,12 @@ class SpanChart(ExactSpace):
         """log Σ exp S(y), `[batch]`. It is -inf, with no gradient, for a row that has no legal output."""
         return self._summed(dispatch.log_partition)
 
+    def mark_nan(self, losses: Tensor) -> Tensor:
+        starts, widths = (torch.arange(size, device=losses.device) for size in self.scores.shape[1:3])
+        fits = starts[:, None] + widths < self.lengths[:, None, None]
+        broken = self.scores.isnan().any(3) | (self.rules is not None and self.rules.isnan().any())
+        return losses.masked_fill((broken & fits).flatten(1).any(1), torch.nan)
+
     def argmax(self) -> Tensor:
         """The best output, `[batch, length, width]`; all -100 for a row that has none."""
         return self.topk(1)[0][:, 0]
