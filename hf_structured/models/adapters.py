@@ -31,6 +31,7 @@ ADAPTER_FILES = (ADAPTER_CONFIG_NAME, ADAPTER_SAFE_WEIGHTS_NAME, HEAD_CONFIG_FIL
 class KeepsHeadUnderPeft:
     """PEFT ends its changes to a model by setting `peft_config`, which is where a head can add its own."""
 
+    should_save_on_this_rank: Any
     new_modules: tuple[str, ...] = ()  # those that the loaded checkpoint had no weights for
 
     @property

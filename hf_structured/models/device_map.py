@@ -54,7 +54,7 @@ def _pin(model: Any, name: str, module: nn.Module, device: Any) -> None:
             f"This head reads the weights of {name}, which are tied to others. In device_map, keep all of them in "
             f"memory on one device, such as {device}."
         )
-    weights = {}
+    weights: dict[str, torch.Tensor] = {}
     for prefix, part in module.named_modules():
         with align_module_device(part, device):
             weights |= {key: weight.detach().clone() for key, weight in part.named_parameters(prefix, recurse=False)}

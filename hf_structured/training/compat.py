@@ -106,7 +106,7 @@ class CompatibleTrainer(Trainer):
 
     def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
         """No callback runs before the model is wrapped."""
-        own = vars(self.model)
+        own: Any = vars(self.model)
         unwrapped = self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled
         # Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP.
         if unwrapped and own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
