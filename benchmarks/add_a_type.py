@@ -1,6 +1,6 @@
 """What the old entity types lose when a new one is learnt from a file that is annotated only for it.
 
-    python benchmarks/add_a_type.py snips/train snips/test --types city,artist,timeRange --output_dir runs/add_a_type
+    python -m benchmarks.add_a_type snips/train snips/test --types city,artist,timeRange --output_dir runs/add_a_type
 
 The training file is split at random. The old model learns from three quarters of it, in which the held-out types are
 O. Each of those is then added by itself, from the other quarter, in which it is the only type that is marked. F1 is
@@ -13,9 +13,8 @@ import random
 from pathlib import Path
 from unittest import mock
 
-from timing import hardware, markdown_table
-
 import hf_structured as hs
+from benchmarks.timing import hardware, markdown_table
 from hf_structured.formats.tagged import read_tagged
 from hf_structured.tasks import task_named
 from hf_structured.tasks.open_types import types_in

@@ -1,7 +1,7 @@
 """How many of the rows at the top of `audit`'s list are wrong, beside cleanlab on the same models' outputs.
 
     pip install cleanlab
-    python benchmarks/audit.py ncbi_disease/train.tsv --output_dir runs/audit
+    python -m benchmarks.audit ncbi_disease/train.tsv --output_dir runs/audit
 
 Slips are put into 5% of the file's mentions. Each ranking is cut at as many rows as were changed, and scored by the
 share of changed rows above the cut; the corpus's own errors count against it. The folds' models are kept in
@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 from cleanlab.token_classification.rank import get_label_quality_scores
-from label_noise import KINDS, with_slips
 from scipy.special import softmax
-from timing import hardware, markdown_table
 
 import hf_structured as hs
+from benchmarks.label_noise import KINDS, with_slips
+from benchmarks.timing import hardware, markdown_table
 from hf_structured.formats.schemes import read_spans
 from hf_structured.formats.tagged import read_tagged
 from hf_structured.tasks.errors.suspects import disputes

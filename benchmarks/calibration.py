@@ -1,6 +1,6 @@
 """The expected calibration error of an existing tagger's entities, fitted on half of a file and scored on the rest.
 
-    python benchmarks/calibration.py en_ewt-ud-dev.iob2 --tag_column 3 --ignore_labels MISC
+    python -m benchmarks.calibration en_ewt-ud-dev.iob2 --tag_column 3 --ignore_labels MISC
 
 The model reads the file once, and `calibrate`'s own fit then runs on each half. The error is over the predicted
 entities, in ten bins of equal width. It does not reach zero on a few hundred entities: the last column is what a
@@ -13,8 +13,7 @@ import random
 import statistics
 from pathlib import Path
 
-from timing import hardware, markdown_table
-
+from benchmarks.timing import hardware, markdown_table
 from hf_structured.tasks.calibration import Calibration, reliability
 from hf_structured.tasks.evidence import Evidence, operating_points
 from hf_structured.tasks.predictor import EXAMINED

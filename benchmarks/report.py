@@ -1,6 +1,6 @@
 """How long `evaluate --report` takes on a large file, and a browser to open and to filter its page.
 
-    python benchmarks/report.py runs/first
+    python -m benchmarks.report runs/first
 
 The model is the tagger of docs/improving.md, and the file holds synthetic sentences of the same kind. The browser's
 times need `chromium` on the PATH; they run from the start of loading until the rows are laid out.
@@ -15,9 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import hardware, markdown_table
-
 import hf_structured as hs
+from benchmarks.timing import hardware, markdown_table
 from hf_structured.demo.samples import tagged_sentences
 
 CLOCK = """<script>{

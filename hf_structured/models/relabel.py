@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..messages import first_few
 from .sharding import is_sharded, load_whole_weights
@@ -38,7 +38,7 @@ def are_names(labels: list[str]) -> bool:
 
 
 @torch.no_grad()
-def relabel(model: Any, old: list[str], saved: dict[str, Tensor], missing_keys: Collection[str]) -> None:
+def relabel(model: Any, old: list[str], saved: dict[str, Any], missing_keys: Collection[str]) -> None:
     """Give each label that is among the `old` ones its `saved` weights, and start the others afresh."""
     if f"{_classifier(model)}.weight" in missing_keys:
         return

@@ -38,9 +38,7 @@ def operating_points(
                 right[at] += hits
                 found[at] += len(chosen)
     wanted = sum(len(row.gold) for row in rows)
-    return [
-        {"threshold": at, **f1_scores(*counts, wanted)} for at, *counts in zip(thresholds, right, found, strict=True)
-    ]
+    return [{"threshold": value, **f1_scores(right[at], found[at], wanted)} for at, value in enumerate(thresholds)]
 
 
 def _stretches(

@@ -71,7 +71,7 @@ def best_flat(gains: Mapping[Span, float], merging: Collection[str] = ()) -> lis
     ends = [span.end for span in spans]
     # A choice is (its total, its last span, the choice before that).
     best_of_first: list[Any] = [(0.0, None, None)]
-    ending_at = defaultdict(list)
+    ending_at: dict[int, list[Any]] = defaultdict(list)
     for span in spans:
         touching = [c for c in ending_at[span.start] if c[1].label != span.label or span.label not in merging]
         before = max([best_of_first[bisect_left(ends, span.start)], *touching], key=_total)

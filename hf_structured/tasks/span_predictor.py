@@ -23,7 +23,7 @@ class SpanPredictor(Predictor):
         "threshold": Option("show", float | bool, "choose spans by their scores: lower finds more; off for the best"),
     }
     ignored: Collection[str] = ()  # types that are left out on both sides
-    types: Collection[str]  # those of the model
+    types: set[str]  # those of the model
 
     def reader_options(self) -> dict[str, Any]:
         """Gold texts are split into words as the model's inputs are."""

@@ -69,7 +69,7 @@ def calibrate(
     if name:
         threshold = target if name == "threshold" else _threshold(rows, calibration, name, target)
         calibration = replace(calibration, threshold=threshold)
-    results = {"threshold": calibration.threshold, "rows": len(rows)}
+    results: dict[str, Any] = {"threshold": calibration.threshold, "rows": len(rows)}
     results |= {"before": figures(rows, Calibration()), "after": figures(rows, calibration)}
     pipe.model.options["calibration"] = asdict(calibration)
     _save(pipe, Path(model).expanduser(), folder)
