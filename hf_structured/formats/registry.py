@@ -80,6 +80,14 @@ def read_paths(paths: Paths) -> list[Path]:
     ]
 
 
+def check_lines(paths: Paths, encoding: str) -> None:
+    """Refuse an over-long line or a wrong encoding in plain text files. It takes a moment, and needs no model."""
+    for file, kind in listed(paths, encoding):
+        if file.suffix in (".txt", ".csv", ".tsv", "") and file.path.is_file() and not (kind or file.is_piped):
+            for _ in () if any(kind.marked(file) for kind in json_rows.FORMATS) else file.blocks():
+                pass
+
+
 def read_tables(file: File, wanted: Wanted, format: str | None = None) -> Tables:
     named = None if format is None else format_named(format)
     kind = named if named and named.read else _format_of(file, wanted)

@@ -21,7 +21,11 @@ def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, A
     for name, corpus in splits.items():
         inputs = [tuple(task.words(row)) for row in corpus.rows]
         sizes = {"rows": len(inputs), "words": sum(map(len, inputs)), "most_words": max(map(len, inputs))}
-        report = reports[name] = {**sizes, **task.describe(corpus)}
+        report = reports[name] = {
+            **({"format": corpus.format} if corpus.format else {}),
+            **sizes,
+            **task.describe(corpus),
+        }
         first = {words: index for index, words in reversed(list(enumerate(inputs)))}
         repeats = (first[words] != index for index, words in enumerate(inputs))
         report["repeated"] = finding(corpus, "rows that repeat an earlier row's input", repeats)

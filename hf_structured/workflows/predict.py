@@ -13,7 +13,7 @@ from ..formats.base import OWN_KEYS, Format, certainty
 from ..formats.corpus import Corpus, Record, beside
 from ..formats.files import STANDARD_INPUT, replacing
 from ..formats.kinds.predictions import checksum
-from ..formats.registry import FORMATS
+from ..formats.registry import FORMATS, check_lines
 from ..formats.spool import spooled
 from ..messages import check_count
 from ..tasks import TASKS
@@ -55,6 +55,8 @@ def predict(
     if isinstance(output, Path) and not kind.write_folder:
         kept = [found for name in _MODEL_FILES for found in Path(model).expanduser().glob(name)]
         check_output(output, *([] if path == STANDARD_INPUT else [Path(path)]), *kept)
+    if "input_format" not in given:
+        check_lines(path, given.get("encoding", "utf-8"))  # before the slow imports
     predictor = open_predictor(model, given)
     if kind.name not in predictor.formats:
         raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")

@@ -182,3 +182,6 @@ def test_a_line_past_the_limit_is_refused_before_the_model_loads(tagger, tmp_pat
     monkeypatch.setattr("hf_structured.workflows.predict.load_pipeline", None)
     with pytest.raises(ValueError, match=r"line 2: .* more than 1,000,000 words"):
         hs.predict(tagger, written(tmp_path / "in.txt", "ann a\n" + "a " * 1_000_001))
+    monkeypatch.setattr("hf_structured.workflows.predict.open_predictor", None)
+    with pytest.raises(ValueError, match="line 2: the line has more than 10,000,000 characters"):
+        hs.predict(tagger, written(tmp_path / "in.txt", "ann a\n" + "a" * 11_000_000))

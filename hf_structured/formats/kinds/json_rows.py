@@ -7,7 +7,7 @@ from typing import Any
 
 from ..base import Format, Wanted
 from ..corpus import Record, as_json
-from ..files import File
+from ..files import BLOCK, File
 from ..tables import Numbered, Table, record_tables
 from ..texts import MAX_CHARACTERS
 
@@ -67,7 +67,7 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
 
 
 def starts_with(file: File, pattern: re.Pattern[str]) -> bool:
-    return pattern.match("\n".join(file.head[:20])) is not None
+    return pattern.match("\n".join(line[:BLOCK] for line in file.head[:20])) is not None
 
 
 def _is_array(file: File) -> bool:
