@@ -37,7 +37,8 @@ assert main(["predict", {str(tagger[1])!r}, {str(texts)!r}]) == 0
 print()
 assert main(["evaluate", {str(tagger[1])!r}, {str(gold)!r}, "--json"]) == 0
 """
-    printed = run_without(["torch", "transformers", "numba", "datasets", "huggingface_hub", "onnx"], code)
+    training = "torch transformers accelerate datasets evaluate huggingface_hub matplotlib numba onnx rapidfuzz"
+    printed = run_without([*training.split(), "sacrebleu", "safetensors"], code)
     records, scores = printed.split("\n\n")
     assert list(map(json.loads, records.splitlines())) == approximately(hs.predict(tagger[0], texts))
     assert json.loads(scores) == hs.evaluate(tagger[0], gold)
