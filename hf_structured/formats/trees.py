@@ -59,7 +59,7 @@ def _escaped(text: str, escapes: dict[str, str]) -> str:
 
 
 def _pieces(leaves: Iterable[str], spans: Sequence[Span], opening: str, closing: str) -> Iterator[str]:
-    waiting, ends = outer_first(spans)[::-1], []
+    waiting, ends = outer_first(spans)[::-1], list[int]()
     for place, leaf in enumerate(leaves):
         while waiting and waiting[-1].start == place:
             label, _, end = waiting.pop()

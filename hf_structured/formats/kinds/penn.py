@@ -54,7 +54,7 @@ def _trees(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, 
 
 
 def _record(root: _Node, tagged: bool) -> Record:
-    tokens, pos, spans = [], [], []
+    tokens, pos, spans = list[str](), list[str](), list[Span]()
     waiting: list[_Node | str | int] = [root]  # a number closes the span of that index
     while waiting:
         if isinstance(item := waiting.pop(), int):

@@ -17,7 +17,7 @@ _TOKEN = re.compile(r"\[\s*(IN:|SL:)([^\s\[\]]+)|(\])|((?:(?!\[(?:IN|SL):)[^\s\]
 
 def _record(text: str, where: str) -> Record:
     tokens: list[str] = []
-    spans, opened = [], []
+    spans, opened = list[Span](), list[int]()
     for prefix, name, _, word in _TOKEN.findall(text):
         if not opened and (spans or not prefix):
             raise ValueError(f"{where}: {word or prefix or ']'!r} stands outside the parse, which is one [IN:… ].")
