@@ -1,16 +1,18 @@
 """Any decoder-only Transformers model, as the `Backbone` that the decoder's space works on."""
 
 import inspect
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ...models.input_places import input_at
+from ...models.sharding import is_sharded
 from ...spaces.outputs import PAD, lengths, pack, trim
 from ..generators.batch import ModelBatch, blanking, decoder_config, position_limit
 from ..generators.steps import CachedSteps, at_least_float32, cache_argument, evaluating
+from .thin_products import ThinProducts, has_thin_products
 
 USUAL_NEW_TOKENS = 256
 
@@ -69,6 +71,10 @@ class PromptedBatch(ModelBatch):
         places = nn.functional.pad(self.places, (0, width - self.prompts.shape[1]), value=PAD)
         return input_at(self.prompts, places.repeat_interleave(copies, 0))
 
+    def has_plain_projection(self) -> bool:
+        # FSDP may join the output layer with the last norm, and then needs the two to be called together.
+        return not is_sharded(self.model.get_output_embeddings()) and super().has_plain_projection()
+
     def _probe_inputs(self) -> dict[str, Any]:
         return unmasked(self.prompts[:1, :1])
 
@@ -97,6 +103,11 @@ def unmasked(tokens: Tensor) -> dict[str, Any]:
 
 
 class PromptedSteps(CachedSteps):
+    def step(self, tokens: Tensor | None) -> Tensor:
+        is_thin = tokens is not None and not self.in_step_with_ranks and has_thin_products(self.batch.device)
+        with ThinProducts() if is_thin else nullcontext():
+            return super().step(tokens)
+
     def _idle(self) -> None:
         self.batch.model.stock_forward(**unmasked(self.batch.prompts[:1, :1]))
 

@@ -64,7 +64,7 @@ def references_of(row: Row) -> References:
     column, texts = prompt_column(row), reference_texts(row)
     if chat := reply_of(row):
         prompt: Any = chat[0]
-        own = chat[1] and text_of(chat[1])
+        own = None if chat[1] is None else text_of(chat[1])
     else:
         columns = {"prompt": ("prompt", "completion"), "instruction": ("instruction", "input", "output")}
         for name in columns.get(column, (column,)):

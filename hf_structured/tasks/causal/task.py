@@ -73,7 +73,7 @@ class TextGeneration(Generator):
             references = references_of(row)
             try:
                 prompt, outputs = collator.encoder.encode(references.prompt, row, list(references))
-                refusals.append(None)
+                refusals.append("")
             except ValueError as error:
                 prompt, outputs = [], []
                 refusals.append(str(error))
