@@ -2,18 +2,16 @@
 
 import argparse
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..cli.main import main as command
-from .samples import date_pairs, tagged_sentences
+from .samples import write_samples
 
 
 class Demo(NamedTuple):
     task: str
     model: str
-    write: Callable[[int, bool], str]
     settings: dict[str, Any]
     metrics: tuple[str, ...]
     examples: tuple[str, ...]
@@ -23,7 +21,6 @@ DEMOS = {
     "entities": Demo(
         "token-classification",
         "google/bert_uncased_L-2_H-128_A-2",
-        tagged_sentences,
         {"max_steps": 120, "mle_steps": 40, "learning_rate": 5e-4},
         ("f1", "precision", "recall"),
         ("Professor Dorvalo visited Lake Geneva last spring.", "Perth Airlines hired Kamirsel on Monday."),
@@ -31,7 +28,6 @@ DEMOS = {
     "dates": Demo(
         "seq2seq",
         "google-t5/t5-small",
-        date_pairs,
         {"max_steps": 120, "mle_steps": 80, "learning_rate": 1e-3, "generation_max_length": 16},
         ("exact_match", "chrf"),
         ("March 14, 1988", "2 October 2011", "25.12.2003"),
@@ -40,12 +36,9 @@ DEMOS = {
 
 
 def train(demo: Demo, folder: Path, extra_flags: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, count, held_out in (("train", 1000, False), ("validation", 64, True)):
-        (folder / f"{name}.tsv").write_text(demo.write(count, held_out), encoding="utf-8")
     settings = {
         **{"task": demo.task, "model_name_or_path": demo.model, "objective": "hinge", "logging_steps": 20},
-        **{"train_file": folder / "train.tsv", "validation_file": folder / "validation.tsv"},
+        **{"train_file": folder / "train.tsv", "validation_file": folder / "dev.tsv"},
         **{"output_dir": folder / "model", "overwrite_output_dir": True, "save_strategy": "no"},
         **{"per_device_train_batch_size": 16, "per_device_eval_batch_size": 32, **demo.settings},
     }
@@ -77,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m hf_structured.demo", description=__doc__, allow_abbrev=False)
     parser.add_argument("--output_dir", type=Path, default=Path("runs/demo"))
     arguments, extra_flags = parser.parse_known_args()
+    write_samples(arguments.output_dir)
     lines = []
     for name, demo in DEMOS.items():
         train(demo, arguments.output_dir / name, extra_flags)

@@ -1,7 +1,11 @@
-"""Synthetic samples, made from templates. Validation rows use names and dates that training never sees."""
+"""Synthetic samples, made from templates. Validation rows use names and dates that training never sees.
+
+`python -m hf_structured.demo.samples` writes them to `samples/`.
+"""
 
 import datetime
 import random
+from pathlib import Path
 
 _NAMES = {
     "ORG": ["{} University", "Bank of {}", "{} City Council", "{} Airlines", "the {} Times", "{} United"],
@@ -63,3 +67,15 @@ def date_pairs(count: int, held_out: bool) -> str:
         written = rng.choice(_DATE_FORMS).format(day=date.day, number=date.month, year=date.year, **names)
         lines.append(f"{written}\t{date.isoformat()}")
     return "\n".join(lines) + "\n"
+
+
+def write_samples(folder: Path) -> None:
+    """`train.tsv` and `dev.tsv`, in a folder for each kind."""
+    for kind, make in (("entities", tagged_sentences), ("dates", date_pairs)):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        for name, count, held_out in (("train", 1000, False), ("dev", 64, True)):
+            (folder / kind / f"{name}.tsv").write_text(make(count, held_out), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write_samples(Path("samples"))
