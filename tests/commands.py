@@ -1,5 +1,10 @@
 """Run the command line in this process, on files that a test writes."""
 
+import re
+import runpy
+import shlex
+from pathlib import Path
+
 from hf_structured.cli.main import main
 
 
@@ -21,6 +26,20 @@ def mistake_of(capsys, *words):
     printed = capsys.readouterr()
     assert status and not printed.out and printed.err.count("\n") == 1, printed
     return printed.err
+
+
+def follow(page, recipe=None):
+    """Do what a page of the manual says, in the current folder: save its YAML as `recipe`, and run its commands."""
+    for kind, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        if kind == "yaml":
+            written(Path(recipe), block)
+        for program, *words in map(shlex.split, block.replace("\\\n", " ").splitlines()) if kind == "sh" else []:
+            if program == "python":
+                runpy.run_module(words[1], run_name="__main__")
+            elif program == "echo":
+                written(Path(words[2]), words[0] + "\n")
+            else:
+                assert (program, main(words)) == ("hf-structured", 0), words
 
 
 def written(path, text):

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 from ..spaces.context import Traits
 from ..spaces.outputs import to_lists
 from ..tasks import task_of
+from .progress import remove_stock_progress, steps_bar
 from .trainer import StructuredTrainer
 
 
@@ -33,6 +34,17 @@ class _StepTimer(TrainerCallback):
         self.seconds.append(time.perf_counter() - self.began)
 
 
+class _Bar(TrainerCallback):
+    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self.bar = steps_bar(args, state)
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.bar.update()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+
 class BranchTrainer(StructuredTrainer):
     """Trains one half of a run. Trainers that read the same rows in the same way share their `surveys`."""
 
@@ -41,6 +53,8 @@ class BranchTrainer(StructuredTrainer):
     def __init__(self, *args: Any, surveys: dict[str, Traits], **kwargs: Any) -> None:
         self._surveys = surveys
         super().__init__(*args, **kwargs)
+        remove_stock_progress(self)
+        self.add_callback(_Bar())
 
     def survey(self, name: str, dataset: Any) -> Traits:
         if name not in self._surveys:

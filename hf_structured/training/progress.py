@@ -23,6 +23,17 @@ def phase_names(record: dict[str, Any]) -> tuple[str, str]:
     return name_of(record["mle_objective"]), " + ".join([name_of(record["objective"]), *added])
 
 
+def remove_stock_progress(trainer: Any) -> None:
+    for stock in (PrinterCallback, DEFAULT_PROGRESS_CALLBACK):
+        trainer.remove_callback(stock)
+
+
+def steps_bar(args: Any, state: Any) -> Any:
+    hidden = args.disable_tqdm or None  # None: unless there is a terminal
+    counts = {"total": state.max_steps, "initial": state.global_step, "unit": "step"}
+    return tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
+
+
 class Progress(TrainerCallback):
     def __init__(self, trainer: Any, heading: str) -> None:
         self.trainer, self.heading = trainer, heading
@@ -35,8 +46,7 @@ class Progress(TrainerCallback):
     def shown(self) -> Iterator[None]:
         """Inside, it stands in for the stock trainer's bars and dictionaries."""
         trainer = self.trainer
-        for stock in (PrinterCallback, DEFAULT_PROGRESS_CALLBACK):
-            trainer.remove_callback(stock)
+        remove_stock_progress(trainer)
         if trainer.is_world_process_zero():
             trainer.add_callback(self)
         try:
@@ -90,9 +100,7 @@ class Progress(TrainerCallback):
             self._show(entry)
         self.began, self.first_step = time.monotonic(), state.global_step
         self.told, self.batches = self.began, 0
-        hidden = args.disable_tqdm or None  # None: unless there is a terminal
-        counts = {"total": state.max_steps, "initial": state.global_step, "unit": "step"}
-        self.bar = tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
+        self.bar = steps_bar(args, state)
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if state.global_step == self.trainer.switch.step != 0:

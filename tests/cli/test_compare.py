@@ -40,7 +40,8 @@ def test_a_branch_equals_the_unbroken_run_and_is_trained_once(tmp_path, monkeypa
     assert 0 < whole < 1
     assert branches["hinge"]["scores"][1] == pytest.approx(100 * whole)
     assert branches["softmax"]["scores"] != branches["softmax_constrained"]["scores"]
-    assert "| softmax_constrained |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "| softmax_constrained |" in printed and "grad_norm" not in printed
     assert (tmp_path / "out" / "comparison.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import re
 import sys
 import traceback
 from pathlib import Path
@@ -13,8 +12,8 @@ import peft
 import transformers
 
 import hf_structured as hs
-from hf_structured.cli.main import main
 from tests import tiny
+from tests.commands import follow
 from tests.hub.common import auto_class, behaviour, run_command, run_examples, save_backbone, scrambled, trainer
 
 Tagger = hs.AutoStructuredModelForTokenClassification
@@ -75,16 +74,11 @@ def from_command(folder):
 def tutorial(folder):
     page = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text(encoding="utf-8")
     page = page.replace("google/bert_uncased_L-2_H-128_A-2", push_base(folder)).replace("you/", "user/")
-    files = {"json": ["train.jsonl", "dev.jsonl"], "yaml": ["drugs.yaml"]}
     with contextlib.chdir(folder):
-        for kind, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-            for name in files.get(kind, []):
-                Path(name).write_text(block.replace("max_steps: 200", "max_steps: 4"), encoding="utf-8")
-            for command in block.replace("\\\n", " ").splitlines() if kind == "sh" else []:
-                assert main(command.split()[1:]) == 0, command
-        assert run_examples(page)["tagger"].model.labels == Tagger.from_pretrained("runs/drugs").labels
-        assert len(Path("tagged.jsonl").read_text(encoding="utf-8").splitlines()) == 4
-    assert "Data: Medication notes" in hub_card("user/drugs")
+        follow(page.replace("num_train_epochs: 3", "max_steps: 4"), recipe="entities.yaml")
+        assert run_examples(page)["tagger"].model.labels == Tagger.from_pretrained("runs/entities").labels
+        assert len(hs.predict("runs/entities", "news.txt")[0]["tags"]) == 9
+    assert "Data: Synthetic news" in hub_card("user/entities")
 
 
 def chat_adapter(folder):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..settings import with_recipe
+from ..summary import quiet_transformers
 from .experiment import Comparison
 from .report import write_report
 
@@ -15,5 +16,6 @@ def compare(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, A
     are also written to `output_dir`.
     """
     comparison = Comparison(with_recipe(recipe, settings))
-    figures = comparison.run()
+    with quiet_transformers():
+        figures = comparison.run()
     return figures | {"table": write_report(comparison.folder, figures)}
