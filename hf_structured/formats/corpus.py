@@ -8,13 +8,17 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 Record = dict[str, Any]
 
 _BATCH, _SEAM = 2000, "\0"
-_MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "word_mask", "allowed_tags", "labels")
+_MODEL_INPUTS = (  # a file's other column of such a name would be taken for an input or for the gold
+    *("input_ids", "attention_mask", "token_type_ids", "word_mask", "allowed_tags", "allowed_spans"),
+    *("labels", "label", "label_ids", "target"),
+)
+GAP = "#after-row-"  # in a document's id, where rows before it were left out
 
 
 class IllegalTag(NamedTuple):
@@ -55,6 +59,14 @@ class Corpus:
     def subset(self, kept: list[int]) -> "Corpus":
         parts: dict[str, Any] = {name: getattr(self, name) for name in ("rows", "lines", "fields", "files")}
         parts = {name: part and [part[i] for i in kept] for name, part in parts.items()}
+        rows, gap = parts["rows"], ""
+        for at, (before, index) in enumerate(pairwise(kept), 1):  # rows that were apart must not become neighbours
+            if (document := self.rows[index].get("document")) != self.rows[before].get("document"):
+                gap = ""
+            elif index != before + 1:
+                gap = f"{GAP}{before}"
+            if gap and document is not None:
+                rows[at] = rows[at] | {"document": f"{document}{gap}"}
         return replace(self, **parts)
 
     def place(self, index: int, file: Any) -> str:

@@ -1,22 +1,24 @@
 """Validation data drawn from the training data."""
 
 import random
+from collections.abc import Callable, Hashable
 
-from .corpus import Corpus
+from .corpus import Corpus, Record
 
 
-def hold_out(corpus: Corpus, size: float) -> tuple[Corpus, Corpus]:
+def hold_out(corpus: Corpus, size: float, key: Callable[[Record], Hashable] = repr) -> tuple[Corpus, Corpus]:
     """The rows to train on, and about `size` others: a share below 1, or a count. The draw is always the same.
 
-    A document stays on one side, unless one is larger than either side. Then, as without documents, equal rows do.
+    A document stays on one side, unless one is larger than either side. Then, as without documents, rows with the
+    same `key` do.
     """
     total = len(corpus.rows)
     if isinstance(size, bool) or not (0 < size < 1 or (1 < size < total and size % 1 == 0)):
         raise ValueError(f"validation_split must be a share such as 0.1, or from 2 to {total - 1} rows, not {size}")
     wanted = max(1, round(size * total)) if size < 1 else int(size)
-    groups = _grouped([row.get("document") or repr(row) for row in corpus.rows])
+    groups = _grouped([row.get("document") or key(row) for row in corpus.rows])
     if max(map(len, groups)) > min(wanted, total - wanted):
-        groups = _grouped(list(map(repr, corpus.rows)))
+        groups = _grouped(list(map(key, corpus.rows)))
     if len(groups) < 2:
         raise ValueError("validation_split needs at least two different rows")
     random.Random(0).shuffle(groups)
@@ -27,8 +29,8 @@ def hold_out(corpus: Corpus, size: float) -> tuple[Corpus, Corpus]:
     return corpus.subset([index for index in range(total) if index not in held]), corpus.subset(sorted(held))
 
 
-def _grouped(keys: list[str]) -> list[list[int]]:
-    groups: dict[str, list[int]] = {}
+def _grouped(keys: list[Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
     for index, key in enumerate(keys):
         groups.setdefault(key, []).append(index)
     return list(groups.values())

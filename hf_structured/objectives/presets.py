@@ -131,7 +131,7 @@ def build(kind: str, spec: Any) -> Any:
     return cls(**{key: build(key, value) if key in NAMES else value for key, value in settings.items()})
 
 
-def _merged(preset: Any, given: Any) -> Any:
+def refined(preset: Any, given: Any) -> Any:
     """Settings given for the preset's own cost or search refine it; another name replaces it."""
     if not isinstance(given, str | Mapping) or not isinstance(preset, str | Mapping):
         return given
@@ -168,7 +168,7 @@ def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Ob
         settings.pop("corruption_rate", None)
     for key, value in overrides.items():
         default = settings.get(key, {"cost": "hamming", "search": "sample" if name == "reinforce" else "beam"}.get(key))
-        settings[key] = _merged(default, value) if key in NAMES else value
+        settings[key] = refined(default, value) if key in NAMES else value
     cost = _as_reward(settings.get("cost")) or settings.get("cost")
     if isinstance(cost, Mapping) and cost["name"] in ("bleu", "chrf", "reward"):
         settings["cost"] = {"times_length": True, **cost}

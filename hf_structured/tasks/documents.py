@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sentencex import get_sentence_boundaries
 
+from ..formats.corpus import GAP
 from ..formats.texts import Words, join_words
 from ..models.words import WordEncoder
 
@@ -22,7 +23,12 @@ _ENCLOSING = re.compile(r"""["'“”„‘’«»‹›()\[\]{}]""")
 
 
 def has_neighbours(rows: Iterable[Row]) -> bool:
-    return any(one is not None and one == other for one, other in pairwise(row.get(DOCUMENT) for row in rows))
+    """Whether rows of words come as several documents, in order. A single id only marks the file."""
+    ids = [row.get(DOCUMENT) for row in rows if "tokens" in row and "input_ids" not in row]
+    runs = [(name, len(list(group))) for name, group in groupby(ids) if name is not None]
+    names = {name for name, _ in runs}
+    is_several = len({str(name).partition(GAP)[0] for name in names}) > 1
+    return is_several and len(runs) <= 1.5 * len(names) and any(size > 1 for _, size in runs)
 
 
 def with_neighbours(rows: Iterable[Row], count: int) -> list[Any]:

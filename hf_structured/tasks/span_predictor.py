@@ -8,6 +8,7 @@ from ..formats.corpus import Corpus
 from ..formats.inputs import token_inputs
 from ..formats.schemes import Span
 from ..formats.texts import Words
+from ..messages import unknown
 from .calibration import Calibration
 from .errors.base import Analysis, lines_of
 from .errors.spans import THRESHOLDS, span_errors
@@ -30,6 +31,11 @@ class SpanPredictor(Predictor):
         saved = (getattr(self.config, "structured", None) or {}).get("word_splitting")
         splitting = self.given.get("word_splitting") or saved or "treebank"
         return self.task.reader_options({"scheme": self.scheme, "word_splitting": splitting})
+
+    def _check_ignored(self, gold_types: Collection[str] = ()) -> None:
+        known = self.types.union(gold_types)
+        for name in set(self.ignored) - known:
+            raise unknown("type in ignore_labels", name, sorted(known))
 
     def read_inputs(self, file: Path) -> Iterable[Corpus]:
         return token_inputs(file, **self.options_for("input"))

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from ..objectives.base import check_objective
-from ..objectives.presets import resolve
+from ..objectives.presets import NAMES, refined, resolve
 from ..spaces.context import Traits
 from .disturbance import WordMasking
 
@@ -26,7 +26,13 @@ def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
         settings.pop("word_masking", None)
     args = copy.copy(args)
     args.objective = settings.pop("objective")
-    args.objective_kwargs = settings.pop("objective_kwargs", {}) | (args.objective_kwargs or {})
+    own, given = settings.pop("objective_kwargs", {}), args.objective_kwargs or {}
+    if given and args.objective == "mle":
+        raise ValueError(
+            f"Here auto trains with the likelihood, which has no setting {', '.join(given)}. "
+            "Name an objective that takes it, such as minimum_risk or ranking."
+        )
+    args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
     vars(args).update({name: value for name, value in settings.items() if getattr(args, name) is None})
     return args
 

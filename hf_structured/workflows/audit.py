@@ -4,10 +4,20 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..formats.corpus import Corpus, as_json
+from ..formats.files import replacing
 from ..formats.schemes import Span
 from ..tasks.errors.suspects import Dispute, Habits
 from ..tasks.predictor import EXAMINED, Record
-from .prediction import check_output, checked, input_path, known_options, open_span_predictor, run, whole_rows
+from .prediction import (
+    check_output,
+    checked,
+    input_path,
+    known_options,
+    model_files,
+    open_span_predictor,
+    run,
+    whole_rows,
+)
 
 CONTEXT_WORDS = 40  # shown on each side of the worst place
 
@@ -36,7 +46,7 @@ def audit(
     if "threshold" in given:
         raise ValueError("audit sets the annotation against the model's best output, and takes no threshold")
     if isinstance(output, str | Path):
-        output = check_output(output, path)
+        output = check_output(output, path, *model_files(model))
     if folds is not None:
         from .folds import Folds
 
@@ -60,7 +70,8 @@ def audit(
         return records
     text = "".join(as_json(record) + "\n" for record in records)
     if isinstance(output, Path):
-        output.write_text(text, encoding="utf-8")
+        with replacing(output) as draft:
+            draft.write_text(text, encoding="utf-8")
     else:
         output.write(text)
     return None

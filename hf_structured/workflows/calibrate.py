@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..messages import first_few
+from ..serving.folder import export_config
 from ..tasks.calibration import Calibration, reliability
 from ..tasks.evidence import Evidence, operating_points
 from ..tasks.predictor import EXAMINED
@@ -133,12 +134,18 @@ def _threshold(rows: list[Evidence], calibration: Calibration, name: str, target
     return tied[len(tied) // 2]  # the middle of a flat stretch is the safest on new text
 
 
+def _kind(folder: Path) -> tuple[bool, bool]:
+    """An export, an adapter and a full model do not replace each other's files."""
+    return export_config(folder) is not None, (folder / "adapter_config.json").exists()
+
+
 def _check_folder(model: str | Path, folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Name a folder for the calibrated model.")
     if folder.is_dir() and any(folder.iterdir()) and folder.resolve() != Path(model).expanduser().resolve():
         was_calibrated = any(b'"calibration":' in path.read_bytes() for path in folder.glob("*config.json"))
-        if not was_calibrated or (folder / "training_args.bin").exists():  # only a copy is written over
+        is_alike = _kind(folder) == _kind(Path(model).expanduser())
+        if not (was_calibrated and is_alike) or (folder / "training_args.bin").exists():  # only a copy is written over
             raise ValueError(f"{folder} is not empty. Name a new folder, or the model's own.")
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ..formats.files import replacing
 from .prediction import check_output, checked, input_path, load_pipeline, open_predictor, run, whole_rows
 from .report.page import report_page
 
@@ -44,5 +45,6 @@ def evaluate(
     analysis = predictor.errors(pipe, records, corpus, seen)
     if report is not None:
         name = Path(model).resolve().name if Path(model).exists() else str(model)  # the page is shared; paths are not
-        report.write_text(report_page(name, path.name, scores, analysis), encoding="utf-8", errors="replace")
+        with replacing(report) as draft:
+            draft.write_text(report_page(name, path.name, scores, analysis), encoding="utf-8", errors="replace")
     return scores | analysis.counts

@@ -77,7 +77,8 @@ class Folds:
         check_marks_spans(task, model, "audit")
         self.folder = settings.get("output_dir")
         self.settings = {key: value for key, value in merged.items() if key not in _NOT_INHERITED}
-        self.settings |= {key: given[key] for key in ("tokenizer", "scheme", "window") if key in given}
+        trained_with = {"tokenizer", *task.auto_class.option_defaults()}
+        self.settings |= {key: value for key, value in given.items() if key in trained_with}
         self.recipe = Recipe.from_settings(self.settings | {"task": task.name})
         self.given = {key: value for key, value in given.items() if key not in ("revision", "tokenizer")}
 

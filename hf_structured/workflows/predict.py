@@ -18,10 +18,8 @@ from ..formats.spool import spooled
 from ..messages import check_count
 from ..tasks import TASKS
 from ..tasks.predictor import Predictor
-from .prediction import check_output, checked, input_path, known_options, load_pipeline, open_predictor
+from .prediction import check_output, checked, input_path, known_options, load_pipeline, model_files, open_predictor
 from .settings import typed
-
-_MODEL_FILES = ("*config.json", "tokenizer*.json", "vocab.*", "merges.txt")
 
 
 def output_formats() -> list[str]:
@@ -53,8 +51,7 @@ def predict(
     output = Path(output).expanduser() if isinstance(output, str | Path) else output
     kind = _output_format(output, format, given)
     if isinstance(output, Path) and not kind.write_folder:
-        kept = [found for name in _MODEL_FILES for found in Path(model).expanduser().glob(name)]
-        check_output(output, *([] if path == STANDARD_INPUT else [Path(path)]), *kept)
+        check_output(output, *([] if path == STANDARD_INPUT else [Path(path)]), *model_files(model))
     if "input_format" not in given:
         check_lines(path, given.get("encoding", "utf-8"))  # before the slow imports
     predictor = open_predictor(model, given)

@@ -47,6 +47,12 @@ def input_path(file: str | Path) -> Path:
     return Path(file).expanduser()
 
 
+def model_files(model: str | Path) -> list[Path]:
+    """Those whose names an output might have."""
+    names = ("*config.json", "tokenizer*.json", "vocab.*", "merges.txt")
+    return [found for name in names for found in Path(model).expanduser().glob(name)]
+
+
 def check_output(output: str | Path, *inputs: Path) -> Path:
     """Checked before the work, which a mistake here would waste."""
     if (path := Path(output).expanduser()).is_dir():

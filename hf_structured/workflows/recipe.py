@@ -82,9 +82,12 @@ class Recipe:
         if self.validation_split:
             if "validation" in splits or "train" not in splits:
                 raise ValueError("validation_split takes the place of validation data, and draws on the training data")
-            train, validation = hold_out(splits.pop("train"), self.validation_split)
+            train, validation = hold_out(splits.pop("train"), self.validation_split, self._input)
             splits = {"train": train, "validation": validation, **splits}
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
+
+    def _input(self, row: dict[str, Any]) -> tuple[str, ...]:
+        return tuple(self.task.words(row))
 
     def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:
         """The model, with the labels of these splits, and its tokenizer."""

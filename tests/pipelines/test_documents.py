@@ -6,8 +6,9 @@ import datasets
 import pytest
 
 import hf_structured as hs
+from hf_structured.formats.corpus import Corpus
 from hf_structured.formats.texts import split_text
-from hf_structured.tasks.documents import measure_rows, pieces
+from hf_structured.tasks.documents import measure_rows, pieces, with_neighbours
 from tests import tiny
 from tests.runs import trained, trainer_for
 
@@ -79,11 +80,21 @@ def test_training_reads_neighbours_within_a_document(tmp_path, container):
     assert seen[-4:] == expected
 
 
+def test_rows_that_were_apart_do_not_become_neighbours():
+    rows = [{"tokens": [word], "document": "1" if word < "f" else "2"} for word in "abcdefg"]
+    kept = with_neighbours(Corpus(rows, [*range(7)]).subset([0, 1, 3, 4, 5, 6]).rows, 9)
+    assert ["".join(row["words_before"]) for row in kept] == ["", "a", "", "d", "", "f"]
+
+
 def test_context_is_on_where_there_are_documents(tmp_path):
     def chosen(rows, **options):
         return trainer_for(tmp_path, model=tiny.tagger(**options), rows=rows).head.options["context_words"]
 
     assert (chosen(DOCUMENTS), chosen(SENTENCES), chosen(DOCUMENTS, context_words=0)) == (32, None, 0)
+    one_document = [row | {"document": "1"} for row in SENTENCES]
+    tokenized = [row | {"input_ids": [4], "labels": [0]} for row in DOCUMENTS]
+    shuffled = [*DOCUMENTS[:2], *DOCUMENTS[2::3], *DOCUMENTS[3::3], *DOCUMENTS[4::3]]
+    assert [chosen(rows) for rows in (one_document, tokenized, shuffled)] == [None] * 3
     with pytest.raises(ValueError, match="context_words must be"):
         tiny.tagger(context_words=-1)
 

@@ -11,7 +11,6 @@ from ...formats.nested import ORIGIN, read_parses
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import CHART
 from ...formats.trees import as_records
-from ...messages import unknown
 from ..predictor import Option, Record
 from ..span_predictor import SpanPredictor
 from ..tagging.predictor import TaggingPredictor
@@ -48,13 +47,9 @@ class ChartPredictor(SpanPredictor):
         self.grammar = grammar_of(labels, (getattr(config, "structured", None) or {}) | self.options_for("load"))
         self.types, self.ignored = self.grammar.types, given.get("ignore_labels", [])
 
-    def _check_ignored(self, known: set[str]) -> None:
-        for name in set(self.ignored) - known:
-            raise unknown("type in ignore_labels", name, sorted(known))
-
     def read_inputs(self, file: Path) -> Iterable[Corpus]:
         """A file with parses gives their words, unless `token_column` names others."""
-        self._check_ignored(self.grammar.types)
+        self._check_ignored()
         options = self.options_for("input")
         is_plain = options.keys() - {"format", "encoding"} or file == STANDARD_INPUT or file.is_fifo()
         if is_plain or (parsed := read_parses(file, **options)) is None:
@@ -64,7 +59,7 @@ class ChartPredictor(SpanPredictor):
     def read_gold(self, file: Path, **options: Any) -> Corpus:
         corpus = super().read_gold(file, **options, **self.reader_options())
         found = {span["label"] for row in corpus.rows for span in row["spans"]}
-        self._check_ignored(found | self.grammar.types)
+        self._check_ignored(found)
         self.check_labels(file, found - {*self.ignored}, self.grammar.types)
         for row in corpus.rows:
             row["spans"] = [span for span in row["spans"] if span["label"] not in self.ignored]

@@ -1,14 +1,13 @@
 """A tagger in `predict` and `evaluate`."""
 
 import copy
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ...formats.corpus import Corpus
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import resolve_scheme, split_tag
-from ...messages import unknown
 from ..documents import with_neighbours
 from ..predictor import Option, Record
 from ..span_predictor import SpanPredictor
@@ -45,11 +44,6 @@ class TaggingPredictor(SpanPredictor):
         """An entity's type, `O` outside one, or the label itself where there are no spans."""
         prefix, kind = split_tag(tag)
         return tag if self.scheme == "plain" else "O" if prefix == "O" else kind
-
-    def _check_ignored(self, gold_types: Collection[str] = ()) -> None:
-        known = self.types.union(gold_types)
-        for name in set(self.ignored) - known:
-            raise unknown("type in ignore_labels", name, sorted(known))
 
     def _without_ignored(self, tags: list[str]) -> list[str]:
         return ["O" if self._type_of(tag) in self.ignored else tag for tag in tags] if self.ignored else tags
