@@ -91,3 +91,15 @@ SCORES = torch.zeros(1, 3, 2, 4)
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.slow
+def test_inside_a_compiled_function():
+    chart, learned = random_chart("plain", dtype=torch.float32)
+
+    def loss(scores, rules):
+        inner = hs.SpanChart(2 * scores, rules, chart.mask)
+        return (inner.likelihood(inner.argmax()) + inner.log_partition() - inner.score(inner.argmax())).sum()
+
+    found, expected = torch.compile(loss, backend="eager")(*learned), loss(*learned)
+    assert_close((found, torch.autograd.grad(found, learned)), (expected, torch.autograd.grad(expected, learned)))

@@ -2,7 +2,9 @@
 
 import json
 import random
+import re
 from itertools import product
+from pathlib import Path
 
 import nltk
 import pytest
@@ -203,3 +205,12 @@ def test_a_parser_from_brackets_and_back(tmp_path):
     hs.predict(out, data, tmp_path / "found.ptb")
     assert hs.load_spans(tmp_path / "found.ptb")["spans"] == hs.load_spans(data)["spans"]
     assert hs.evaluate(out, data, report=tmp_path / "errors.html")["bracket_f1"] == 1
+    options = {"branches": "hinge", "seeds": "1", "metric": "bracket_f1"}
+    compared = hs.compare(**settings | {"output_dir": tmp_path / "compared", "compare": options})
+    assert (compared["metric"], compared["rows"], [*compared["branches"]]) == ("bracket_f1", 8, ["mle", "hinge"])
+
+
+def test_the_manuals_chart_gets_a_gradient():
+    page = (Path(__file__).parents[2] / "docs" / "spans.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    assert names["scores"].grad.any() and names["rules"].grad.any()

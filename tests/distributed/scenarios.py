@@ -35,7 +35,7 @@ DETERMINISTIC = {
     "causal-beam": ("causal", "hinge", {}),
     "classifier-exact": ("classifier", "hinge", {}),
     "classifier-beam": ("classifier", "summed_perceptron", BEAM),
-    "chart-hinge": ("chart", "hinge", {}),
+    "chart-exact": ("chart", "hinge", {}),
     "one_pass-exact": ("one_pass", "hinge", {}),
     "one_pass-beam": ("one_pass", "minimum_risk", {"cost": "edit_distance"}),
 }
@@ -97,6 +97,9 @@ def draws(case, folder):
 
 def awkward_rows(head):
     """Tokenized rows. In order and one to a rank, the second rank gets empty golds and the shortest outputs."""
+    if head == "chart":  # the spans of two words
+        golds = [[2, 1, 0], [-100], [0, 2, 1], [0, 0, 0], [-100], [-100]]
+        return [{"input_ids": [4 + n, 9, 1], "word_mask": [1, 1, 0], "labels": gold} for n, gold in enumerate(golds)]
     if head == "classifier":
         golds = [1, -100, 2, 0, -100, -100]
     elif head == "tagger":
@@ -229,6 +232,7 @@ def refusals(folder):
 
 def auto_class(head):
     names = {"tagger": "TokenClassification", "classifier": "SequenceClassification", "causal": "CausalLM"}
+    names["chart"] = "SpanClassification"
     return getattr(hs, f"AutoStructuredModelFor{names.get(head, 'Seq2SeqLM')}")
 
 

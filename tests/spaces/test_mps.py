@@ -59,6 +59,7 @@ def test_the_audit_notices_both_kinds_of_gap():
 @pytest.mark.parametrize(("head", "name", "settings"), MATRIX)
 def test_a_step_uses_no_operator_that_mps_lacks(head, name, settings, monkeypatch):
     monkeypatch.setattr(dispatch, "_load_backend", lambda device_type: None)  # as on MPS
+    monkeypatch.setenv("HF_STRUCTURED_REFERENCE_KERNELS", "1")
     make, rows = HEADS[head]
     model = make().train()
     batch = collator_for(model, tiny.tokenizer())(rows(3))

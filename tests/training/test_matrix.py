@@ -76,6 +76,8 @@ def train(folder, head, name, settings, sign, max_steps):
     objective, mle_weight = resolve(name, settings, model.traits)
     if head == "global" and name in ("reinforce", "token_hinge"):  # only the likelihood ties these to the raw scores
         objective = Mixture(objective, mle_weight)
+    if head == "chart" and name in ("minimum_risk", "reinforce"):  # from nothing, the least risk is to give no span
+        objective = Mixture(objective, mle_weight)
     schedule = {"max_steps": max_steps, "mle_steps": 0, "learning_rate": rate, "lr_scheduler_type": "constant"}
     sizes = {"per_device_train_batch_size": 16, "per_device_eval_batch_size": 24, "generation_max_length": 8}
     trainer = hs.StructuredTrainer(

@@ -34,6 +34,7 @@ def assert_resumes_exactly(folder, make_model, steps, **settings):
         ("decoder", {"objective": "raml", "objective_kwargs": {"corruption_rate": 0.3}}),
         ("classifier", {"objective": "hinge", "structured_dropout": True}),
         ("one_pass", {"objective": "hinge"}),
+        ("chart", {"objective": "raml", "objective_kwargs": {"corruption_rate": 0.1}}),
     ],
 )
 def test_before_at_and_after_the_switch_and_at_the_end(tmp_path, head, settings):

@@ -1,10 +1,11 @@
 """A chart's sums and searches on tensors: Numba on the CPU, and the torch version elsewhere."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from math import inf, log
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +15,18 @@ from . import reference
 from .arrays import ArrayChart, ForcedSpan
 from .outputs import Outputs
 
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+
+
+def _untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keep `torch.compile` out of the kernels, without importing the compiler for those who do not use it."""
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        return (torch.compiler.disable(function) if torch.compiler.is_compiling() else function)(*args, **kwargs)
+
+    return call
 
 
 class Chart(NamedTuple):
@@ -43,6 +55,7 @@ class Chart(NamedTuple):
         return torch.from_numpy(array).to(self.scores.dtype).to(self.scores.device)
 
 
+@_untraced
 def answer(question: Callable[[Chart], _Result], chart: Chart) -> _Result:
     """The recurrence measures each label against "no span". Where that is -inf, a stand-in for the chart answers."""
     if chart.is_fused or not _forced(chart).any():
@@ -132,6 +145,7 @@ def log_partition(chart: Chart) -> Tensor:
     return chart.tensor(chart.arrays().expectations(gradient=False).totals)
 
 
+@_untraced
 def likelihood(chart: Chart, gold: Tensor) -> Tensor:
     """`[batch]` for `gold` `[batch, length, width]`."""
     if chart.is_fused and chart.wants_gradient:
@@ -144,6 +158,7 @@ def marginals(chart: Chart) -> Tensor:
     return _Marginals.apply(*chart) if chart.is_fused else reference.expectations(*chart)[1]
 
 
+@_untraced
 def entropy(chart: Chart) -> Tensor:
     """The log partition less the expected score."""
     chart = _softened(chart) if _forced(chart).any() else chart
@@ -169,6 +184,7 @@ def search(chart: Chart, k: int, uniforms: Tensor | None = None) -> tuple[Tensor
     return torch.from_numpy(outputs).to(chart.scores.device), chart.tensor(scores)
 
 
+@_untraced
 def output_scores(chart: Chart, outputs: Tensor) -> Tensor:
     """`[batch, k]` for `outputs` `[batch, k, length, width]`; -inf for those that are no outputs of the chart."""
     scores, rules, lengths, rooted = chart

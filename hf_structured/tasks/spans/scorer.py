@@ -39,14 +39,14 @@ class SpanScorer(nn.Module):
         self.label_vectors = nn.Parameter(torch.zeros(labels, size))
 
     def forward(self, states: Tensor, logits: Tensor, lengths: Tensor, width: int) -> Tensor:
-        """`[batch, words, width, labels]`, float32, from the words' `states` and `logits`, which are 0 at padding."""
+        """`[batch, words, width, labels]`, in at least float32, from the words' `states` and `logits`, 0 at padding."""
         batch, words, labels = logits.shape
         states = nn.functional.pad(states, (0, 0, 1, 1))
         gaps = self.edges(torch.cat([states[:, :-1], states[:, 1:]], 2) * self.edges.in_features**-0.5).flatten(0, 1)
         opens, closes = (side.contiguous() for side in gaps.chunk(2, 1))
         vectors = (self.label_vectors - self.label_vectors[:1]) * self.label_vectors.shape[1] ** -0.5
         widths = self.widths.weight.to(gaps.dtype)
-        logits = logits.float()
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         # Less their mean, a long text's running sums stay small enough for float32.
         logits = logits - logits[..., :1] - (log(labels) + 2) * (torch.arange(labels, device=logits.device) > 0)
         means = logits.detach().mean(1)
