@@ -66,12 +66,12 @@ def step_times(words, batch):
     def step(loss):
         loss().backward()
         optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=False)
 
     losses = [softmax, lambda: model(**inputs, labels=gold).loss]
     losses.append(lambda: model(**inputs, labels=gold, objective=hs.Hinge()).loss)
     step(losses[1])
-    seconds = [*median_seconds({at: partial(step, loss) for at, loss in enumerate(losses)}).values()]
+    seconds = [*median_seconds({at: partial(step, loss) for at, loss in enumerate(losses)}, rounds=2).values()]
     return [
         f"{batch} × {words}",
         milliseconds(seconds[0]),
@@ -95,7 +95,7 @@ def main():
         header = ["words", "likelihood and gradient", "best output", "likelihood, peak", "best output, peak"]
         print(markdown_table(header, map(with_width_limit, (1000, 10_000))), end="\n\n")
     if "step" in arguments.parts:
-        rows = [step_times(21, 16), step_times(51, 8)]
+        rows = [step_times(words=30, batch=8)]
         print(markdown_table(["rows × words", "softmax for each span", "likelihood", "hinge"], rows))
 
 
