@@ -62,7 +62,7 @@ class ArrayChart:
         self.shape = rows, length, width, labels = scores.shape
         if rules is None and (width - 1) * labels < _MOST_LANES:  # the last span needs room for a vector after it
             scores = np.pad(scores, [(0, 0), (0, _MOST_LANES), (0, 0), (0, 0)])
-        scores, (tables, self._shifts) = np.require(scores, requirements="CW"), _rule_tables(rules, labels)
+        scores, (tables, self._shifts) = np.require(scores, requirements=["C", "W"]), _rule_tables(rules, labels)
         is_label = np.zeros((1, labels + _MOST_LANES), scores.dtype)
         is_label[0, 1:labels] = 1
         self._batch = batches.Batch(

@@ -84,12 +84,14 @@ def _softened(chart: Chart) -> Chart:
     )
 
 
-def _through_reference(ctx: Any, value_of: Callable[[Chart], Tensor], grad: Tensor) -> tuple[Tensor | None, ...]:
+def _through_reference(
+    ctx: Any, saved: Any, value_of: Callable[[Chart], Tensor], grad: Tensor
+) -> tuple[Tensor | None, ...]:
     """Higher derivatives are left to the torch version."""
-    again, chart = torch.is_grad_enabled(), Chart(*ctx.saved_tensors[:4])
-    wanted = [tensor for tensor, needed in zip(chart, ctx.needs_input_grad, strict=False) if needed]
+    again = torch.is_grad_enabled()
+    wanted = [tensor for tensor, needed in zip(saved, ctx.needs_input_grad, strict=True) if needed]
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        value = value_of(chart)
+        value = value_of(Chart(*saved[:4]))
         found = iter(torch.autograd.grad(value, wanted, grad.to(value), create_graph=again, materialize_grads=True))
     return tuple(next(found) if needed else None for needed in ctx.needs_input_grad)
 
@@ -111,9 +113,9 @@ class _Likelihood(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        rules, gold = ctx.saved_tensors[1], ctx.saved_tensors[4]
+        _, rules, _, _, gold = saved = ctx.saved_tensors
         if torch.is_grad_enabled():
-            return _through_reference(ctx, lambda chart: _unfused_likelihood(chart, gold), grad)
+            return _through_reference(ctx, saved, lambda chart: _unfused_likelihood(chart, gold), grad)
         weights = grad.double().numpy()
         per_span, per_rule = ctx.found.marginals(weights), np.einsum("b,bpc->pc", weights, ctx.found.counts)
         if gold is not None:
@@ -129,7 +131,7 @@ class _Marginals(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return _through_reference(ctx, lambda chart: reference.expectations(*chart)[1], grad)
+        return _through_reference(ctx, ctx.saved_tensors, lambda chart: reference.expectations(*chart)[1], grad)
 
 
 def _unfused_likelihood(chart: Chart, gold: Tensor | None) -> Tensor:
@@ -188,7 +190,7 @@ def search(chart: Chart, k: int, uniforms: Tensor | None = None) -> tuple[Tensor
 def output_scores(chart: Chart, outputs: Tensor) -> Tensor:
     """`[batch, k]` for `outputs` `[batch, k, length, width]`; -inf for those that are no outputs of the chart."""
     scores, rules, lengths, rooted = chart
-    listed = Outputs(*(part.numpy(force=True) for part in (outputs, lengths, rooted)), scores.shape[3])
+    listed = Outputs(outputs.numpy(force=True), lengths.numpy(force=True), rooted.numpy(force=True), scores.shape[3])
     used, legal = (torch.from_numpy(part).to(scores.device) for part in (listed.rules, listed.is_legal))
     fits = chart.fits[..., None]
     totals = scores.gather(3, outputs.permute(0, 2, 3, 1).where(fits, 0)).where(fits, 0).sum((1, 2))

@@ -221,7 +221,8 @@ class PartiallyLabelledChart(SpanChart):
     """A chart whose gold is the set of outputs that keep to `allowed`, boolean and shaped as the scores."""
 
     def __init__(self, chart: SpanChart, allowed: Tensor) -> None:
-        vars(self).update(vars(chart), allowed=allowed)
+        vars(self).update(vars(chart))
+        self.allowed = allowed
 
     @property
     def traits(self) -> Traits:

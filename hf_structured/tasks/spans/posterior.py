@@ -63,7 +63,7 @@ class SpanPosterior:
 
     def likely_spans(self, floor: float) -> dict[Span, float]:
         """Every span whose probability is above `floor`."""
-        marginals, found = self._sums[1], {}
+        marginals, found = self._sums[1], dict[Span, float]()
         for kind, labels in self.grammar.labels_with.items():
             chances = marginals[..., labels].sum(-1)
             found |= {
