@@ -14,6 +14,7 @@ from ..tasks.exporter import Exporter
 from . import graphs
 from .folder import (
     CONFIG,
+    DRAFT,
     FORMAT_VERSION,
     MODEL,
     README,
@@ -58,7 +59,7 @@ def write(exporter: Exporter, folder: Path, int8: bool) -> dict[str, Any]:
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as temporary:
+        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as temporary:
             draft = Path(temporary)
             files, report = graphs.save(networks, exporter, draft), {"difference": _difference(exporter, draft)}
             if not report["difference"] <= TOLERANCE:

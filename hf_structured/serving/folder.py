@@ -16,6 +16,7 @@ from ..tasks.base import Task
 MODEL, LARGE_WEIGHTS = "model.onnx", "model.onnx.data"
 SCORES = "scores"  # the network that holds the backbone
 TOKENIZER, CONFIG, README = "tokenizer.json", "config.json", "README.md"
+DRAFT = ".partial-"  # begins the name of the folder in which an export is written and checked
 FORMAT_VERSION = 1
 _SLOW_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU, this kernel takes several times as long as the two that it fuses
 

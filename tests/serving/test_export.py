@@ -95,6 +95,7 @@ def test_what_a_checkpoint_saves_for_prediction_holds_in_its_export(tagger, untr
 
 def test_weights_too_large_for_one_file_go_beside_it(tagger, untraced, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "MOST_IN_ONE_FILE", 0)
+    (tmp_path / ".partial-killed").mkdir()  # what a killed export leaves is no obstacle
     hs.export(tagger[0], tmp_path)
     assert (tmp_path / "model.onnx.data").stat().st_size > 30_000
     assert hs.pipeline("ner", tmp_path)(TEXTS) == approximately(hs.pipeline("ner", tagger[1])(TEXTS))
