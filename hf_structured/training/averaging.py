@@ -58,13 +58,14 @@ class Averaging(TrainerCallback):
         checkpoint = self.trainer.output.resumed_from
         if checkpoint is None or not _file(checkpoint, args).exists():
             return
-        saved, weights = torch.load(_file(checkpoint, args), args.device, weights_only=True), self._weights()
+        saved, weights = torch.load(_file(checkpoint, args), "cpu", weights_only=True), self._weights()
         if {name: own.shape for name, own in saved["own"].items()} != {name: w.shape for name, w in weights.items()}:
             raise ValueError(
                 f"{checkpoint} holds averaged weights. Resume it with the same sharding and frozen layers."
             )
         self.own, self.count = saved["own"], saved["count"]
-        self.means = {name: _precise(weight) for name, weight in weights.items()} | saved["means"]
+        for name, weight in weights.items():
+            self.means[name] = _precise(saved["means"].get(name, weight)).to(weight.device)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.hide()  # another callback may have evaluated

@@ -192,11 +192,11 @@ def evaluated_first(folder):
     return weights(trainer.model)
 
 
-def resumed(case, folder, **extras):
+def resumed(case, folder, added=(), **extras):
     """Adam and dropout. The epoch has 3 steps and the switch comes after step 4."""
     head = CASES[case][0]
     changes = {"rows": 20, "max_steps": 6, "mle_steps": 4, "optim": "adamw_torch", "learning_rate": 1e-3}
-    settings = settings_of(case, **changes, structured_learning_rate=5e-4, extras=extras)
+    settings = settings_of(case, **changes, **dict(added), structured_learning_rate=5e-4, extras=extras)
 
     def run(name, **more):
         return weights(trained(folder / name, model=with_dropout(HEADS[head][0]()), **settings, **more).model)
@@ -292,11 +292,8 @@ def sharded(way, case, folder):
 
 
 def disturbed_and_sharded(folder):
-    """Resumed while the mean is being kept, from a checkpoint that holds it."""
     how = {"extras": {"cls": FsdpOnCpu}} if ranks() > 1 else {}
-    settings = settings_of("tagger-exact", rows=11, validation=3, **DISTURBED, **how)
-    trained(folder / "first", **settings, save_strategy="steps", save_steps=3)
-    return weights(trained(folder / "again", **settings, resume=folder / "first" / "checkpoint-3").model)
+    return invariance("tagger-exact", folder, validation=3, **DISTURBED, **how)
 
 
 def sharded_in_bf16(case, folder):
@@ -335,7 +332,11 @@ SCENARIOS = {
     **{f"fsdp/awkward/{case}": partial(awkward, case, sharded=True) for case in SHARDED},
     **{f"fsdp/bf16/{case}": partial(sharded_in_bf16, case) for case in ONE_FOR_EACH_HEAD},
     "fsdp/resumed": partial(resumed, "tagger-reinforce", cls=FsdpOnCpu),
-    **{f"invariance/disturbed/{case}": partial(invariance, case, 2, **DISTURBED) for case in DISTURBED_CASES},
+    **{
+        f"invariance/disturbed/{case}": partial(invariance, case, micro_batches=2, **DISTURBED)
+        for case in DISTURBED_CASES
+    },
+    "fsdp/resumed/disturbed": partial(resumed, "tagger-exact", added=DISTURBED, cls=FsdpOnCpu),
     "fsdp/disturbed": disturbed_and_sharded,
     "fsdp/own_objective": own_objective,
     "kept_lists": kept_lists,
