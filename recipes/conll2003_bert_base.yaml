@@ -7,8 +7,7 @@ dataset_revision: refs/convert/parquet  # the main branch holds a loading script
 tag_column: ner_tags
 output_dir: runs/conll2003_bert_base
 
-objective: hinge
-mle_steps: 0.5
+objective: auto
 num_train_epochs: 4
 learning_rate: 5e-5
 warmup_steps: 0.1

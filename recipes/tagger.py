@@ -1,4 +1,4 @@
-"""Fine-tune BERT with a CRF on a CoNLL file: likelihood first, then the cost-augmented hinge.
+"""Fine-tune BERT with a CRF on a CoNLL file: likelihood first, then a margin under an adversarial step.
 
 python recipes/tagger.py train.conll dev.conll runs/tagger [MODEL]
 """
@@ -17,7 +17,7 @@ labels = sorted({tag for rows in (train, validation) for tags in rows["tags"] fo
 
 set_seed(0)
 model = hs.AutoStructuredModelForTokenClassification.from_pretrained(name, id2label=dict(enumerate(labels)))
-args = hs.StructuredTrainingArguments(output_dir, objective="hinge", mle_steps=0.5, num_train_epochs=3)
+args = hs.StructuredTrainingArguments(output_dir, objective="auto", num_train_epochs=3)
 trainer = hs.StructuredTrainer(
     model, args, train_dataset=train, eval_dataset=validation, processing_class=AutoTokenizer.from_pretrained(name)
 )

@@ -96,7 +96,8 @@ def test_a_script_trains(script, task, stand_ins, tmp_path, monkeypatch, capsys)
     model, data = stand_ins[task]
     run_script(monkeypatch, script, data, data, tmp_path, model)
     assert "eval_loss" in capsys.readouterr().out
-    assert json.loads((tmp_path / "config.json").read_text())["structured"]["training"]["objective"]["name"] == "hinge"
+    objective = json.loads((tmp_path / "config.json").read_text())["structured"]["training"]["objective"]
+    assert objective["name"] == {"tagger.py": "softmax_margin", "seq2seq.py": "hinge"}[script]
 
 
 @pytest.mark.slow
