@@ -22,6 +22,8 @@ from .tag_ids import TagEncoder
 
 logger = logging.getLogger(__name__)
 
+HELD_SCORES = "held_scores"  # a row's `[words, tags]` logits that training stays near
+
 
 class TaggingCollator(Collator):
     """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids.
@@ -29,7 +31,7 @@ class TaggingCollator(Collator):
     A row with `annotated_types` leaves the other types open.
     """
 
-    columns = ("tokens", "tags", ANNOTATED, DOCUMENT, BEFORE, AFTER)
+    columns = ("tokens", "tags", ANNOTATED, HELD_SCORES, DOCUMENT, BEFORE, AFTER)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -65,6 +67,9 @@ class TaggingCollator(Collator):
         if row.get(ANNOTATED) is not None and not any(map(is_open, names := [*map(self.tags.name, row["tags"])])):
             features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
         positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
+        if row.get(HELD_SCORES) is not None:
+            features[HELD_SCORES] = self._nothing_held(features)
+            features[HELD_SCORES][positions] = torch.as_tensor(row[HELD_SCORES])
         features["labels"] = [PAD] * len(features["word_mask"])
         for position, ids in zip(positions, choices, strict=True):
             if len(ids) == 1:
@@ -77,7 +82,12 @@ class TaggingCollator(Collator):
     def _no_limits(self, features: dict[str, Any]) -> Tensor:
         return torch.ones(len(features["input_ids"]), self.traits.size, dtype=torch.bool)
 
+    def _nothing_held(self, features: dict[str, Any]) -> Tensor:
+        return torch.full((len(features["input_ids"]), self.traits.size), torch.nan)
+
     def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        if any(HELD_SCORES in row for row in rows):
+            rows = [row if HELD_SCORES in row else row | {HELD_SCORES: self._nothing_held(row)} for row in rows]
         if any("allowed_tags" in row for row in rows):
             rows = [{"allowed_tags": self._no_limits(row), **row} for row in rows]
         if any(ANSWERS in row for row in rows):

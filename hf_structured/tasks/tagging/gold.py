@@ -24,6 +24,14 @@ def with_gold(chain: LinearChain, labels: Tensor | None, allowed_tags: Tensor | 
     return (PartiallyLabelledChain(chain, allowed) if unknown.any() else chain), gold
 
 
+def drift(chain: LinearChain, held_scores: Tensor) -> Tensor:
+    """`[batch]`: half the variance, over a word's held tags, of how far their scores have moved; summed over words."""
+    is_held = ~held_scores.isnan() & chain.mask[..., None]
+    moved, counts = (chain.emissions - held_scores).where(is_held, 0), is_held.sum(2, keepdim=True).clamp(min=1)
+    centred = (moved - moved.sum(2, keepdim=True) / counts) * is_held
+    return (centred.square() / counts).sum((1, 2)) / 2
+
+
 def checked_shape(chain: LinearChain, allowed_tags: Tensor) -> Tensor:
     if allowed_tags.shape != chain.emissions.shape:
         raise ValueError(

@@ -22,7 +22,7 @@ from ...spaces.chain.crf import CRF
 from ...spaces.chain.space import LinearChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
-from .gold import checked_shape, require_paths, with_gold
+from .gold import checked_shape, drift, require_paths, with_gold
 from .presets import PRESETS
 
 logger = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ class TaggerHead(Head):
 
     `word_mask` `[batch, length]` marks those positions; without it, they are where `labels` is not -100.
     `allowed_tags`, boolean `[batch, length, tags]`, gives partial labels in training and pins tags in `decode`.
+    `held_scores`, of that shape, are logits from which the loss lets it not drift far; NaN leaves one free.
     """
 
     task = "token-classification"
@@ -55,7 +56,7 @@ class TaggerHead(Head):
         "context_words": None,
         "row_size": None,
     }
-    extra_inputs = ("word_mask", "allowed_tags")
+    extra_inputs = ("word_mask", "allowed_tags", "held_scores")
     own_modules = ("crf",)
     decoding_options = ("allowed_tags",)
 
@@ -138,6 +139,7 @@ class TaggerHead(Head):
         objective: Loss | None = None,
         context: Context | None = None,
         decoding: dict[str, Any] | None = None,
+        held_scores: Tensor | None = None,
         **inputs: Any,
     ) -> Any:
         output = self._emissions(inputs)
@@ -148,6 +150,9 @@ class TaggerHead(Head):
         results = {}
         if has_gold and (objective is not None or decoding is None):
             results = self._losses(*with_gold(chain, labels, allowed_tags), objective, chain.mask.sum(1))
+            if held_scores is not None:
+                results["losses"] = results["losses"] + drift(chain, held_scores)
+                results["loss"] = results["losses"].sum() / chain.mask.sum().clamp(min=1)
             if objective is None:
                 return type(output)(loss=results["loss"], **output)
         if decoding is not None:

@@ -10,13 +10,16 @@ import torch
 from ...formats.schemes import EITHER
 from ..open_types import ANNOTATED, SURE
 from ..predictor import DEFAULT_BATCH_SIZE, Record
-from .collator import TaggingCollator
+from .collator import HELD_SCORES, TaggingCollator
 from .gold import with_gold
 
 
 @torch.no_grad()
 def hold_open_types(model: Any, tokenizer: Any, rows: list[Record]) -> list[Record]:
-    """The rows as partial labels: an open word keeps the model's tag if, given the annotation, it is sure of it."""
+    """The rows as partial labels: an open word keeps the model's tag if, given the annotation, it is sure of it.
+
+    Each also holds the model's scores at those words, which keep its doubts as they are.
+    """
     collator, held = TaggingCollator(model, tokenizer), list(rows)
     rows = collator.in_context(rows)
     order = sorted(range(len(rows)), key=lambda index: len(rows[index]["tokens"]))
@@ -31,10 +34,13 @@ def hold_open_types(model: Any, tokenizer: Any, rows: list[Record]) -> list[Reco
         given = chain.restricted(possible)
         best = torch.nn.functional.one_hot(given.argmax().clamp(min=0), possible.shape[-1]).bool()
         is_sure = (given.marginals() * best).sum(-1, keepdim=True) >= SURE
-        for index, choices, is_word in zip(some, best.where(is_sure, possible).cpu(), word_mask.cpu(), strict=True):
+        scores = chain.emissions.where(possible & (possible.sum(-1, keepdim=True) > 1), torch.nan)
+        parts = (part.cpu() for part in (best.where(is_sure, possible), scores, word_mask))
+        for index, choices, kept, is_word in zip(some, *parts, strict=True):
             tags = [
                 EITHER.join(label for label, may in zip(collator.tags.labels, word, strict=True) if may)
                 for word in choices[is_word].tolist()
             ]
-            held[index] = {key: value for key, value in rows[index].items() if key != ANNOTATED} | {"tags": tags}
+            held[index] = {key: value for key, value in rows[index].items() if key != ANNOTATED}
+            held[index] |= {"tags": tags, HELD_SCORES: kept[is_word].numpy()}
     return held
