@@ -71,7 +71,7 @@ def _first_words(words: Words, characters: Iterable[int]) -> list[int]:
 def measure_rows(rows: Iterable[Row]) -> dict[str, int] | None:
     """How much text a training row holds: the median of its `sentences`, the `most_sentences` that are usual, and
     the `most_words` of any. None for rows that are tokenized already."""
-    texts = [words for row in rows if _are_words(words := row.get("tokens"))]
+    texts: list[Any] = [words for row in rows if _are_words(words := row.get("tokens"))]
     if not texts:
         return None
     sample = (join_words(words, " ") for words in islice(texts, 0, None, 1 + len(texts) // MEASURED_ROWS))

@@ -115,6 +115,8 @@ class PromptedSteps(CachedSteps):
 class CopiedSteps(PromptedSteps):
     """Decodes as `generate` does: the prompts are padded on the left, and the cache has a row for each hypothesis."""
 
+    mask: Tensor
+
     def __init__(self, batch: PromptedBatch) -> None:
         self.takes = inspect.signature(batch.model.stock_class.forward).parameters
         self.cache_name = cache_argument(batch.model.stock_class)
