@@ -33,6 +33,7 @@ class KeepsHeadUnderPeft:
 
     should_save_on_this_rank: Any
     new_modules: tuple[str, ...] = ()  # those that the loaded checkpoint had no weights for
+    peft_task: str | None = None  # saved with an adapter, where PEFT's own Auto class can open it
 
     @property
     def peft_config(self) -> dict[str, Any]:
@@ -45,6 +46,7 @@ class KeepsHeadUnderPeft:
         vars(self)["peft_config"] = configs
         for name, given in configs.items():
             config = configs[name] = copy.copy(given)  # the user may give the same one to another model
+            config.task_type = config.task_type or self.peft_task
             config.save_pretrained = _SaveWithHead(config, self)
             if not config.inference_mode:
                 _train_in_full(self, config, name)

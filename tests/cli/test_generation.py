@@ -2,7 +2,9 @@
 
 import json
 
+import peft
 import pytest
+import torch
 
 import hf_structured as hs
 from hf_structured.cli.main import main
@@ -36,6 +38,10 @@ def test_a_file_is_inspected_trained_on_scored_and_completed(rows, settings, sha
     assert "pipeline_tag: text-generation" in (out / "README.md").read_text()
     pipe = hs.pipeline("text-generation", out, max_new_tokens=4)
     assert pipe.model.options["prompt_format"] == shape
+    if "lora" in settings:
+        stock, ids = peft.AutoPeftModelForCausalLM.from_pretrained(out), torch.tensor([[4, 5, 6]])
+        assert stock(ids).logits.allclose(pipe.model(ids).logits)
+        assert hs.AutoStructuredModelForCausalLM.from_pretrained(out)(ids, labels=ids, objective=hs.Hinge()).loss > 0
 
     scores = hs.evaluate(out, file, max_new_tokens=4, report=tmp_path / "report.html")
     assert scores["chrf"] == pytest.approx(trained["eval_chrf"]) and scores["chrf"] > 0

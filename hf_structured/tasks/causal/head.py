@@ -36,6 +36,7 @@ class CausalHead(StepwiseHead):
     stock_auto = "AutoModelForCausalLM"
     our_auto = "hf_structured.AutoStructuredModelForCausalLM"
     presets = PRESETS
+    peft_task = "CAUSAL_LM"
     joins_outputs = True
     defaults: ClassVar[dict[str, Any]] = {
         "normalization": "local",
