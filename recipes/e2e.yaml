@@ -19,6 +19,7 @@ per_device_eval_batch_size: 50
 logging_steps: 20
 eval_strategy: steps
 eval_steps: 100
+save_steps: 100
 
 card:
   dataset: E2E

@@ -12,17 +12,14 @@ test_file: test_2016_flickr.en.gz
 test_target_file: test_2016_flickr.de.gz
 output_dir: runs/multi30k
 
-objective: hinge
-mle_steps: 300
-max_steps: 500
-learning_rate: 2e-4
-per_device_train_batch_size: 4
+objective: auto
 per_device_eval_batch_size: 50
-logging_steps: 10
 
 compare:
-  branches: [mle_no_dropout, hinge, raml, minimum_risk]
-  seeds: [1]
+  branches:
+    auto:
+    minimum_risk: {objective_kwargs: {cost: bleu}}
+    ranking: {objective_kwargs: {cost: bleu}}
 
 card:
   dataset: Multi30k

@@ -111,6 +111,16 @@ def test_the_g2p_script_makes_what_its_recipe_needs(tmp_path, monkeypatch):
     assert json.loads((tmp_path / "runs/g2p/all_results.json").read_text())["test_exact_match"] == 1
 
 
+def test_the_e2e_script_keeps_a_source_and_its_references_in_one_part(tmp_path, monkeypatch):
+    lines = [f"name[{place}],{place} is {word}\n" for word in ("good", "cheap") for place in range(403)]
+    (tmp_path / "devset.csv").write_text("mr,ref\n" + "".join(lines), encoding="utf-8")
+    (tmp_path / "testset_w_refs.csv").write_text("mr,ref\nname[x],x is new\n", encoding="utf-8")
+    run_script(monkeypatch, "e2e.py", "--data_dir", tmp_path, "--output_dir", tmp_path)
+    parts = [(tmp_path / f"{name}.jsonl").read_text().splitlines() for name in ("train", "validation", "test")]
+    assert [len(part) for part in parts] == [400, 3, 1]
+    assert all(len(json.loads(line)["references"]) == 2 for line in parts[0] + parts[1])
+
+
 @pytest.mark.slow
 def test_the_demo_reports_both_sides_of_the_switch(stand_ins, tmp_path, monkeypatch, capsys):
     jobs = {name: job._replace(model=str(stand_ins[job.task][0])) for name, job in demo.DEMOS.items()}

@@ -64,7 +64,7 @@ EXACT_PRESETS: Presets = {  # what the heads with exact search start from
     "summed_perceptron": {"mle_weight": 0.5},
     "hinge": {"mle_weight": 0.5},
     "minimum_risk": {"mle_weight": 0.3},
-    "ranking": {"search": {"name": "beam", "k": 8}, "mle_weight": 0.5},
+    "ranking": {"mle_weight": 0.9},  # its loss is a sum over pairs
     "reinforce": {"mle_weight": 0.3},
     "raml": {"corruption_rate": 0.02},
 }

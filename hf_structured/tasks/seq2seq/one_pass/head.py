@@ -12,7 +12,6 @@ from ....messages import check_count
 from ....models.head import StructuredOutput
 from ....models.sharding import is_sharded
 from ....objectives.base import Loss
-from ....objectives.presets import EXACT_PRESETS
 from ....spaces.context import Context, Traits
 from ....spaces.lattice.space import KBest, lattice_traits
 from ....spaces.outputs import PAD, lengths, pack, trim
@@ -20,6 +19,7 @@ from ...generators.batch import decoder_config, position_limit, token_ids
 from ...generators.decoding import name_unheeded
 from ..autoregressive import EncoderDecoderHead
 from ..encoded import EncodedBatch
+from ..presets import ONE_PASS_PRESETS
 from .crf import SlotCRF, Transitions
 from .fit import remedy, slots_needed
 from .scored_slots import ScoredSlots, decoder_states
@@ -49,7 +49,7 @@ class OnePassHead(EncoderDecoderHead):
     """
 
     head_name = "one_pass"
-    presets = EXACT_PRESETS
+    presets = ONE_PASS_PRESETS
     defaults: ClassVar[dict[str, Any]] = {
         "decoder": "crf",
         "slots_per_token": 2,
