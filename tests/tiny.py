@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -14,6 +15,8 @@ TAGS = ["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]
 SPAN_LABELS = ["O", "LOC", "PER"]
 CLASSES = ["none", "person", "place"]
 TOKEN_IDS = {"pad_token_id": 0, "eos_token_id": 1}
+
+FAILS_ON_5_17 = pytest.mark.xfail(transformers.__version__.startswith("5.17."), reason="see Limits in the README")
 
 
 def tokenizer(opening=False):
@@ -168,4 +171,6 @@ HEADS = {
 
 def arguments(output_dir, **settings):
     defaults = {"use_cpu": True, "save_strategy": "no", "disable_tqdm": True, "report_to": "none", "max_steps": 4}
+    if not hasattr(transformers.TrainingArguments, "activation_checkpointing"):  # its name in 5.17
+        settings = {key.replace("activation_check", "gradient_check"): value for key, value in settings.items()}
     return hs.StructuredTrainingArguments(str(output_dir), **{**defaults, **settings})

@@ -67,6 +67,7 @@ def test_the_notice_is_no_obstacle_to_loading_weights_or_to_shards(tmp_path):
         assert behaviour(loaded, tiny.tagged_rows(4)) == behaviour(model, tiny.tagged_rows(4))
 
 
+@tiny.FAILS_ON_5_17
 def test_the_stock_pipeline_is_said_to_ignore_the_crf():
     with warnings_logged() as messages:
         transformers.pipeline("ner", str(STORED), tokenizer=tiny.tokenizer(), trust_remote_code=True, device="cpu")

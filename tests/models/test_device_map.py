@@ -120,6 +120,7 @@ def test_without_our_hooks_the_imitation_fails(tmp_path, monkeypatch):
         test_on_two_devices(tmp_path, "classifier", {})
 
 
+@tiny.FAILS_ON_5_17
 def test_a_map_that_accelerate_works_out(tmp_path):
     model, batch = saved(tmp_path, "tagger")
     options = {"device_map": "auto", "max_memory": {"cpu": 20_000}, "offload_folder": tmp_path / "offload"}

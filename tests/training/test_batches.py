@@ -6,10 +6,12 @@ from accelerate import ParallelismConfig
 
 from tests import tiny
 from tests.runs import HEADS, PLAIN_SGD, Stream, relative_error, trained, trainer_for, weights
+from tests.tiny import FAILS_ON_5_17
 
 pytestmark = pytest.mark.timeout(120)
 
 
+@FAILS_ON_5_17
 @pytest.mark.parametrize("head", HEADS)
 def test_uneven_micro_batches_and_a_stream_equal_one_big_batch(tmp_path, head):
     def update(rows, size):
