@@ -12,7 +12,7 @@ MIN_WEIGHTS = 2**17
 
 def has_thin_products(device: torch.device) -> bool:
     has_kernel = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return (
+    return bool(
         device.type == "cpu" and has_kernel and torch.backends.mkldnn.enabled and not torch.is_autocast_enabled("cpu")
     )
 
