@@ -119,14 +119,14 @@ def test_what_is_kept_for_the_backward_pass_does_not_grow_with_candidates_times_
         outputs = torch.randint(2, 14, (1, k, 3), generator=torch.Generator().manual_seed(0))
 
         def count(tensor):
-            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()  # held, so no address recurs
             return tensor
 
         with torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
             space = decoders.space(model, [3], [[2] * length])
             space.beam(k, outputs[:, 0])
             space.score(outputs)
-        return sum(storages.values())
+        return sum(storage.nbytes() for storage in storages.values())
 
     assert kept(8, 50) - kept(8, 10) < 1.02 * (kept(2, 50) - kept(2, 10))
 
