@@ -10,7 +10,7 @@ output_dir: runs/e2e_reward
 
 objective: minimum_risk
 objective_kwargs:
-  cost: recipes.e2e_attributes:reward
+  cost: {name: "recipes.e2e_attributes:reward", scale: 0.04}
 mle_steps: 0
 max_steps: 40
 learning_rate: 3e-4
@@ -20,8 +20,10 @@ generation_max_length: 80
 logging_steps: 5
 
 compare:
-  branches: [minimum_risk]
-  seeds: [1, 2]
+  branches:
+    minimum_risk:
+    unscaled: {objective: minimum_risk, objective_kwargs: {cost: "recipes.e2e_attributes:reward"}}
+  seeds: [1]
 
 card:
   dataset: E2E
