@@ -158,7 +158,7 @@ def tagger_steps(name: str, rows, count: int, rounds: int) -> None:
         f"A tagger's step: {name}, WNUT-17, {len(labels)} tags",
         ["objective", "step", "against stock", "the head alone", "its share of a stock step"],
         table,
-        f"Mean of {count} batches. Dropout is on in every row, although the trainer turns it off for most of them.",
+        f"Mean of {count} batches. Dropout is on in every row, as in the trainer.",
     )
 
 
