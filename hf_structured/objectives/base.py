@@ -31,7 +31,7 @@ class Objective(ABC):
     def __call__(self, space: Space, gold: Tensor) -> Tensor:
         """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. Only a reward needs no gold."""
         check_objective(self, space.traits)
-        gold = space.prepare(gold)
+        space, gold = space.flat(), space.prepare(gold)
         losses = one_for_each_row(self.loss(space, gold), gold)
         return losses.where((gold != PAD).any(-1), 0) if self.needs_gold or space.traits.exact else losses
 

@@ -67,7 +67,7 @@ def test_an_objective_is_its_formula(kind, objective, cost):
     options = {"cost": COSTS[cost][0]} if cost else {}
     options |= {"search": hs.Beam(max(len(scores) for _, scores in rows))} if cost == "span_f1" else {}
     expected = by_formula(FORMULAS[objective], COSTS[cost or "hamming"][1], rows, gold)
-    assert_same(objective(**options)(chart.flat(), gold), expected, learned)
+    assert_same(objective(**options)(chart, gold), expected, learned)
     if objective is not hs.MinimumRisk or cost == "span_f1":
         assert_same(objective(**options)(chart, gold), expected, learned)
 
@@ -93,7 +93,7 @@ def test_raml_and_reinforce_have_the_expected_gradients():
         (hs.RAML(temperature=0.7, samples=8000), lambda s, c, _: -((-c / 0.7).softmax(0) * s.log_softmax(0)).sum()),
         (hs.Reinforce(search=hs.Sample(8000)), FORMULAS[hs.MinimumRisk]),
     ):
-        sides = objective(chart.flat(), gold), by_formula(formula, COSTS["hamming"][1], rows, gold)
+        sides = objective(chart, gold), by_formula(formula, COSTS["hamming"][1], rows, gold)
         assert_close(
             *(torch.autograd.grad(side.sum(), learned, retain_graph=True) for side in sides), rtol=0, atol=0.04
         )
