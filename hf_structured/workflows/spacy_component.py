@@ -16,6 +16,8 @@ DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its
 _FOLDER = "model"
 _WHERE_FROM = ("tokenizer", "revision", "subfolder")  # options that say nothing of a saved copy
 
+_INHERITED: list[Any] = []  # kept: freeing a parent's ONNX session would wait for threads that a fork left behind
+
 
 class Component:
     """Labels spaCy's own tokens: entities go to `doc.ents`, a span model's also to `doc.spans`, plain tags to `tag_`.
@@ -34,6 +36,7 @@ class Component:
             from .pipeline import pipeline
             from .prediction import open_predictor, without_bars
 
+            _INHERITED.append(self._loaded)
             told: dict[str, Any] = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
             if not (predictor := open_predictor(self.model, told)).task.marks_spans:
                 raise ValueError(f"{self.model} is a model for {predictor.task.name}, which labels no tokens.")

@@ -103,11 +103,12 @@ def test_a_saved_pipeline_needs_the_original_no_more(tagger, which, tmp_path):
 @pytest.mark.slow
 def test_an_export_serves_two_processes_without_torch(tagger):
     code = f"""
-import spacy, {ENTRY.partition(":")[0]}
+import time, spacy, {ENTRY.partition(":")[0]}
 nlp = spacy.blank("xx")
 nlp.add_pipe("hf_structured", config={{"model": {str(tagger[1])!r}, "options": {{"threads": 2}}}})
 def found(docs): return [[(span.text, round(span._.score, 2)) for span in doc.ents] for doc in docs]
 alone = found(nlp.pipe({TEXTS!r}))
+time.sleep(2)  # until the session's threads are asleep
 assert any(alone) and alone == found(nlp.pipe({TEXTS!r}, n_process=2, batch_size=4))
 """
     run_without(["torch", "transformers"], code, timeout=120)
