@@ -52,7 +52,7 @@ def read(folder, name, text, **options):
         ("a.txt", f"\n{TREE}\n", PARSED),
         ("wsj.mrg", TREEBANK, PARSED),
         ("wsj", "\ufeff" + TREEBANK.replace("\n", "\r\n").replace("    ", "\t"), PARSED),
-        ("a.ptb.gz", gzip.compress(TREE.encode()), PARSED),
+        ("a.ptb.gz", gzip.compress(TREE.encode(), mtime=0), PARSED),
         ("a.jsonl", json.dumps({"id": 1, "tree": TREE}), PARSED),
         ("a.csv", f'id,parse\n1,"{TREE}"\n', PARSED),
         (
