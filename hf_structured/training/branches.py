@@ -72,12 +72,13 @@ class BranchTrainer(StructuredTrainer):
         self.train(checkpoint and str(checkpoint))
         return statistics.fmean(timer.seconds[1:] or timer.seconds or [0])  # the first may compile
 
-    def decoded(self, rows: list[dict[str, Any]], split: str) -> list[Any]:
-        """Each row's answer. Their scores are kept for a card."""
+    def decoded(self, rows: list[dict[str, Any]], split: str, for_card: bool) -> list[Any]:
+        """Each row's answer. With `for_card`, their scores are kept."""
         order = sorted(range(len(rows)), key=lambda index: len(str(rows[index])))  # like lengths need little padding
         read = self.in_context(rows)  # before the rows part from their neighbours
         output = self.predict([read[index] for index in order], metric_key_prefix=split)
-        self.publisher.file_scores(self.publisher.weights_key(), rows, output.metrics, split)
+        if for_card:
+            self.publisher.file_scores(self.publisher.weights_key(), rows, output.metrics, split)
         found = dict(zip(order, to_lists(torch.as_tensor(output.predictions).reshape(len(rows), -1)), strict=True))
         outputs = [found[index] for index in range(len(rows))]
         return [task_of(self.head).answer(self.head, self.text_tokenizer, ids) for ids in outputs]

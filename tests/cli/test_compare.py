@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,8 @@ from hf_structured.tasks.tagging.collator import TaggingCollator
 from hf_structured.tasks.tagging.presets import PRESETS
 from hf_structured.workflows.compare import bootstrap
 from hf_structured.workflows.compare.experiment import Comparison
-from tests.cli.workspace import flags, tagging_settings
+from tests import tiny
+from tests.cli.workspace import flags, tagging_settings, write_columns
 
 
 def test_a_branch_equals_the_unbroken_run_and_is_trained_once(tmp_path, monkeypatch, capsys):
@@ -55,6 +57,20 @@ def test_rows_are_checked_once_and_changed_presets_train_again(tmp_path, monkeyp
     assert main(command) == 0
     branches = json.loads((tmp_path / "out" / "comparison.json").read_text())["branches"]
     assert branches["hinge"]["training"]["mle_weight"] == 0.9
+
+
+def test_the_test_split_is_scored_from_the_runs_that_were_chosen_on_dev(tmp_path):
+    test = write_columns(tmp_path / "test.conll", tiny.tagged_rows(9, seed=2))
+    settings = tagging_settings(tmp_path) | {"max_steps": 6, "learning_rate": 2e-3, "test_file": test}
+    on_dev = hs.compare(**settings, compare={"seeds": [1], "branches": ["mle"], "keep": ["mle"]})
+    (model,) = on_dev["branches"]["mle"]["models"]
+    card = Path(model, "README.md").read_text()
+    assert "| validation | 12 |" in card and "| test |" not in card
+
+    with mock.patch.object(hs.StructuredTrainer, "train", side_effect=AssertionError("trained again")):
+        on_test = hs.compare(**settings, compare={"seeds": [1], "branches": ["mle"], "split": "test"})
+    assert (on_dev["rows"], on_test["rows"]) == (12, 9)
+    assert 0 < on_test["branches"]["mle"]["scores"][0] == pytest.approx(100 * hs.evaluate(model, test)["f1"])
 
 
 def test_a_bad_branch_is_refused_before_any_trains(tmp_path, capsys):

@@ -28,6 +28,7 @@ from ..train import build_trainer, card_details
 from . import bootstrap
 
 BASELINE = "mle"
+_HELD_OUT = ("validation", "test")
 _NO_DROPOUT = {"mle_no_dropout": Baseline({"objective": "mle", "structured_dropout": "false"})}
 _ZEROED = "zeroed modules"  # marks a baseline's settings, and is no key of a recipe
 _OBJECTIVE_KEYS = (
@@ -76,7 +77,7 @@ class Comparison:
             if named.decoding and name in self.kept:
                 raise ValueError(f"{name} has another branch's weights. Keep that, and load it with {named.decoding}.")
         self.split, self.splits = options["split"], self.recipe.load_splits()
-        if self.split not in ("validation", "test"):
+        if self.split not in _HELD_OUT:
             raise ValueError(f"compare.split must be validation or test, not {self.split!r}")
         if self.split not in self.splits:
             raise ValueError(f"compare scores the {self.split} data, and there is none. Give {self.split}_file.")
@@ -144,27 +145,36 @@ class Comparison:
 
     def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
         presets = [head.presets for head in self.task.auto_class.heads]
-        key = digest([settings, self.split, self.data, __version__, presets])
+        key = digest([settings, self.data, __version__, presets])
         return self.folder / "branches" / f"{key}-seed{seed}.json"
 
     def _model_folder(self, name: str, seed: int) -> Path | None:
         if name not in self.kept:
             return None
         words = re.findall(r"\w+", name)
-        return self.folder / "models" / f"{'_'.join(words)}-{self._result_file(self.branches[name], seed).stem}"
+        key = self._result_file(self.branches[name], seed).stem
+        return self.folder / "models" / f"{'_'.join(words)}-{self.split}-{key}"  # its card has that split's scores
 
     def _is_done(self, name: str, seed: int) -> bool:
         model = self._model_folder(name, seed)
         return self._result_file(self.branches[name], seed).exists() and (not model or (model / CARD_FILE).exists())
 
+    def _answers(self, trainer: BranchTrainer) -> dict[str, dict[str, Any]]:
+        """For both held-out splits, so that the test is scored later from the very models that were chosen on dev."""
+        found = {}
+        for split in (split for split in _HELD_OUT if split in self.splits):
+            answers = trainer.decoded(self.splits[split].rows, split, for_card=split in ("validation", self.split))
+            found[split] = {"predictions": answers}
+            if all(isinstance(answer, Completion) for answer in answers):  # a reward may read their tokens
+                found[split]["ids"] = [answer.ids for answer in answers]
+        return found
+
     def _train(self, name: str, seed: int, scratch: str) -> None:
-        settings, rows, model = self.branches[name], self.splits[self.split].rows, self._model_folder(name, seed)
+        settings, model = self.branches[name], self._model_folder(name, seed)
         trainer = self._trainer(settings, seed, scratch)
         seconds = trainer.finish(self._warm_up(settings, seed, trainer))
-        predictions = trainer.decoded(rows, self.split)
-        result = {"training": trainer.head.options["training"], "seconds_per_step": seconds, "predictions": predictions}
-        if all(isinstance(answer, Completion) for answer in predictions):  # a reward may read their tokens
-            result["ids"] = [answer.ids for answer in predictions]
+        result = {"training": trainer.head.options["training"], "seconds_per_step": seconds}
+        result["answers"] = self._answers(trainer)
         if model:
             trainer.args.output_dir = str(model)
             trainer.save_model()
@@ -173,7 +183,7 @@ class Comparison:
         for other, named in self.task.baselines.items():
             if named.decoding and _ZEROED in settings and self.scheme != "plain":
                 trainer.head.options.update(named.decoding)
-                result[f"predictions of {other}"] = trainer.decoded(rows, self.split)
+                result[f"answers of {other}"] = self._answers(trainer)
         file = self._result_file(settings, seed)
         file.parent.mkdir(exist_ok=True)
         file.with_suffix(".part").write_text(json.dumps(result), encoding="utf-8")
@@ -198,11 +208,10 @@ class Comparison:
 
     def predictions(self, name: str) -> list[list[Any]]:
         """A finished branch's texts or tags, for each seed."""
+        runs = (result.get(f"answers of {name}", result["answers"])[self.split] for result in self._results(name))
         return [
-            list(map(Completion, result["predictions"], result["ids"]))
-            if "ids" in result
-            else result.get(f"predictions of {name}", result["predictions"])
-            for result in self._results(name)
+            list(map(Completion, run["predictions"], run["ids"])) if "ids" in run else run["predictions"]
+            for run in runs
         ]
 
     def _figures(self) -> dict[str, Any]:
