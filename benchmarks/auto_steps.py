@@ -1,4 +1,4 @@
-"""What a whole trainer step costs with each part of `auto`, against a likelihood step on the same batches.
+"""What a whole trainer step costs with `auto` and with each other part, against a likelihood step on the same batches.
 
 python -m benchmarks.auto_steps recipes/wnut17.yaml --data_dir FOLDER --max_steps 24
 """
@@ -15,13 +15,14 @@ from hf_structured.training.branches import BranchTrainer
 from hf_structured.workflows.recipe import Recipe
 from hf_structured.workflows.train import build_trainer
 
+MARGIN = {"objective": "softmax_margin", "objective_kwargs": {"cost": {"scale": 0.75, "recall_weight": 4}}}
 PARTS = {
     "likelihood": {"objective": "mle"},
-    "margin alone": {"objective": "auto", "adversarial_step": 0},
-    "adversarial step alone": {"objective": "mle", "adversarial_step": 0.1},
     "auto": {"objective": "auto"},
-    "auto, words masked": {"objective": "auto", "word_masking": 0.1},
-    "auto, weights averaged": {"objective": "auto", "average_weights": 1.0},
+    "margin": MARGIN,
+    "auto with the margin": MARGIN | {"adversarial_step": 0.1},
+    "words masked": {"objective": "mle", "word_masking": 0.1},
+    "weights averaged": {"objective": "mle", "average_weights": 1.0},
 }
 ROUNDS = 3
 

@@ -1,6 +1,6 @@
 """The span recipes against a softmax for each span, and against a chain tagger on the outer spans.
 
-    python -m benchmarks.span_quality CORPORA [--only top_english:chart] [--seeds 1 2 3] [--set bf16=true use_cpu=true]
+    python -m benchmarks.span_quality CORPORA [--only top_english:chart] [--seeds 1 2 3] [flags of train]
 
 CORPORA holds the folders gum/entities, gum/trees, top_english and snips. Finished runs are kept, and not repeated.
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.timing import markdown_table
+from hf_structured.cli.flags import read_settings
 from hf_structured.formats.nested import read_nested
 from hf_structured.formats.schemes import Span, read_spans
 from hf_structured.formats.trees import as_records, outer_first
@@ -84,7 +85,7 @@ def predictions(system, trainer, rows):
 
 
 def run(recipe, system, seed, folder, arguments):
-    settings = with_recipe(RECIPES / f"{recipe}.yaml", SYSTEMS[system] | dict(s.split("=") for s in arguments.set))
+    settings = with_recipe(RECIPES / f"{recipe}.yaml", SYSTEMS[system] | read_settings(arguments.flags))
     settings |= {"data_dir": arguments.corpora / RUNS[recipe][0], "output_dir": folder, "seed": seed}
     if system == "tagger":
         del settings["structure"], settings["max_width"]
@@ -124,13 +125,13 @@ def spread(runs, split, name):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("corpora", type=Path)
     parser.add_argument("--output", type=Path, default=Path("runs/span_quality"))
     parser.add_argument("--only", nargs="*", help="each as RECIPE:SYSTEM; with none, only print the table")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
-    parser.add_argument("--set", nargs="*", default=[], help="recipe keys, as KEY=VALUE")
-    arguments = parser.parse_args()
+    arguments, flags = parser.parse_known_args()
+    arguments.flags = flags
     pairs = [(recipe, system) for recipe, (_, systems) in RUNS.items() for system in systems]
     wanted = pairs if arguments.only is None else [tuple(name.split(":")) for name in arguments.only]
     for seed in arguments.seeds:

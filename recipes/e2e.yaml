@@ -10,7 +10,7 @@ output_dir: runs/e2e
 
 objective: mle
 seed: 1
-max_steps: 300
+max_steps: 400
 learning_rate: 1e-3
 warmup_steps: 20
 train_sampling_strategy: group_by_length
@@ -19,7 +19,6 @@ per_device_eval_batch_size: 50
 logging_steps: 20
 eval_strategy: steps
 eval_steps: 100
-save_steps: 100
 
 card:
   dataset: E2E

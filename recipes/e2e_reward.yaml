@@ -1,7 +1,7 @@
 # Fewer omitted and wrong attributes in E2E's descriptions, through the reward in e2e_attributes.py.
-# E2E: Novikova et al. 2017; CC BY-SA 4.0. Run from the project's root, after e2e.yaml has trained with --save_steps 100.
+# E2E: Novikova et al. 2017; CC BY-SA 4.0. Run from the project's root, after e2e.yaml has trained.
 task: seq2seq
-model_name_or_path: runs/e2e/checkpoint-100
+model_name_or_path: runs/e2e
 data_dir: runs/e2e_pairs
 train_file: train.jsonl
 validation_file: validation.jsonl

@@ -28,6 +28,7 @@ compare:
     mle_no_dropout:
     mle_averaged: {objective: mle, average_weights: 0.5}
     mle_disturbed: {objective: mle, adversarial_step: 0.05, average_weights: 0.5}
+    auto:  # minimum risk, with BLEU as its cost
     hinge:
     ranking: {objective_kwargs: {include_gold: true}, mle_weight: 0.3}
 

@@ -17,8 +17,8 @@ per_device_eval_batch_size: 50
 
 compare:
   branches:
+    mle_no_dropout:
     auto:
-    minimum_risk: {objective_kwargs: {cost: bleu}}
     ranking: {objective_kwargs: {cost: bleu}}
 
 card:

@@ -95,7 +95,8 @@ class File:
             except UnicodeError:
                 raise ValueError(f"{self.name}, line {line}: the text is not {self.encoding}. {advice}") from None
             finally:
-                reader.detach()  # so that standard input stays open
+                if not stream.closed:  # the garbage collector may have reached the file first
+                    reader.detach()  # so that standard input stays open
 
     @cached_property
     def _started(self) -> tuple[str, Iterator[str]]:

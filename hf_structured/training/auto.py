@@ -1,36 +1,37 @@
 """`objective="auto"`: for each head, the combination that measured best."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
-from ..objectives.base import check_objective
-from ..objectives.presets import NAMES, refined, resolve
+from ..objectives.presets import NAMES, refined
 from ..spaces.context import Traits
-from .disturbance import WordMasking
 
-AUTO, AUTO_WARM_UP = "auto", 0.2
-_ANY_HEAD: dict[str, Any] = {"objective": "mle", "mle_steps": AUTO_WARM_UP, "adversarial_step": 0.1}
-"""Training arguments. A head's own lie over these, as `presets["auto"]`."""
+AUTO = "auto"
+_ANY_HEAD: dict[str, Any] = {"objective": "mle", "mle_steps": 0.2, "adversarial_step": 0.1}
+
+
+def auto_settings(presets: Mapping[str, Any]) -> dict[str, Any]:
+    """Training arguments. A head has its own as `presets["auto"]`."""
+    return _ANY_HEAD | presets.get(AUTO, {})
 
 
 def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
     """`args`, or for `auto` a copy in which the head's settings fill all that the user left unset."""
     if args.objective != AUTO:
         return args
-    settings = _ANY_HEAD | traits.presets.get(AUTO, {})
-    try:
-        check_objective(resolve(settings["objective"], settings.get("objective_kwargs", {}), traits)[0], traits)
-    except ValueError:  # as with partial labels, or a cost for entities where the tags mark none
-        settings |= {"objective": "mle", "objective_kwargs": {}, "mle_weight": None}
-    if not WordMasking.suits(tokenizer):
-        settings.pop("word_masking", None)
+    settings = auto_settings(traits.presets)
+    if tokenizer is None:  # the objective's usual cost compares ids
+        settings.pop("objective_kwargs", None)
+    if traits.without_gold == 1:  # nothing to warm up on
+        del settings["mle_steps"]
     args = copy.copy(args)
     args.objective = settings.pop("objective")
     own, given = settings.pop("objective_kwargs", {}), args.objective_kwargs or {}
     if given and args.objective == "mle":
         raise ValueError(
             f"Here auto trains with the likelihood, which has no setting {', '.join(given)}. "
-            "Name an objective that takes it, such as minimum_risk or ranking."
+            "Name an objective that takes it, such as hinge or minimum_risk."
         )
     args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
     vars(args).update({name: value for name, value in settings.items() if getattr(args, name) is None})

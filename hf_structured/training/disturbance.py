@@ -32,10 +32,6 @@ class WordMasking:
         self.is_marker = np.zeros(len(pieces), dtype=bool)
         self.is_marker[[*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", ())]] = True
 
-    @staticmethod
-    def suits(tokenizer: Any) -> bool:
-        return any(getattr(tokenizer, f"{name}_token_id", None) is not None for name in ("mask", "unk"))
-
     def __call__(self, inputs: dict[str, Any], seed: list[int]) -> dict[str, Any]:
         """A row's draws follow from `seed` and its own tokens, and so not from its batch or its rank."""
         given = inputs["input_ids"]

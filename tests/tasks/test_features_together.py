@@ -26,9 +26,8 @@ def test_a_repeated_input_is_held_out_with_its_copies(task, tmp_path):
 
 
 def test_a_setting_refines_autos_cost_and_is_refused_where_auto_has_none(tmp_path):
-    own = trainer_for(tmp_path, objective="auto").phases.objective.cost
-    changed = trainer_for(tmp_path, objective="auto", objective_kwargs={"cost": {"recall_weight": 2}})
-    assert changed.phases.objective.cost == hs.Hamming(scale=own.scale, recall_weight=2) != own
+    changed = trainer_for(tmp_path, "decoder", objective="auto", objective_kwargs={"cost": {"scale": 2}})
+    assert changed.phases.objective.cost == hs.BLEU(scale=2, times_length=True)
     with pytest.raises(ValueError, match="auto trains with the likelihood"):
         trainer_for(tmp_path, "classifier", objective="auto", objective_kwargs={"cost": "hamming"})
 

@@ -190,6 +190,17 @@ def test_auto_yields_to_settings_and_to_the_data(tmp_path):
     assert trained(tmp_path, model=tiny.tagger(labels=["DT", "NN"]), objective="auto", rows=plain).steps_taken == 4
 
 
+def test_a_generators_auto_takes_the_cost_that_its_rows_allow(tmp_path):
+    phases = trainer_for(tmp_path, "decoder", objective="auto").phases
+    assert (type(phases.objective.cost), phases.mle_steps, phases.adversarial_step) == (hs.BLEU, 0.9, 0)
+    ids = [{"input_ids": [5, 6], "labels": [6, 5]}]
+    no_tokenizer = hs.StructuredTrainer(tiny.seq2seq(), tiny.arguments(tmp_path, objective="auto"), train_dataset=ids)
+    assert isinstance(no_tokenizer.phases.objective.cost, hs.EditDistance)
+    rewarded = {"objective": "auto", "objective_kwargs": {"cost": lambda completions, **_: [*map(len, completions)]}}
+    phases = trainer_for(tmp_path, "decoder", rows=[{"source": "a"}], **rewarded).phases
+    assert (type(phases.objective.cost), phases.mle_steps) == (hs.Reward, 0)
+
+
 @pytest.mark.parametrize(("ruined", "winner"), [(True, "The warm-up won"), (False, "The structured phase won")])
 def test_auto_keeps_the_better_side_of_the_switch(tmp_path, capsys, caplog, ruined, winner):
     seen, settings = [], {"objective": "auto", "max_steps": 12, "mle_steps": 2, "learning_rate": 1e-2, "validation": 16}

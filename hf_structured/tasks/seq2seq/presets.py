@@ -3,7 +3,8 @@
 from ...objectives.presets import EXACT_PRESETS, Presets
 
 _LIST = {"search": {"name": "beam", "k": 4, "normalize_length": True}, "mle_weight": 0.3}
-_AUTO = {"objective": "mle", "adversarial_step": 0.05}  # no margin did better on a trained model
+# A step of risk takes 3.5 of the likelihood, and a few suffice. An adversarial step gains nothing on a generator.
+_AUTO = {"objective": "minimum_risk", "objective_kwargs": {"cost": "bleu"}, "mle_steps": 0.9, "adversarial_step": 0.0}
 PRESETS: Presets = {
     "auto": _AUTO,
     "global_likelihood": _LIST,

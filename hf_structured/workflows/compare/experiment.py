@@ -19,7 +19,7 @@ from ...tasks import TASKS
 from ...tasks.base import Baseline
 from ...tasks.scores import Tally, total
 from ...training import run_folder
-from ...training.auto import AUTO, AUTO_WARM_UP
+from ...training.auto import AUTO, auto_settings
 from ...training.branches import BranchTrainer
 from ...training.schedule import has_two_schedules
 from ..recipe import Recipe
@@ -58,11 +58,12 @@ class Comparison:
         for key in options.keys() - _DEFAULTS.keys():
             raise unknown("key of compare:", key, _DEFAULTS)
         options = _DEFAULTS | options
-        has_auto = AUTO in str(options["branches"]) or settings.get("objective") == AUTO
-        self.shared: dict[str, Any] = {"mle_steps": str(AUTO_WARM_UP) if has_auto else "0.5"}
-        self.shared |= {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
+        self.shared = {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
         self.recipe = Recipe.from_settings(self.shared | {"card": settings.get("card", {})})
         self.task = self.recipe.task
+        has_auto = AUTO in str(options["branches"]) or settings.get("objective") == AUTO
+        switch = auto_settings(self.task.auto_class.heads[0].presets)["mle_steps"] if has_auto else 0.5
+        self.shared.setdefault("mle_steps", str(switch))
         if "output_dir" not in settings:
             raise ValueError("compare needs output_dir")
         self.folder = Path(settings["output_dir"])
