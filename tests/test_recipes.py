@@ -122,6 +122,22 @@ def test_the_e2e_script_keeps_a_source_and_its_references_in_one_part(tmp_path, 
     assert all(len(json.loads(line)["references"]) == 2 for line in parts[0] + parts[1])
 
 
+@pytest.mark.parametrize(
+    ("text", "faults"),
+    [
+        ("Raja Indian Cuisine serves Chinese food and is not family-friendly.", []),
+        ("Raja Indian Cuisine is not kid friendly.", ["food"]),
+        ("Raja Indian Cuisine serves Chinese and French food and is family friendly.", ["familyFriendly", "food"]),
+        ("It serves Chinese food and is not family friendly.", ["name"]),
+    ],
+)
+def test_the_e2e_reward_counts_omitted_and_wrong_attributes(text, faults):
+    rewards = runpy.run_path(str(RECIPES / "e2e_attributes.py"))
+    source = "name[Raja Indian Cuisine], food[Chinese], familyFriendly[no]"
+    assert sorted(rewards["faults"](source, text)) == faults
+    assert rewards["reward"]([source], [text]) == [-len(faults)]
+
+
 @pytest.mark.slow
 def test_the_demo_reports_both_sides_of_the_switch(stand_ins, tmp_path, monkeypatch, capsys):
     jobs = {name: job._replace(model=str(stand_ins[job.task][0])) for name, job in demo.DEMOS.items()}
