@@ -3,10 +3,12 @@
 Prediction uses these and not the training kernels: they need no torch, and nothing has to be compiled first.
 """
 
-from itertools import pairwise
+from functools import partial
 from math import inf
 
 import numpy as np
+
+from .lanes import in_lanes
 
 _TRUSTED_SUM = 1e-250  # what exp() flushed to zero cannot show in a sum above this
 
@@ -23,14 +25,10 @@ class Moves:
         self.weights = np.exp(self.both_ways)
 
 
-def messages(emissions: np.ndarray, moves: Moves) -> tuple[np.ndarray, np.ndarray]:
-    """log alpha and log beta, each `[words, tags]`. Alpha holds the word's own emission, and beta does not.
-
-    Both directions advance in one loop. A step is a product of probabilities, unless that would underflow.
-    """
-    scores = np.stack([emissions, emissions[::-1]], 1)[:, :, None]  # [words, direction, 1, tags]
-    arrivals, tops = np.empty(scores.shape), np.zeros((len(scores), 2, 1, 1))
-    arrivals[0, :, 0] = moves.start, moves.end
+def _summed_arrivals(moves: Moves, first: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Both directions advance in one loop. A step is a product of probabilities, unless that would underflow."""
+    arrivals, tops = np.empty(scores.shape), np.zeros((*scores.shape[:-1], 1))
+    arrivals[0] = first
     for before, emitted, top, arrived in zip(arrivals, scores, tops[1:], arrivals[1:], strict=False):
         logs = before + emitted
         logs -= np.maximum.reduce(logs, 2, out=top, keepdims=True, initial=-1e300)
@@ -38,9 +36,24 @@ def messages(emissions: np.ndarray, moves: Moves) -> tuple[np.ndarray, np.ndarra
         if np.minimum.reduce(sums, None) > _TRUSTED_SUM:
             np.log(sums, arrived)
         else:
-            np.logaddexp.reduce(logs.transpose(0, 2, 1) + moves.both_ways, 1, out=arrived, keepdims=True)
+            np.logaddexp.reduce(logs[..., None] + moves.both_ways[:, None], 2, out=arrived)
     tops[1:] += moves.shift
     arrivals += tops.cumsum(0)
+    return arrivals
+
+
+def _best_arrivals(moves: Moves, first: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    arrivals = np.empty(scores.shape)
+    arrivals[0] = first
+    for before, emitted, arrived in zip(arrivals[..., None], scores[..., None], arrivals[1:], strict=False):
+        np.maximum.reduce(before + emitted + moves.transitions, 2, out=arrived)
+    return arrivals
+
+
+def messages(emissions: np.ndarray, moves: Moves) -> tuple[np.ndarray, np.ndarray]:
+    """log alpha and log beta, each `[words, tags]`. Alpha holds the word's own emission, and beta does not."""
+    first, scores = np.stack([moves.start, moves.end]), np.stack([emissions, emissions[::-1]], 1)
+    arrivals = in_lanes(partial(_summed_arrivals, moves), first[:, None], scores[:, :, None])
     return arrivals[:, 0, 0] + emissions, arrivals[::-1, 1, 0]
 
 
@@ -50,10 +63,8 @@ def best_paths(emissions: np.ndarray, moves: Moves, k: int) -> np.ndarray:
     Read from the end, every other path follows a better one, takes another tag at one word, and goes on by the best
     prefix from there. The table of best prefixes gives what such a branch loses.
     """
-    best = emissions.astype(np.float64)
-    best[0] += moves.start
-    for before, here in pairwise(best):
-        here += np.maximum.reduce(before[:, None] + moves.transitions)
+    best = in_lanes(partial(_best_arrivals, moves), moves.start[None, None], emissions[:, None, None])[:, 0, 0]
+    best += emissions
     best[-1] += moves.end
     if best[-1].max() == -inf:
         return np.empty((0, len(best)), np.int64)
