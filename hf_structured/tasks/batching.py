@@ -34,6 +34,7 @@ class Batching:
 
     reading_options: ClassVar[tuple[str, ...]] = ()  # of `preprocess`
     writing_options: ClassVar[tuple[str, ...]] = ()  # of `postprocess`
+    most_padding: ClassVar[float] = 1.0  # the share of a row in a batch that may be padding
 
     # From the class that runs the model, under the names that a Transformers `Pipeline` gives them.
     task: str
@@ -108,7 +109,9 @@ class Batching:
         order = sorted((index for index, row in enumerate(rows) if len(row)), key=lambda index: -len(rows[index]))
         done = 0
         while done < len(order):
-            batch = order[done : done + max(1, min(size, size * TOKENS_PER_ROW // len(rows[order[done]])))]
+            longest = len(rows[order[done]])
+            batch = order[done : done + max(1, min(size, size * TOKENS_PER_ROW // longest))]
+            batch = [index for index in batch if longest - len(rows[index]) <= self.most_padding * longest]
             results = self.forward([rows[index] for index in batch], **decoding)
             yield from ((index, (rows[index].source, result)) for index, result in zip(batch, results, strict=True))
             done += len(batch)

@@ -12,6 +12,7 @@ from .batching import Batching, Encoded
 class ExportedPipeline(Batching):
     """A subclass writes `preprocess`, `_forward` and `postprocess`, as for `BatchedPipeline`."""
 
+    most_padding = 0.2  # on a CPU, padding takes as long as text, and one more batch costs little
     _forward: Any
 
     def __init__(self, model: Any, tokenizer: Any, task: str, batch_size: int | None = None, **options: Any) -> None:

@@ -21,6 +21,14 @@ def test_the_pipeline_gives_the_models_entities_and_probabilities(tagger, option
     assert any(expected) and found == approximately(expected)
 
 
+def test_short_texts_are_not_padded_to_a_long_one(tagger, monkeypatch):
+    pipe, masks = hs.pipeline("ner", tagger[1], is_split_into_words=True, split_sentences=False), []
+    scores = pipe.model.scores
+    monkeypatch.setattr(pipe.model, "scores", lambda **given: masks.append(given["attention_mask"]) or scores(**given))
+    pipe([["bob"] * words for words in (1, 10, 1, 9, 1)])
+    assert [mask.sum(1).tolist() for mask in masks] == [[11, 10], [2, 2, 2]]  # words and the end token
+
+
 def test_words_streams_and_defaults(tagger):
     model, export = (hs.pipeline("ner", folder, is_split_into_words=True) for folder in tagger)
     rows = [["bob", "", "lee", "</s>", "oslo city"], []]
