@@ -15,15 +15,13 @@ from .auto import with_auto
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
 
-def _check_without_gold(objective: Loss, traits: Traits, wants_likelihood: Any) -> None:
+def check_needs_no_gold(objective: Loss, how_many: str) -> None:
     if getattr(objective, "needs_gold", True):
         raise ValueError(
-            f"{traits.without_gold:.0%} of the training rows have no reference, and this {type(objective).__name__} "
+            f"{how_many} of the training rows have no reference, and this {type(objective).__name__} "
             "needs one. With a reward alone, use minimum_risk, reinforce or ranking, without include_gold, or hinge "
             "with positive='cheapest'."
         )
-    if traits.without_gold == 1 and wants_likelihood:
-        raise ValueError("No training row has a reference for the likelihood. Leave out mle_steps and mle_weight.")
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,12 @@ class Phases:
             check_objective(loss, traits)
         mle_steps, disturbances = args.mle_steps, (args.adversarial_step or 0.0, args.word_masking or 0.0)
         if traits.without_gold:
-            _check_without_gold(chosen, traits, args.mle_steps or args.mle_weight)
+            check_needs_no_gold(chosen, f"{traits.without_gold:.0%}")
         if traits.without_gold == 1:
+            if args.mle_steps or args.mle_weight:
+                raise ValueError(
+                    "No training row has a reference for the likelihood. Leave out mle_steps and mle_weight."
+                )
             mle_steps, mle_weight = 0, 0.0
         if mle_steps is None and (chosen != Likelihood() or warm_up != Likelihood() or any(disturbances)):
             mle_steps = 0.5

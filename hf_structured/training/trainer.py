@@ -31,7 +31,7 @@ from .disturbance import Disturbance
 from .early_stopping import EarlyStopping
 from .evaluation import Evaluation, evaluate_batch
 from .output_dir import OutputDir
-from .phases import Phases
+from .phases import Phases, check_needs_no_gold
 from .publishing import Publisher
 from .ranks import tell
 from .reading import read_data, survey, survey_tokenized
@@ -293,6 +293,8 @@ class StructuredTrainer(CompatibleTrainer):
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
         inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
+        if self.reward and not all(context.references or ()):  # a stream's rows were not read ahead
+            check_needs_no_gold(self.phases.objective, "Some")
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, objective=objective, context=context, return_dict=True)

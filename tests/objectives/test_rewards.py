@@ -159,3 +159,10 @@ def test_what_a_reward_cannot_do_is_refused_before_training(head, settings, mess
     settings = {"objective": "minimum_risk", "rows": prompts_only(head), **settings}
     with pytest.raises(ValueError, match=message):
         trainer_for(tmp_path, head, objective_kwargs={"cost": brevity}, **settings)
+
+
+@pytest.mark.parametrize("head", ["causal", "decoder"])
+def test_a_stream_without_references_is_refused_by_an_objective_that_needs_them(head, tmp_path):
+    settings = {"objective": "hinge", "objective_kwargs": {"cost": brevity}, "generation_max_length": 2}
+    with pytest.raises(ValueError, match="Some of the training rows have no reference, and this Hinge needs one"):
+        trained(tmp_path, head, rows=Stream(prompts_only(head)), **settings)
