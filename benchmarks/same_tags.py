@@ -1,6 +1,6 @@
 """Whether a float32 export gives PyTorch's tags on every word of a file: in its graph, and through `hs.pipeline`.
 
-    python benchmarks/same_tags.py en_ewt-ud-dev.iob2 --tag_column 3 --model FacebookAI/roberta-base --layers 4
+    python benchmarks/same_tags.py en_ewt-ud-dev.iob2 --tag_column 3 --model FacebookAI/roberta-base
 
 A backbone that is no tagger gets a random head and CRF. Such a model is unsure of every word, so it shows a difference
 sooner than a trained one would.
