@@ -10,13 +10,14 @@ tag_column: 3
 output_dir: runs/danish_ner
 
 objective: auto
+num_train_epochs: 16  # twice the default: an English encoder is slow to learn Danish
 per_device_eval_batch_size: 64
 
 compare:
   baseline: mle_equal_time
   branches:
     softmax:
-    mle_equal_time: {objective: mle, num_train_epochs: 14}  # the others have the default, 8
+    mle_equal_time: {objective: mle, num_train_epochs: 28}
     auto:
     margin: {objective: softmax_margin, objective_kwargs: {cost: {scale: 0.75, recall_weight: 4}}}
     auto_with_margin:
