@@ -15,12 +15,11 @@ from hf_structured.training.branches import BranchTrainer
 from hf_structured.workflows.recipe import Recipe
 from hf_structured.workflows.train import build_trainer
 
-MARGIN = {"objective": "softmax_margin", "objective_kwargs": {"cost": {"scale": 0.75, "recall_weight": 4}}}
 PARTS = {
     "likelihood": {"objective": "mle"},
-    "auto": {"objective": "auto"},
-    "margin": MARGIN,
-    "auto with the margin": MARGIN | {"adversarial_step": 0.1},
+    "margin": {"objective": "auto", "adversarial_step": 0},
+    "adversarial step": {"objective": "mle", "adversarial_step": 0.1},
+    "both, which is auto": {"objective": "auto"},
     "words masked": {"objective": "mle", "word_masking": 0.1},
     "weights averaged": {"objective": "mle", "average_weights": 1.0},
 }

@@ -16,8 +16,7 @@ compare:
   seeds: 1
   branches:
     auto:
-    auto_with_margin:
-      {objective: softmax_margin, objective_kwargs: {cost: {scale: 0.75, recall_weight: 4}}, adversarial_step: 0.1}
+    adversarial: {objective: mle, adversarial_step: 0.1}
     mle_equal_time: {objective: mle, num_train_epochs: 7}  # the others have the default, 4
 
 card:

@@ -4,7 +4,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-from ..objectives.presets import NAMES, refined
+from ..objectives.base import check_objective
+from ..objectives.presets import NAMES, refined, resolve
 from ..spaces.context import Traits
 
 AUTO = "auto"
@@ -16,12 +17,22 @@ def auto_settings(presets: Mapping[str, Any]) -> dict[str, Any]:
     return _ANY_HEAD | presets.get(AUTO, {})
 
 
+def _fits(settings: Mapping[str, Any], traits: Traits) -> bool:
+    try:
+        check_objective(resolve(settings["objective"], settings.get("objective_kwargs", {}), traits)[0], traits)
+    except ValueError:
+        return False
+    return True
+
+
 def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
     """`args`, or for `auto` a copy in which the head's settings fill all that the user left unset."""
     if args.objective != AUTO:
         return args
     settings = auto_settings(traits.presets)
-    if tokenizer is None:  # the objective's usual cost compares ids
+    if not traits.text and not _fits(settings, traits):  # partial labels, or tags that mark no entities
+        settings = dict(_ANY_HEAD)
+    if traits.text and tokenizer is None:  # the objective's usual cost compares ids
         settings.pop("objective_kwargs", None)
     if traits.without_gold == 1:  # nothing to warm up on
         del settings["mle_steps"]

@@ -190,6 +190,12 @@ def test_auto_yields_to_settings_and_to_the_data(tmp_path):
     assert trained(tmp_path, model=tiny.tagger(labels=["DT", "NN"]), objective="auto", rows=plain).steps_taken == 4
 
 
+def test_a_taggers_auto_keeps_its_cost_without_a_tokenizer(tmp_path):
+    ids = [{"input_ids": [5, 6], "labels": [0, 1]}]
+    trainer = hs.StructuredTrainer(tiny.tagger(), tiny.arguments(tmp_path, objective="auto"), train_dataset=ids)
+    assert trainer.phases.objective.cost == hs.Hamming(scale=0.75, recall_weight=4)
+
+
 def test_a_generators_auto_takes_the_cost_that_its_rows_allow(tmp_path):
     phases = trainer_for(tmp_path, "decoder", objective="auto").phases
     assert (type(phases.objective.cost), phases.mle_steps, phases.adversarial_step) == (hs.BLEU, 0.9, 0)

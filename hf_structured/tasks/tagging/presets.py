@@ -5,6 +5,11 @@ from ...objectives.presets import EXACT_PRESETS, Presets
 _HALF_HAMMING = {"name": "hamming", "scale": 0.5}  # wider margins lose F1
 PRESETS: Presets = {
     **EXACT_PRESETS,
+    # The adversarial step raises precision and lowers recall, which the cost of a missed word wins back.
+    "auto": {
+        "objective": "softmax_margin",
+        "objective_kwargs": {"cost": {"name": "hamming", "scale": 0.75, "recall_weight": 4}},
+    },
     "hinge": {"cost": _HALF_HAMMING, "mle_weight": 0.5},
     "softmax_margin": {"cost": _HALF_HAMMING},
     "token_hinge": {"mle_weight": 0.5},
