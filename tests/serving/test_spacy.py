@@ -62,6 +62,9 @@ def test_pipe_reads_many_docs_at_once(tagger, monkeypatch):
     scores = model.scores
     monkeypatch.setattr(model, "scores", lambda **inputs: sizes.append(len(inputs["input_ids"])) or scores(**inputs))
     assert [listed(doc.ents) for doc in nlp.pipe(TEXTS[:10])] == approximately(alone)
+    assert sum(sizes) == 9
+    sizes.clear()
+    list(nlp.pipe([max(TEXTS[:10], key=len)] * 9))  # an export batches only texts of like length
     assert sizes == [9]
 
 
