@@ -20,7 +20,7 @@ compare:
     softmax:
     mle_equal_time: {objective: mle, num_train_epochs: 8.75}  # the others have the default, 5
     auto:
-    margin: {objective: softmax_margin, objective_kwargs: {cost: {scale: 0.75, recall_weight: 4}}}
+    margin: {objective: auto, adversarial_step: 0}
     adversarial: {objective: mle, adversarial_step: 0.1}
     masked: {objective: mle, word_masking: 0.1}
     averaged: {objective: mle, average_weights: 0.3}

@@ -96,8 +96,9 @@ def test_a_script_trains(script, task, stand_ins, tmp_path, monkeypatch, capsys)
     model, data = stand_ins[task]
     run_script(monkeypatch, script, data, data, tmp_path, model)
     assert "eval_loss" in capsys.readouterr().out
-    objective = json.loads((tmp_path / "config.json").read_text())["structured"]["training"]["objective"]
-    assert objective["name"] == {"tagger.py": "softmax_margin", "seq2seq.py": "hinge"}[script]
+    training = json.loads((tmp_path / "config.json").read_text())["structured"]["training"]
+    expected = {"tagger.py": ("softmax_margin", 0.1), "seq2seq.py": ("hinge", 0)}[script]
+    assert (training["objective"]["name"], training["adversarial_step"]) == expected
 
 
 @pytest.mark.slow
