@@ -20,7 +20,7 @@ from .classes import HEADS
 from .device_map import gather_on_main_device, with_own_modules
 from .remote import NOTICE, OpensInTransformers
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORDS = ("format_version", "task", "head", "training", "calibration")
 """The entries of `config.structured` that the library writes; the others are the head's options."""
 

@@ -35,8 +35,8 @@ def test_a_stored_format_1_checkpoint_keeps_its_predictions(loader):
 
 def test_a_later_format_is_refused(tmp_path):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
-    change_config(tmp_path, structured={"format_version": 3, "task": "token-classification", "new_option": 1})
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    change_config(tmp_path, structured={"format_version": 99, "task": "token-classification", "new_option": 1})
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         Tagger.from_pretrained(tmp_path)
 
 
