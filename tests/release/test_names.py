@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 from operator import attrgetter
 from pathlib import Path
 
@@ -31,11 +32,20 @@ def complaint(capsys, *words):
     return capsys.readouterr().err
 
 
+def usage(capsys, command):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    return capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("name", "arguments"), released("calls"))
 def test_a_released_call_still_binds(name, arguments):
     now = inspect.signature(attrgetter(name)(hs))
     now = now.replace(parameters=[p for p in now.parameters.values() if p.name != "self"])
-    words = arguments.split()
+    by_position, _, others = arguments.rpartition("/")
+    now = now.replace(parameters=list(now.parameters.values())[len(by_position.split()) :])
+    inspect.signature(attrgetter(name)(hs)).bind_partial(*by_position.split())
+    words = others.split()
     named = [word for word in words if not word.startswith("*")]
     now.bind(**{word: 0 for word in named if not word.endswith("=")})  # nothing else has become required
     assert {word.rstrip("=") for word in named} <= set(now.parameters)
@@ -68,7 +78,10 @@ def test_flags(command, flags, capsys):
     def is_known(flag):
         if command == "inspect":
             return "Unknown key" not in complaint(capsys, command, "--task", "seq2seq", flag)
-        return flag not in complaint(capsys, command, "model", "missing.txt", flag).partition("unrecognized")[2]
+        if command == "audit":  # it hands on what it does not know, as settings of train
+            return flag.replace("-", "_")[2:] in re.findall(r"--(\w+)", usage(capsys, command))
+        required = ["model", "missing.txt", *(["--output", "out"] if command == "calibrate" else [])]
+        return flag not in complaint(capsys, command, *required, flag).partition("unrecognized")[2]
 
     assert [flag for flag in [*flags.split(), "--never_released"] if not is_known(flag)] == ["--never_released"]
 
