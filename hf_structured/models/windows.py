@@ -33,13 +33,17 @@ def check_window(model: Any, window: Any) -> None:
         raise ValueError(f"window is {window}, but this backbone has positions for {native_window(model)} tokens")
 
 
+def _tokens(inputs: dict[str, Any]) -> Tensor:
+    return inputs["input_ids"] if inputs.get("input_ids") is not None else inputs["inputs_embeds"]
+
+
 def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int, in_one_call: bool) -> Tensor:
     """`[batch, length, tags]`, stitched from the logits that `run` gives on each row's windows.
 
     Only one group of windows holds activations at a time: the backward pass runs each group again. A sharded model
     needs `in_one_call`, since every rank must run its layers equally often.
     """
-    tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs["inputs_embeds"]
+    tokens = _tokens(inputs)
     shape, device = tokens.shape[:2], tokens.device
     mask = inputs.get("attention_mask")
     mask = torch.ones(shape, dtype=torch.bool) if mask is None else mask.bool().cpu()
@@ -52,7 +56,16 @@ def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int
         places[row, positions] = place + len(rows) * window
         pieces.append(torch.nn.functional.pad(positions[windows], (0, window - windows.shape[1]), value=-1))
         rows += [row] * len(windows)
-    all_rows, all_columns = torch.tensor(rows, device=device), torch.cat(pieces).to(device)
+    at_once = len(rows) if in_one_call else max(1, TOKENS_AT_ONCE // window)
+    logits = read_windows(run, inputs, torch.tensor(rows, device=device), torch.cat(pieces).to(device), at_once)
+    return logits.flatten(0, 1)[places.to(device)]
+
+
+def read_windows(
+    run: Callable[..., Any], inputs: dict[str, Any], rows: Tensor, columns: Tensor, at_once: int
+) -> Tensor:
+    """The logits of each window, which is `columns` `[windows, window]` of its row. A negative column is padding."""
+    shape = _tokens(inputs).shape[:2]
 
     def cut(value: Any, rows: Tensor, columns: Tensor) -> Any:
         if not isinstance(value, Tensor) or value.dim() == 0:
@@ -63,10 +76,9 @@ def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int
         part = {key: cut(value, rows, columns) for key, value in inputs.items() if key != "position_ids"}
         return run(**{**part, "attention_mask": (columns >= 0).long()}).logits
 
-    size = len(rows) if in_one_call else max(1, TOKENS_AT_ONCE // window)
-    groups = list(zip(all_rows.split(size), all_columns.split(size), strict=True))
+    groups = list(zip(rows.split(at_once), columns.split(at_once), strict=True))
     if torch.is_grad_enabled() and len(groups) > 1:
         logits = [checkpoint(read, *group, use_reentrant=False) for group in groups]
     else:
         logits = [read(*group) for group in groups]
-    return torch.cat(logits).flatten(0, 1)[places.to(device)]
+    return torch.cat(logits)
