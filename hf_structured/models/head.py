@@ -21,7 +21,7 @@ from .device_map import gather_on_main_device, with_own_modules
 from .remote import NOTICE, OpensInTransformers
 
 FORMAT_VERSION = 3
-RECORDS = ("format_version", "task", "head", "training", "calibration")
+RECORDS = ("format_version", "task", "head", "training", "calibration", "trained_on")
 """The entries of `config.structured` that the library writes; the others are the head's options."""
 
 
