@@ -1,29 +1,39 @@
-"""How a corpus splits text into words, as its words show."""
+"""How a corpus splits text into words, as its words and its spans show."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any
+from itertools import compress, islice
 
 import regex
 
+from .raw_rows import SPLIT_BY, UNSPLIT, Row, character_spans, placed
+from .schemes import Span
 from .word_breaks import (
+    ABBREVIATIONS,
     ALPHANUMERIC,
     CLITIC,
+    CUTS,
+    ELIDED,
     LETTER,
     LINK,
     PUNCTUATION,
     SIDES,
     Convention,
     Splitting,
+    is_unspaced,
     splitting_of,
     word_offsets,
 )
 
-MOST_ROWS, MOST_JOINTS, MOST_WORDS = 50_000, 200, 30_000
+MOST_ROWS, MOST_JOINTS = 50_000, 200
+# The share of the gold spans that each finer rule must bring within reach; "" cuts at every mark. A backbone reads
+# single letters slowly and badly, so those must gain much, and a few slips of an annotator gain nothing.
+WORTH = {"": 0.002, "digits": 0.01, "case": 0.01, "hangul": 0.01, "characters": 0.1}
+LEAST_GAINED, LEAST_SHOWN = 3, 100
 UNSURE = 3  # a mark on its own counts this much less: it may have stood between spaces, where no joint touches it
 _MARKS = regex.compile(r"[\pP\p{Sm}\p{Sc}\p{Sk}]+")
-_LISTABLE = regex.compile(r"[^\s\d@]{2,12}")  # neither a number nor an address goes into a config
+_FLAGS, _ABBREVIATIONS = ("abbreviations", "stops", "elision"), frozenset(ABBREVIATIONS.split())
+_ELIDED, _HANGUL = regex.compile(ELIDED), regex.compile(r"\p{Hangul}")
 _BEFORE = {kind: regex.compile(pattern, regex.V1) for kind, pattern in SIDES.items()}
 _CLITIC, _LINK, _LETTER, _ALPHANUMERIC = (regex.compile(p, regex.V1) for p in (CLITIC, LINK, LETTER, ALPHANUMERIC))
 
@@ -47,7 +57,7 @@ def _cut_joints(before: str, word: str, after: str) -> Iterator[str]:
         yield from {_joint(*three) for three in ((before, word, after), (before, word, ""), ("", word, after))}
         if before == word == after or (before == word and word == "-"):
             yield f"_{word * (2 if word == '-' else 3)}_"
-    elif word[-1] in "'’-":  # l' homme
+    elif word[-1] in "'’-" and not _ELIDED.fullmatch(word):
         yield _joint(word[:-1], word[-1], after)
     elif word[0] in "'’-" and not _CLITIC.fullmatch(word):
         yield _joint(before, word[0], word[1:])
@@ -63,25 +73,32 @@ def learnt_splitting(sentences: Iterable[Sequence[str]], known: Splitting) -> Sp
     for words in sentences:
         counts.update(words)
         triples = zip(["", *words], words, [*words[1:], ""], strict=False)
-        contexts.update((a[-4:], word, b[:3]) for a, word, b in triples if word and not word.isalnum())
+        contexts.update((a[-6:], word, b[:3]) for a, word, b in triples if word and not word.isalnum())
 
-    kept, cut, apart = Counter[str](), Counter[str](), Counter[str]()
+    kept, cut = Counter[str](), Counter[str]()
     for word, count in counts.items():
         if word.isalnum():
             continue
         clitic = _CLITIC.search(word)
         if clitic and clitic.end() == len(word):
             (cut if clitic.start() else kept)["clitics"] += count
+        if elided := _ELIDED.match(word):
+            (kept if elided[0] == word else cut)["elision"] += count
         if _LINK.fullmatch(word):
             kept["links"] += count
-        elif not (clitic and clitic[0] == word):
+        elif not (clitic and clitic[0] == word) and not _ELIDED.fullmatch(word):
             for joint in _inner_joints(word):
                 kept[joint] += count
     for (before, word, after), count in contexts.items():
         cut.update(dict.fromkeys(_cut_joints(before, word, after), count if _MARKS.fullmatch(word) else UNSURE * count))
         cut["clitics"] += count * (word in "'’" and after.lower() in ("s", "t", "m", "re", "ve", "ll", "d"))
-        cut["links"] += count * (before + word in ("http:", "ttps:", "www."))
-        apart[before + word] += count
+        cut["links"] += count * (before + word in ("http:", "https:", "www."))
+        kept["abbreviations"] += count * (word in _ABBREVIATIONS)
+        cut["abbreviations"] += count * (bool(after) and before + word in _ABBREVIATIONS and word == ".")
+        cut["elision"] += count * (word in "'’" and bool(_ELIDED.fullmatch(before + word)))
+        if word[-1] == "." and (after == "," or after[:1].islower() or after[:1].isdigit()):
+            kept["stops"] += count * word[-2:-1].isalnum()
+            cut["stops"] += count * (word == "." and before[-1:].isalnum())
 
     def is_kept(key: str, by_default: bool) -> bool:
         weight = 1 if "_" in (key[0], key[-1]) else UNSURE
@@ -92,28 +109,69 @@ def learnt_splitting(sentences: Iterable[Sequence[str]], known: Splitting) -> Sp
         known = PUNCTUATION
     has_clitics = kept["clitics"] > cut["clitics"] if kept["clitics"] or cut["clitics"] else known.clitics
     kept["a'a"] += cut["a'a"] * (kept["clitics"] > cut["clitics"])  # those were quotation marks
-    seen = [joint for joint, _ in kept.most_common() if joint not in ("clitics", "links")]
+    seen = [joint for joint, _ in kept.most_common() if joint not in ("clitics", "links", *_FLAGS)]
     joints = [j for j in dict.fromkeys([*known.joints.split(), *seen]) if is_kept(j, j in known.joints.split())]
     if not {"A.a", "i.a"} & {*joints}:
         joints = [joint for joint in joints if joint[0] != "d" or kept[joint]]
     rules = Splitting(" ".join(sorted(joints[:MOST_JOINTS])), has_clitics, is_kept("links", known.links))
-    candidates = dict.fromkeys([*(word for word, _ in counts.most_common()), *known.words.split()])
-    whole = (word for word in candidates if counts[word] >= apart[word[-5:]] and _LISTABLE.fullmatch(word))
-    odd = (word for word in whole if not (word.isascii() and word.isalpha()))
-    listed = (
-        word for word in odd if word[-1] in "'’" or len(word_offsets(f"{word} a", rules)) > 2
-    )  # l' precedes a word
-    return rules._replace(words=" ".join(sorted(islice(listed, MOST_WORDS))))
+    flags = {flag: kept[flag] > cut[flag] if kept[flag] or cut[flag] else getattr(known, flag) for flag in _FLAGS}
+    return rules._replace(**flags, cuts=_shown_cuts(counts, known))
 
 
-def word_splitting(rows: Iterable[Mapping[str, Any]], known: Convention) -> Convention:
-    """What a model should record after training on these rows. A convention that was chosen by name stays."""
-    start = splitting_of(known)
-    if isinstance(known, str) or start is None:
-        return known
-    sentences = []
+def _shown_cuts(counts: Counter[str], known: Splitting) -> str:
+    """The known cuts that these words keep to; and those of a corpus that has a character on each line."""
+
+    def share_cut(name: str, words: Mapping[str, int]) -> float:
+        rule = Splitting("", cuts=name)
+        return sum(n for word, n in words.items() if len(word_offsets(word, rule)) > 1) / (sum(words.values()) or 1)
+
+    plain = {word: count for word, count in counts.items() if word.isalnum() and not is_unspaced(word)}
+    shown = dict.fromkeys(known.cuts.split(), plain)
+    for name, letters in (("hangul", _HANGUL), ("characters", _LETTER)):
+        words = {word: count for word, count in plain.items() if letters.search(word)}
+        if sum(words.values()) >= max(LEAST_SHOWN, counts.total() / 2):
+            shown[name] = words
+            break
+    return " ".join(name for name in CUTS if name in shown and share_cut(name, shown[name]) < 0.01)
+
+
+def _reaching(texts: list[tuple[str, list[Span]]], rule: Splitting) -> Splitting:
+    """The rule, made finer wherever that brings enough of these texts' spans within reach of whole words."""
+
+    def missed(rule: Splitting) -> list[int]:
+        return [len(placed(spans, word_offsets(text, rule))[1]) for text, spans in texts]
+
+    total, counts = sum(len(spans) for _, spans in texts), missed(rule)
+    for cut, share in WORTH.items():
+        texts, counts = [*compress(texts, counts)], [*filter(None, counts)]
+        cuts = " ".join(name for name in CUTS if name in (cut, *rule.cuts.split()))
+        finer = (rule if cut else PUNCTUATION)._replace(cuts=cuts, inner=bool(cuts))
+        gained = sum(counts) - sum(fewer := missed(finer))
+        if gained >= share * total and (gained >= LEAST_GAINED or 2 * gained > total):
+            rule, counts = finer, fewer
+    return rule
+
+
+def word_splitting(rows: Iterable[Row], known: Convention, labels: Sequence[str] = ()) -> Convention:
+    """What a model should record after training on these rows. A convention that was chosen by name stays.
+
+    It holds rules over marks and classes of characters, and never a word. `labels` name any tags that are numbers.
+    """
+    start, sentences, texts = splitting_of(known), [], []
     for row in islice(rows, MOST_ROWS):
         if "input_ids" in row or not isinstance(words := row.get("tokens"), list | tuple):
             break
+        if row.get(SPLIT_BY) is not None:
+            return row[SPLIT_BY]
+        if isinstance(known, str):
+            break
         sentences.append([word for word in words if isinstance(word, str)])
-    return learnt_splitting(sentences, start)._asdict() if sentences else known
+        if spans := character_spans(row, labels):
+            texts.append((row[UNSPLIT], spans))
+    if isinstance(known, str) or start is None or not (sentences or known):
+        return known
+    start = start._replace(words="", abbreviations=start.abbreviations or "Mr." in start.words.split())
+    rule = learnt_splitting(sentences, start) if sentences else start
+    if texts:
+        rule = _reaching(texts, rule._replace(cuts=start.cuts, inner=bool(start.cuts)))
+    return {key: value for key, value in rule._asdict().items() if key != "words"}

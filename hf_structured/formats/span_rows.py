@@ -22,6 +22,7 @@ from .gold import Reading, Sentence
 from .kinds.doccano import from_utf16
 from .kinds.prodigy import PARTIAL
 from .names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from .raw_rows import UNSPLIT
 from .remarks import Remarks
 from .schemes import UNKNOWN, Span, write_tags
 from .sentences import cell_items, normal_words, row_sentence
@@ -128,6 +129,7 @@ class _Row:
             pieces = given_words(self.cell, joined) or word_offsets(joined, reading.splitting)
             if _fit(self.spans, joined, pieces) > _fit(self.spans, self.text, self.words):
                 self.text, self.words = joined, pieces
+        self.has_words = bool(given_words(self.cell, self.text))
         stated = table.values("offsets")[index]
         self.unit = stated if stated in UNITS else None
 
@@ -193,18 +195,22 @@ def span_sentences(
             spans = given_spans(_in_characters(row.spans, source) if unit == "utf-16" else row.spans, source, row.where)
         if reading.flat and len(spans) > len(spans := flat_spans(spans, source, row.where, reading.overlaps)):
             remarks.add("in {} text(s) spans overlap, and only the longest are kept", *table.place(index))
+        raw = {}
         if isinstance(source, str):
             pieces, spans = in_words(row.words, spans)
             if len(pieces) > len(row.words):
                 remarks.add(
                     "in {} text(s) a span starts or ends inside a word, which was split there", *table.place(index)
                 )
+            if not row.has_words or len(pieces) > len(row.words):
+                raw = {UNSPLIT: composed(source)}
             source = [source[start:end] for start, end in pieces]
         spans = [span._replace(label=composed(span.label)) for span in spans]
         tags = write_tags(spans if reading.flat else [], len(source), "IOB2")
         if table.values(PARTIAL)[index]:
             tags = [UNKNOWN if tag == "O" else tag for tag in tags]
-        yield row_sentence(table, index, normal_words(source), tags, used)._replace(spans=spans)
+        sentence = row_sentence(table, index, normal_words(source), tags, used)
+        yield sentence._replace(spans=spans, fields={**sentence.fields, **raw})
 
 
 def _word_spans(row: _Row, length: int) -> list[Span]:

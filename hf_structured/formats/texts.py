@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from .word_breaks import UNSPACED, Convention, splitting_of, word_offsets
+import regex
+
+from .word_breaks import UNSPACED, Convention, Inner, splitting_of, word_offsets
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSPACED = re.compile(f"{UNSPACED}|[\u3001-\u303f\uff01-\uff65]")  # with the punctuation of those scripts
 _BLANK_LINE = re.compile(r"(?:\r\n?+|\n)[^\S\r\n]*[\r\n]|\u2029")
+_UNSEEN = regex.compile(r"[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}][\p{Cc}\p{Cf}\pM]*")
 _SLICE = 100_000
 MAX_WORDS, MAX_CHARACTERS = 1_000_000, 10_000_000  # in one text
 
@@ -22,13 +25,17 @@ def check_size(words: int = 0, characters: int = 0) -> None:
             raise ValueError(f"The text has more than {limit:,} {unit}, which is the limit. Split it.")
 
 
+class InnerPiece(str):
+    """A word that stands inside a longer one of its text, and not at the start."""
+
+
 class Words(NamedTuple):
     text: str
     offsets: list[tuple[int, int]]
 
     @property
     def tokens(self) -> list[str]:
-        return [self.text[start:end] for start, end in self.offsets]
+        return [(InnerPiece if type(at) is Inner else str)(self.text[at[0] : at[1]]) for at in self.offsets]
 
     @property
     def paragraph_starts(self) -> list[int]:
@@ -51,13 +58,9 @@ def split_text(text: str, convention: Convention = "punctuation") -> Words:
     if len(checked_text(text)) > MAX_WORDS:
         _refuse_early(text)
     found = word_offsets(text, splitting_of(convention))
-    offsets = [span for span in found if not _is_control(text[span[0] : span[1]])]
+    offsets = [span for span in found if not _UNSEEN.fullmatch(text, *span)]
     check_size(words=len(offsets))
     return Words(text, offsets)
-
-
-def _is_control(word: str) -> bool:
-    return unicodedata.category(word[0]) in ("Cc", "Cf") and _is_invisible(word)
 
 
 def _refuse_early(text: str) -> None:

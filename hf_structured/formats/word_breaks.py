@@ -7,6 +7,7 @@ between letters, and `_@a` an at sign before a word. The kinds are those of `SID
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import regex
@@ -18,6 +19,7 @@ UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 LETTER, ALPHANUMERIC = rf"[\pL--{UNSPACED}]", rf"[[\pL\pN]--{UNSPACED}]"
 CLITIC = r"(?i:n['’]t|['’](?:s|m|re|ve|ll|d))(?![\pL\pN])"
 LINK = r"(?:https?://|www\.)[!-~]*[\w/]|[\w.+-]{1,64}@[\w-]{1,64}(?:\.[\w-]{1,64})+"
+ELIDED = r"(?i:\pL{1,2}|\pL{1,9}(?:qu|ll))['’]"  # l', qu', jusqu', dell'
 _ATTACHED = r"[\pM\p{Cf}]*"
 _EDGE = rf"(?<!{ALPHANUMERIC}{_ATTACHED})"
 
@@ -31,6 +33,24 @@ SIDES = {
     "_": _EDGE,
 }
 _NEXT = {"a": rf"(?={LETTER})", "0": r"(?=\pN)", "_": rf"(?!{ALPHANUMERIC})"}
+_MID_SENTENCE = r"(?<=[\pL\pN])\.(?=,| [\p{Ll}\pN])"
+
+# Where a word is cut further, coarsest first.
+CUTS = {
+    "digits": r"(?<=\pL)(?=\pN)|(?<=\pN)(?=\pL)",
+    "case": r"(?<=\p{Ll})(?=\p{Lu})",
+    "hangul": r"(?<=\p{Hangul})|(?=\p{Hangul})",
+    "characters": r"(?=.)",
+}
+ABBREVIATIONS = (
+    "Mr. Mrs. Ms. Dr. Prof. St. Mt. Ft. Jr. Sr. Inc. Corp. Co. Ltd. Bros. Gen. Gov. Sen. Rep. Lt. Col. Sgt. "
+    "Capt. Rev. Ave. Dept. Univ. Jan. Feb. Aug. Sept. Oct. Nov. Dec. vs."
+)
+_CHARACTER, _UNSPACED = regex.compile(r"\X"), regex.compile(UNSPACED)
+
+
+class Inner(tuple[int, int]):
+    """The offsets of a piece that continues a word."""
 
 
 class Splitting(NamedTuple):
@@ -39,7 +59,12 @@ class Splitting(NamedTuple):
     joints: str
     clitics: bool = False  # whether `n't` and `'s` are words
     links: bool = False  # whether a web or mail address is one word
-    words: str = ""  # kept whole although the joints would cut them, as `Mr.` and Chinese words are
+    abbreviations: bool = False  # whether those of ABBREVIATIONS keep their full stop
+    stops: bool = False  # whether any word keeps a full stop after which its sentence goes on
+    elision: bool = False  # whether `l'` is a word
+    cuts: str = ""  # names in CUTS
+    inner: bool = False  # whether the model reads what follows such a cut as the rest of a word
+    words: str = ""  # kept whole. Checkpoints of format 2 list words of their data; training lists none
 
 
 PUNCTUATION = Splitting("0.0 0,0")
@@ -47,10 +72,10 @@ TREEBANK = Splitting(
     "0.0 0,0 0:0 0/0 a'a a&a a@a a_a a.a A._ d._ A.a i.a d.a _..._ _--_",
     clitics=True,
     links=True,
-    words="Mr. Mrs. Ms. Dr. Prof. St. Mt. Ft. Jr. Sr. Inc. Corp. Co. Ltd. Bros. Gen. Gov. Sen. Rep. Lt. Col. Sgt. "
-    "Capt. Rev. Ave. Dept. Univ. Jan. Feb. Aug. Sept. Oct. Nov. Dec. vs.",
+    abbreviations=True,
 )
-NAMED = {"treebank": TREEBANK, "punctuation": PUNCTUATION, "spaces": None}
+CHARACTERS = Splitting("", cuts="characters", inner=True)
+NAMED = {"treebank": TREEBANK, "punctuation": PUNCTUATION, "spaces": None, "characters": CHARACTERS}
 
 Convention = str | Mapping[str, Any] | None
 
@@ -79,11 +104,14 @@ def _compiled(splitting: Splitting | None) -> tuple[Any, frozenset[str]]:
         stop = rf"(?!{SIDES['A']}\.|{SIDES['i']}\.)" if before == "a" else ""
         more = r"(?=\s*\S)" if before + after == "A_" else ""  # a text may end with a letter and its own full stop
         joints.append(f"{SIDES[before]}{stop}(?:{'|'.join(some)}){_NEXT[after]}{more}")
+    joints += [_MID_SENTENCE] * splitting.stops
     marked = rf"(?=[^\s\pL\pN])(?:{'|'.join(joints)})" if joints else "(?!)"
     word = rf"(?:{f'(?!{CLITIC})' * splitting.clitics}(?:{ALPHANUMERIC}{_ATTACHED}|{marked}))+"
     parts = [*[CLITIC] * splitting.clitics, *[LINK] * splitting.links, word, *alone]
+    parts[:0] = [rf"{ELIDED}(?=\s?\pL)"] * splitting.elision
     pattern = "|".join([*parts, rf"(?=\p{{So}})\X{_ATTACHED}", rf"[^\s\x1c-\x1f]{_ATTACHED}"])
-    beginnings = (f"{word} "[:end] for word in splitting.words.split() for end in range(1, len(word) + 2))
+    listed = f"{splitting.words} {ABBREVIATIONS * splitting.abbreviations}".split()
+    beginnings = (f"{word} "[:end] for word in listed for end in range(1, len(word) + 2))
     return regex.compile(pattern, regex.V1), frozenset(beginnings)
 
 
@@ -91,8 +119,27 @@ def word_offsets(text: str, splitting: Splitting | None = PUNCTUATION) -> list[t
     """Runs of letters and digits with their joints, and single other characters. An emoji stays whole."""
     pattern, beginnings = _compiled(splitting)
     pieces = [match.span() for match in pattern.finditer(text)]
-    if not beginnings:
-        return pieces
+    words = _joined(text, pieces, beginnings) if beginnings else pieces
+    return _cut(text, words, splitting) if splitting and splitting.cuts else words
+
+
+def _cut(text: str, words: list[tuple[int, int]], splitting: Splitting) -> list[tuple[int, int]]:
+    for name in set(names := splitting.cuts.split()) - CUTS.keys():
+        raise unknown("cut in word_splitting:", name, CUTS)
+    pattern, kind = regex.compile("|".join(CUTS[name] for name in names)), Inner if splitting.inner else tuple
+    pieces: list[Any] = []
+    for start, end in words:
+        inside = [*_CHARACTER.finditer(text, start, end)][1:] if pattern.search(text, start + 1, end) else []
+        first, *rest = pairwise([start, *(c.start() for c in inside if pattern.match(text, c.start())), end])
+        pieces += [first, *map(kind, rest)]
+    return pieces
+
+
+def is_unspaced(word: str) -> bool:
+    return not word.isascii() and _UNSPACED.search(word) is not None
+
+
+def _joined(text: str, pieces: list[tuple[int, int]], beginnings: frozenset[str]) -> list[tuple[int, int]]:
     offsets, first = [], 0
     while first < len(pieces):  # the longest listed word wins
         start, last, tried = pieces[first][0], first, first + 1

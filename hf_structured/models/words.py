@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..formats.corpus import composed
-from ..formats.texts import check_size
+from ..formats.texts import InnerPiece, check_size
 
 CACHED_WORDS = 200_000
 SPACE_MARKS = ("▁", "Ġ", " ")
@@ -25,6 +25,7 @@ class WordEncoder:
         self.tokenizer = tokenizer
         self._skipped = SPACE_MARKS if position == FIRST_TEXT_PIECE else ()
         self._cache: dict[str, tuple[list[int], int]] = {}
+        self._inner_cache: dict[str, list[int]] = {}
         first, second, both = self._plain(["a", "b", "a b"])
         self.space = "" if first + second == both else " "
         marked = tokenizer("a")["input_ids"]
@@ -41,6 +42,13 @@ class WordEncoder:
             pieces = self.tokenizer.convert_ids_to_tokens(ids[:2])
             self._cache[text] = (ids or self.placeholder, int(len(ids) > 1 and pieces[0] in self._skipped))
 
+    def _inner(self, text: str) -> tuple[list[int], int]:
+        """As it is encoded after a digit, with which little merges; so the model can tell where the spaces were."""
+        if text not in self._inner_cache:
+            lead, both, alone = self._plain(["0", f"0{composed(text)}", composed(text)])
+            self._inner_cache[text] = (both[len(lead) :] if both[: len(lead)] == lead else alone) or self.placeholder
+        return self._inner_cache[text], 0
+
     def __call__(self, words: Sequence[str]) -> dict[str, list[int]]:
         """`input_ids`, `attention_mask` and `word_mask` for one row, never truncated."""
         check_size(words=len(words))
@@ -49,11 +57,12 @@ class WordEncoder:
         texts = [word if index == 0 else self.space + word for index, word in enumerate(words)]
         if len(self._cache) > CACHED_WORDS:
             self._cache.clear()
+            self._inner_cache.clear()
         if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
             self._learn(new)
         input_ids, positions = list(self.opening), []
-        for text in texts:
-            ids, offset = self._cache[text]
+        for word, text in zip(words, texts, strict=True):
+            ids, offset = self._inner(word) if type(word) is InnerPiece else self._cache[text]
             positions.append(len(input_ids) + offset)
             input_ids += ids
         input_ids += self.closing

@@ -79,6 +79,10 @@ class Task(ABC):
         """What the head's options imply for the reader."""
         return {}
 
+    def as_model_reads(self, splits: dict[str, Corpus], model: Any, options: dict[str, Any]) -> dict[str, Corpus]:
+        """The splits as a model that trains on them will read them. `model` names the one that it starts from."""
+        return splits
+
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         """The labels to load a model with: none if its `known` ones cover the data, so that it keeps its head."""
         return {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,28 +11,30 @@ from ...formats.nested import ORIGIN
 from ...formats.schemes import Span
 from ...formats.trees import checked_spans
 from ...messages import first_few
-from ...models.words import WordEncoder
 from ...spaces.context import Traits
-from ..collator import ANSWERS, Collator, Row
-from ..open_types import ANNOTATED, SomeTypes
-from .grammar import Fit
+from ..collator import ANSWERS, Row
+from ..open_types import ANNOTATED
+from ..word_collator import RAW_COLUMNS, WordCollator
+from ..word_task import whole_gold
+from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit
 from .losses import report_losses
 from .open_spans import OPEN, allowed_labels
 from .scores import gold_of
 
 
-class SpanCollator(Collator):
+class SpanCollator(WordCollator):
     """Rows with `tokens` and `spans`, each `{start, end, label}` in words, and for evalb perhaps `pos`."""
 
-    columns = ("tokens", "spans", "pos", ANNOTATED, OPEN)
+    columns = ("tokens", "spans", "pos", ANNOTATED, OPEN, *RAW_COLUMNS)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
-        self.grammar, self.word_position = model.grammar, model.options["word_position"]
+        self.grammar = model.grammar
+        self.most_scores = MAX_SCORES * (1 if model.device.type == "cpu" else ON_ACCELERATOR)
 
-    @cached_property
-    def words(self) -> WordEncoder:
-        return WordEncoder(self.tokenizer, self.word_position)
+    def training_rows(self, row: Row) -> list[Row]:
+        row, *finer = [row] if row.get(OPEN) is not None else super().training_rows(row)
+        return [row, *(one for one in finer if len(one["tokens"]) <= MAX_WIDTH or self.grammar.max_width)]
 
     def _spans(self, row: Row) -> list[Span]:
         spans, words = checked_spans(row["spans"], len(row["tokens"])), len(row["tokens"])
@@ -58,14 +59,14 @@ class SpanCollator(Collator):
         if "spans" in row:
             lacks_root = self.grammar.is_rooted(words) and (0, words) not in fit.labels  # and so has no loss
             features["labels"] = [] if lacks_root else self.grammar.listed(fit.labels, words)
-            features[ANSWERS] = gold_of(row)
+            features[ANSWERS] = whole_gold(row, gold_of(row))
             if row.get(ANNOTATED) is not None:
                 features["labels"] = self.grammar.listed(fit.labels, words)
                 features["allowed_spans"] = allowed_labels(self.grammar, fit.labels, row)
-                features[ANSWERS] = SomeTypes(gold_of(row), frozenset(row[ANNOTATED]))
         return features
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+        rows = [*map(self.in_own_words, rows)]
         features = [self.features(row) for row in rows]
         if all(row.get(ANNOTATED) is None for row in rows):
             return self.pad(features)
@@ -77,13 +78,25 @@ class SpanCollator(Collator):
             box[: len(part), : part.shape[1]] = part
         return self.pad(features) | {"allowed_spans": torch.from_numpy(allowed)}
 
+    def _check_batch(self, words: int) -> None:
+        """A batch is padded to its longest row."""
+        if self.batch_size > (most := self.most_scores // max(self.grammar.size(words), 1)):
+            raise ValueError(
+                f"A batch of {self.batch_size} rows like this one, of {words:,} words with "
+                f"{len(self.grammar.labels):,} labels, passes the limit of {self.most_scores:,} span scores. Lower "
+                f"max_width, split the text, or set per_device_train_batch_size and per_device_eval_batch_size to "
+                f"{most} or less; gradient_accumulation_steps makes up for that."
+            )
+
     def _inspect(self, row: Row) -> tuple[Fit, str | None]:
         if not self.is_text(row):
             return Fit({}, []), None
         if "spans" not in row:
             raise ValueError(f"'tokens' needs its 'spans'; the row has {list(row)}")
         try:
-            return self._fit(row), row.get(ORIGIN)
+            fit = self._fit(row)
+            self._check_batch(len(row["tokens"]))
+            return fit, row.get(ORIGIN)
         except ValueError as error:
             raise ValueError(f"{row[ORIGIN]}: {error}" if ORIGIN in row else error) from None
 

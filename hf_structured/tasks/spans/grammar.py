@@ -14,6 +14,9 @@ from ...messages import check_count, unknown
 FLAT, NESTED, TREE = STRUCTURES = ("flat", "nested", "tree")
 MAX_WIDTH = 256  # words of a sentence, unless max_width is less
 MAX_CELLS = 2_000_000  # a text's words times the width
+MAX_LABELS = 2048  # each span takes a step through labels² rules
+MAX_SCORES = 64_000_000  # a text's words times the width times the labels; and those of a whole batch
+ON_ACCELERATOR = 8  # a training batch may hold this many times as much there
 
 Chain = tuple[str, ...]
 """The types on one extent, outermost first. It is one label of the chart."""
@@ -53,6 +56,11 @@ class Grammar:
     ) -> None:
         if structure not in STRUCTURES:
             raise unknown("structure", structure, STRUCTURES)
+        if len(labels) > MAX_LABELS:
+            raise ValueError(
+                f"A span model may have {MAX_LABELS:,} labels, not {len(labels):,}, since time grows with the square "
+                "of their number. Merge rare types, or check that tag_column holds types and not names or ids."
+            )
         if max_width is not None:
             check_count("max_width", max_width)
         self.labels, self.structure, self.max_width = labels, structure, max_width
@@ -106,7 +114,16 @@ class Grammar:
             raise ValueError(
                 f"The text has {words:,} words, and at max_width {width} the limit is {limit:,}. Split it."
             )
+        if words * width * len(self.labels) > MAX_SCORES:
+            raise ValueError(
+                f"The text has {words:,} words, which at width {width} and with {len(self.labels):,} labels passes the "
+                f"limit of {MAX_SCORES:,} span scores. Split it, or lower max_width."
+            )
         return max(width, 1)
+
+    def size(self, words: int) -> int:
+        """How many scores a text's chart holds."""
+        return words * self.width(words) * len(self.labels)
 
     def fit(self, spans: Iterable[Span], words: int) -> Fit:
         """The spans that the chart can hold together, chosen from the outside in and from left to right."""

@@ -1,6 +1,6 @@
 """Nested entities and trees, with character offsets and exact probabilities. It needs no torch."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...models.words import WordEncoder
 from ..batching import Batching, Encoded
 from ..calibration import Calibration
 from ..span_choice import ChoosesSpans
-from .grammar import TREE, Grammar, grammar_of
+from .grammar import MAX_SCORES, TREE, Grammar, grammar_of
 from .posterior import SpanPosterior, best_set
 
 MAX_TOP_K = 1000
@@ -95,6 +95,17 @@ class SpanFinder(ChoosesSpans, Batching):
         if (top_k or 1) * len(words.offsets) * self.grammar.width(len(words.offsets)) > MAX_LISTED_CELLS:
             raise ValueError(f"top_k times the text's spans may be at most {MAX_LISTED_CELLS:,}. Lower top_k.")
         return Encoded(words, self.encoder(words.tokens) if words.offsets else None)
+
+    def outputs(
+        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: Any
+    ) -> Iterator[tuple[int, Any]]:
+        """A text whose chart would make a whole batch too large is read alone."""
+        size = self._rows_at_once(batch_size)
+        is_large = [size * self.grammar.size(len(row.source.offsets)) > MAX_SCORES for row in rows]
+        for alone in (True, False):
+            some = [index for index, large in enumerate(is_large) if large == alone]
+            found = super().outputs([rows[index] for index in some], 1 if alone else size, **decoding)
+            yield from ((some[at], output) for at, output in found)
 
     def _forward(self, rows: Sequence[Encoded]) -> list[SpanPosterior]:
         features = [row.features or {} for row in rows]

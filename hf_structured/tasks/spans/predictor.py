@@ -63,6 +63,7 @@ class ChartPredictor(SpanPredictor):
         self.check_labels(file, found - {*self.ignored}, self.grammar.types)
         for row in corpus.rows:
             row["spans"] = [span for span in row["spans"] if span["label"] not in self.ignored]
+        corpus = self.task.as_predicted(corpus, self.reader_options()["split_as"], file)
         report_losses((self.grammar.fit(spans_of(row), len(row["tokens"])), row[ORIGIN]) for row in corpus.rows)
         return corpus
 

@@ -8,13 +8,15 @@ from typing import Any
 from ...formats.conventions import word_splitting
 from ...formats.corpus import Corpus
 from ...formats.nested import nested_rows, read_nested
+from ...formats.raw_rows import keeping_texts
 from ...formats.schemes import HOLDS, Span
 from ...formats.trees import as_records
 from ...models.words import WordEncoder, word_position
-from ..base import Report, Task, lazily
+from ..base import Report, lazily
 from ..findings import input_fit
-from ..open_types import ANNOTATED, SomeTypes
+from ..open_types import ANNOTATED
 from ..scores import Scores, Tally
+from ..word_task import WordTask, whole_gold
 from . import scores
 from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of
 from .losses import loss_findings
@@ -23,17 +25,17 @@ from .predictor import ChartPredictor
 _SURVEYED_ROWS = 200_000
 
 
-class SpanClassification(Task):
+class SpanClassification(WordTask):
     name, aliases = "span-classification", ("nested-ner", "parsing")
     auto_class = lazily("head:AutoStructuredModelForSpanClassification")
     collator = lazily("collator:SpanCollator")
     pipeline = lazily("torch_pipeline:SpanPipeline")
-    read_file, read_dataset = staticmethod(read_nested), staticmethod(nested_rows)
+    read_file, read_dataset = staticmethod(keeping_texts(read_nested)), staticmethod(keeping_texts(nested_rows))
     exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("exported:ExportedSpanFinder")
     predictor = ChartPredictor
-    input_key, gold_key, noun, hub_name = "tokens", "spans", "span model", "token-classification"
+    gold_key, noun, hub_name = "spans", "span model", "token-classification"
     example = "The governor of the Bank of England visited Paris."
-    marks_spans, hold_open_types = True, lazily("open_spans:hold_open_types")
+    hold_open_types = lazily("open_spans:hold_open_types")
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         rows = {name: [scores.spans_of(row["spans"]) for row in corpus.rows] for name, corpus in splits.items()}
@@ -51,6 +53,7 @@ class SpanClassification(Task):
             chains = {chain[:1] for chain in chains}
         chains |= {(kind,) for kind in types.difference(*chains)}
         labels = sorted(HOLDS.join(chain) for chain in chains)
+        grammar_of(["O", *labels], {})  # refuses too many, before the weights load
         if {*labels} <= {*known[1:]}:
             return {}
         if ANNOTATED in splits["train"].rows[0] and known[0] == "O":  # only the labels change
@@ -59,9 +62,6 @@ class SpanClassification(Task):
         stay_on_top = structure == TREE and not any(s.label in tops for spans in rows["train"] for s in spans[1:])
         roots = options.get("roots", sorted(tops) if stay_on_top else None)
         return {"id2label": ["O", *labels], "structure": structure, "roots": roots}
-
-    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
-        return {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
 
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
         options, first = model.options, list(islice(rows, _SURVEYED_ROWS))
@@ -72,9 +72,7 @@ class SpanClassification(Task):
         return as_records(model.grammar.unlisted(ids))
 
     def gold_answers(self, corpus: Corpus) -> list[Any]:
-        if corpus.rows and ANNOTATED in corpus.rows[0]:
-            return [SomeTypes(scores.gold_of(row), frozenset(row[ANNOTATED])) for row in corpus.rows]
-        return [scores.gold_of(row) for row in corpus.rows]
+        return [whole_gold(row, scores.gold_of(row)) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[Any], gold: Sequence[Any], scheme: str) -> list[Tally]:
         """A span counts when its type and both ends are right."""

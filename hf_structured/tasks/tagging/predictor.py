@@ -25,7 +25,7 @@ class TaggingPredictor(SpanPredictor):
         "offsets": Option("gold", str, "what spans count: characters, utf-16 or words"),
         "partial_labels": Option("gold", bool, "leave rows with ? or A|B out of the scores"),
         "scheme": Option("load", str, "the model's scheme, if its labels do not tell"),
-        "word_splitting": Option("load", str, "treebank, punctuation or spaces (default: as in the model's training)"),
+        "word_splitting": Option("load", str, "treebank, punctuation, spaces or characters (default: as in training)"),
         "window": Option("load", int, "tokens that the backbone reads at once"),
         "split_sentences": Option("show", bool, "read sentence by sentence (default: as the training rows were)"),
         "ignore_labels": Option("show", list[str], "entity types that count as O, as in MISC,DATE"),
@@ -64,7 +64,7 @@ class TaggingPredictor(SpanPredictor):
         self.check_labels(file, found - {"O", *self.ignored}, self.types)
         for row in whole:
             row["tags"] = self._without_ignored(row["tags"])
-        return corpus
+        return self.task.as_predicted(corpus, self.reader_options()["split_as"], file)
 
     def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         if count := pipe.model.options.get("context_words"):

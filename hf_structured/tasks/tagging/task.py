@@ -9,15 +9,18 @@ from typing import Any, ClassVar
 from ...formats import schemes
 from ...formats.conventions import word_splitting
 from ...formats.corpus import Corpus
+from ...formats.raw_rows import keeping_texts, split_anew
 from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
 from ...formats.tagged import read_tagged, tagged_rows
 from ...messages import first_few
 from ...models.words import WordEncoder, word_position
-from ..base import Baseline, Report, Task, lazily
+from ..base import Baseline, Report, lazily
 from ..documents import CONTEXT_WORDS, has_neighbours, measure_rows
 from ..findings import EXAMPLES, input_fit
-from ..open_types import ANNOTATED, SomeTypes
+from ..open_types import ANNOTATED
 from ..scores import Scores, Tally, match_tally, micro_f1, ratio
+from ..word_task import WordTask, whole_gold
+from .limits import check_tags
 from .predictor import TaggingPredictor
 
 logger = logging.getLogger(__name__)
@@ -26,24 +29,24 @@ _SURVEYED_ROWS = 200_000
 _SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
 
 
-class Tagging(Task):
+class Tagging(WordTask):
     name, aliases, endings = "token-classification", ("ner",), ("ForTokenClassification",)
     auto_class = lazily("head:AutoStructuredModelForTokenClassification")
     collator = lazily("collator:TaggingCollator")
     pipeline = lazily("torch_pipeline:TaggingPipeline")
-    read_file, read_dataset = staticmethod(read_tagged), staticmethod(tagged_rows)
+    read_file, read_dataset = staticmethod(keeping_texts(read_tagged)), staticmethod(keeping_texts(tagged_rows))
     predictor = TaggingPredictor
     exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("exported:ExportedTagger")
-    marks_spans, hold_open_types = True, lazily("held_tags:hold_open_types")
-    input_key, gold_key, noun = "tokens", "tags", "tagger"
+    hold_open_types = lazily("held_tags:hold_open_types")
+    gold_key, noun = "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {
         "softmax": Baseline(_SOFTMAX, zeroed=True),
         "softmax_constrained": Baseline(_SOFTMAX, zeroed=True, decoding={"scheme": "IOB2"}),
     }
 
     def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
-        splitting = {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
-        return splitting | ({"scheme": "plain"} if model_options.get("scheme") == "plain" else {})
+        scheme = {"scheme": "plain"} if model_options.get("scheme") == "plain" else {}
+        return super().reader_options(model_options) | scheme
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         tags = {tag for corpus in splits.values() for row in corpus.rows for tag in row["tags"]}
@@ -53,6 +56,7 @@ class Tagging(Task):
         # IO and IOB1 are how a corpus happens to be written; IOB2 holds the same spans and is learnt more easily.
         scheme = schemes.scheme_name(given) if given else "IOB2" if found in ("IO", "IOB1") else found
         if scheme == "plain":
+            check_tags(len(tags))
             return {} if tags <= set(known) else {"id2label": label_inventory(tags, scheme), "scheme": scheme}
         if found == "plain":
             raise ValueError(f"scheme is {scheme}, but the tags of the training data mark no spans")
@@ -68,14 +72,15 @@ class Tagging(Task):
             scheme = schemes.resolve_scheme(known)  # under which the known labels keep their meaning
         spelled = {label.replace("_", "-", 1): label for label in known if split_tag(label)[1]}  # B_PER
         labels = [spelled.get(label, label) for label in label_inventory(types, scheme)]
+        check_tags(len(labels) + len(others))
         return {"id2label": labels + sorted(others), "scheme": scheme}
 
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
         options, rest = model.options, iter(rows)
         first = list(islice(rest, _SURVEYED_ROWS))
         options["word_position"] = word_position(tokenizer, chain(first, rest), options["word_position"])
-        options["word_splitting"] = word_splitting(chain(first, rest), options["word_splitting"])
-        options["row_size"] = measure_rows(first) or options["row_size"]
+        options["word_splitting"] = rule = word_splitting(first, options["word_splitting"], model.labels)
+        options["row_size"] = measure_rows(split_anew(row, rule, model.labels) for row in first) or options["row_size"]
         if options["context_words"] is None and has_neighbours(first):
             options["context_words"] = CONTEXT_WORDS
 
@@ -86,9 +91,10 @@ class Tagging(Task):
         return self.answer(model, tokenizer, ids) if len(ids) == len(predicted) else None
 
     def gold_answers(self, corpus: Corpus) -> list[Any]:
-        if corpus.rows and ANNOTATED in corpus.rows[0]:
-            return [SomeTypes(row["tags"], frozenset(row[ANNOTATED])) for row in corpus.rows]
-        return [None if corpus.partial and any(map(is_open, row["tags"])) else row["tags"] for row in corpus.rows]
+        return [
+            None if corpus.partial and any(map(is_open, row["tags"])) else whole_gold(row, row["tags"])
+            for row in corpus.rows
+        ]
 
     def tallies(self, predicted: Sequence[list[str]], gold: Sequence[list[str]], scheme: str) -> list[Tally]:
         """An entity counts when its type and both ends are right. Tags are read by the conlleval rule."""
