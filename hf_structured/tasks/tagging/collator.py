@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,12 +11,13 @@ from torch import Tensor
 from ...formats.schemes import is_open
 from ...formats.texts import check_size
 from ...messages import first_few
-from ...models.words import WordEncoder, labels_inner_pieces
+from ...models.words import labels_inner_pieces
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
-from ..collator import ANSWERS, Collator, Row
+from ..collator import ANSWERS, Row
 from ..documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
 from ..open_types import ANNOTATED, SomeTypes
+from ..word_collator import RAW_COLUMNS, WordCollator
 from .tag_ids import TagEncoder
 
 logger = logging.getLogger(__name__)
@@ -25,28 +25,26 @@ logger = logging.getLogger(__name__)
 HELD_SCORES = "held_scores"  # a row's `[words, tags]` logits that training stays near
 
 
-class TaggingCollator(Collator):
+class TaggingCollator(WordCollator):
     """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids.
 
     A row with `annotated_types` leaves the other types open.
     """
 
-    columns = ("tokens", "tags", ANNOTATED, HELD_SCORES, DOCUMENT, BEFORE, AFTER)
+    columns = ("tokens", "tags", ANNOTATED, HELD_SCORES, DOCUMENT, BEFORE, AFTER, *RAW_COLUMNS)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
         self.tags = TagEncoder(self.traits.labels, self.traits.scheme)
-        self.word_position = model.options["word_position"]
         self.context_words = model.options["context_words"]
 
-    @cached_property
-    def words(self) -> WordEncoder:
-        return WordEncoder(self.tokenizer, self.word_position)
+    def training_rows(self, row: Row) -> list[Row]:
+        return [row] if row.get(HELD_SCORES) is not None else super().training_rows(row)  # those belong to its words
 
     def in_context(self, rows: Any) -> Any:
         if not self.context_words or rows is None or isinstance(rows, torch.utils.data.IterableDataset):
             return rows
-        return with_neighbours((rows[index] for index in range(len(rows))), self.context_words)
+        return with_neighbours(self.all_in_own_words(rows), self.context_words)
 
     def _gold(self, row: Row) -> tuple[list[list[int]], bool]:
         if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
@@ -101,6 +99,11 @@ class TaggingCollator(Collator):
                 raise ValueError(f"'tokens' needs its 'tags'; the row has {list(row)}")
             choices, repaired = self._gold(row)
             return any(len(ids) > 1 for ids in choices), repaired
+        if labels_inner_pieces(self.tokenizer, row):
+            raise ValueError(
+                "It has labels on the inner pieces of words, so an entity would count several times. Label only each "
+                "word's first piece and give the others -100. If each labelled piece is a word, say so in word_mask."
+            )
         if "labels" not in row:
             return True, False
         labels = torch.as_tensor(row["labels"]).tolist()
@@ -109,17 +112,7 @@ class TaggingCollator(Collator):
         return False, self.tags([label for label in labels if label != PAD])[1]
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        found, inner = {}, []
-        for number, (row, result) in self._numbered(rows, lambda row: (row, self._inspect(row))):
-            found[number] = result
-            inner += [number] * labels_inner_pieces(self.tokenizer, row)
-        if inner:
-            logger.warning(
-                "%d rows have labels on the inner pieces of words, so each piece counts as a word, and an entity may "
-                "count several times (rows %s). Label only each word's first piece, and give the others -100.",
-                len(inner),
-                first_few(inner),
-            )
+        found = dict(self._numbered(rows, self._inspect))
         if broken := [number for number, (_, repaired) in found.items() if repaired]:
             logger.warning(
                 "%d rows have gold tags that break the scheme, repaired by the conlleval rule (rows %s).",

@@ -23,6 +23,7 @@ from ...spaces.chain.space import LinearChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
 from .gold import checked_shape, drift, require_paths, with_gold
+from .limits import check_tags
 from .presets import PRESETS
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class TaggerHead(Head):
     decoding_options = ("allowed_tags",)
 
     def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        check_tags(config.num_labels)
         super().__init__(config, *args, **kwargs)
         self.crf = CRF(config.num_labels)
         self._keep_in_fp32_modules_strict |= {"crf"}
