@@ -18,6 +18,7 @@ from ..spaces.context import Context, Traits
 from .adapters import KeepsHeadUnderPeft
 from .classes import HEADS
 from .device_map import gather_on_main_device, with_own_modules
+from .layout import LAYOUT_INPUTS, require_layout
 from .remote import NOTICE, OpensInTransformers
 
 FORMAT_VERSION = 3
@@ -73,6 +74,8 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         config.structured = self.defaults | given | records
         super().__init__(config, *args, **kwargs)
         self._keys_to_ignore_on_load_unexpected |= {NOTICE}
+        if self.layout_inputs and given.get("format_version") == 2 and given.get("row_size") and "training" in given:
+            given["training"]["without_layout"] = True  # it learnt from rows of words, and is read as it was trained
         if "format_version" not in given:  # a stock checkpoint: our modules are expected to be new
             self._keys_to_ignore_on_load_missing |= {rf"^{name}\." for name in self.own_modules}
 
@@ -105,6 +108,13 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     def labels(self) -> tuple[str, ...]:
         return tuple(str(self.config.id2label[i]) for i in range(len(self.config.id2label)))
 
+    @property
+    def layout_inputs(self) -> tuple[str, ...]:
+        """The backbone's inputs that say where each token stands, and that every call must give."""
+        if self.options.get("training", {}).get("without_layout"):
+            return ()
+        return tuple(name for name in LAYOUT_INPUTS if name in _arguments(self.stock_class.forward))
+
     def count_gold(self, inputs: dict[str, Any]) -> Tensor:
         """`[batch]`: the gold tokens of each row, which a step's loss is divided by."""
         return (inputs["labels"] != -100).view(len(inputs["labels"]), -1).sum(1)
@@ -114,7 +124,26 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         return [getattr(self, name) for name in self.own_modules]
 
     def stock_forward(self, **inputs: Any) -> Any:
+        require_layout(self.layout_inputs, [name for name, value in inputs.items() if value is not None])
+        if self.config.model_type == "canine" and inputs.get("input_ids") is not None:
+            return self._padded_forward(inputs, self.config.downsampling_rate)
         return self.stock_class.forward(self, **{**inputs, "return_dict": True})
+
+    def _padded_forward(self, inputs: dict[str, Any], shortest: int) -> Any:
+        """For a backbone that pools `shortest` tokens at a time, and fails on fewer."""
+        ids = inputs["input_ids"]
+        length = ids.shape[1]
+        padded = {
+            name: torch.nn.functional.pad(value, (0, max(0, shortest - length)))
+            for name, value in ({"attention_mask": torch.ones_like(ids)} | inputs).items()
+            if isinstance(value, Tensor) and value.shape == ids.shape
+        }
+        output = self.stock_class.forward(self, **{**inputs, **padded, "return_dict": True})
+        if output.logits.dim() == 3:
+            output.logits = output.logits[:, :length]
+        if output.hidden_states:
+            output.hidden_states = tuple(states[:, :length] for states in output.hidden_states)
+        return output
 
     @torch.no_grad()
     def decode(self, *args: Any, **inputs: Any) -> Tensor:

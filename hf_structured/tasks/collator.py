@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..models.layout import require_layout
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD
 
@@ -20,11 +21,10 @@ class Collator:
 
     columns: ClassVar[tuple[str, ...]]  # what a row of text may hold; the first one it must
     has_reward = False  # then a row of text needs no gold, and keeps all its columns for the reward to read
-    batch_size = 1  # of the data under survey, where a limit depends on it
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
-        self.traits = model.traits
+        self.traits, self.layout_inputs = model.traits, model.layout_inputs
         pad_ids = (getattr(source, "pad_token_id", None) for source in (tokenizer, model.config))
         self.pad_id = next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
 
@@ -47,7 +47,9 @@ class Collator:
 
     def is_text(self, row: Row) -> bool:
         if any(key in row for key in ("input_ids", "inputs_embeds", "input_features")):
+            require_layout(self.layout_inputs, row)
             return False
+        require_layout(self.layout_inputs)
         if self.columns[0] not in row:
             raise ValueError(f"A row needs the column {self.columns[0]!r}, or 'input_ids'; it has {list(row)}")
         if self.tokenizer is None:

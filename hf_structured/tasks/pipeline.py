@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import Pipeline
 
+from ..models.layout import require_layout
 from . import collator_for
 from .batching import Batching, Encoded
 
@@ -17,6 +18,7 @@ class BatchedPipeline(Batching, Pipeline):
     _load_tokenizer = True
 
     def __init__(self, model: Any, tokenizer: Any, **kwargs: Any) -> None:
+        require_layout(model.layout_inputs)
         Pipeline.__init__(self, model, tokenizer, **kwargs)
         self.collator = collator_for(model, tokenizer)
 
