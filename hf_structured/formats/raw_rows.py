@@ -99,7 +99,7 @@ def split_anew(row: Row, convention: Convention, labels: Sequence[str] = ()) -> 
         if span.start < span.end and span not in exact and taken.isdisjoint(range(span.start, span.end)):
             learnt.append(span)
             taken.update(range(span.start, span.end) if "tags" in row else ())
-    new: Record = {**row, "tokens": words.tokens, SPLIT_BY: convention or "treebank"}
+    new: Record = {**row, **words._asdict(), "tokens": words.tokens, SPLIT_BY: convention or "treebank"}
     if _gold_key(row) in row:
         new[_gold_key(row)] = _gold(row, learnt, count)
     return new | ({MISSED: {"labels": [s.label for s in widened], "gold": _gold(row, exact, count)}} if widened else {})

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .character_spans import (
@@ -115,6 +115,7 @@ class _Row:
     def __init__(
         self, table: Table, index: int, texts: str | None, words: str | None, spans: str, reading: Reading
     ) -> None:
+        self.table, self.index = table, index
         self.where, items = table.where(index), table.values(spans)[index]
         if not isinstance(items := [] if is_blank(items) else items, list):
             raise ValueError(f"{self.where}: column {spans} should be a list of spans, but is {str(items)[:60]}.")
@@ -131,7 +132,7 @@ class _Row:
                 self.text, self.words = joined, pieces
         self.has_words = bool(given_words(self.cell, self.text))
         stated = table.values("offsets")[index]
-        self.unit = stated if stated in UNITS else None
+        self.unit, self.is_stated = stated if stated in UNITS else None, stated in UNITS
 
     def may_count_words(self) -> bool:
         if not isinstance(self.cell, list) or any(isinstance(token, dict) for token in self.cell):
@@ -145,7 +146,7 @@ class _Row:
         return _fit(self.spans, self.text, self.words), _fit(other, self.text, self.words)
 
 
-def _settle_units(rows: list[_Row], table: Table, remarks: Remarks) -> None:
+def _settle_units(rows: list[_Row], remarks: Remarks) -> None:
     """What each row's offsets count: by its own evidence, by that of the other rows, or by the tool's habit."""
     if all(row.may_count_words() for row in rows) and not all(_fit(r.spans, r.text, r.words) for r in rows):
         for row in rows:
@@ -165,24 +166,27 @@ def _settle_units(rows: list[_Row], table: Table, remarks: Remarks) -> None:
                 f"{rows[index].where}: after an emoji it is not clear what the offsets count. Set offsets to utf-16 if "
                 "a tool in a browser wrote them, or to characters if Python did."
             )
-        elif table.format == "doccano":
+        elif (table := rows[index].table).format == "doccano":
             rows[index].unit = "utf-16"
             text = (
                 "in {} text(s) an emoji counts as two, as in doccano (if Python wrote them, set offsets to characters)"
             )
-            remarks.add(text, *table.place(index))
+            remarks.add(text, *table.place(rows[index].index))
 
 
 def span_sentences(
-    table: Table, columns: tuple[str | None, str | None], column: str, reading: Reading, remarks: Remarks
+    tables: Iterable[Table], columns: tuple[str | None, str | None], column: str, reading: Reading, remarks: Remarks
 ) -> Iterator[Sentence]:
-    texts, words = columns
-    _lists(table, column)
-    rows = [_Row(table, index, texts, words, column, reading) for index in range(len(table))]
+    """The tables are those of one file, all of whose rows show what its offsets count."""
+    (texts, words), rows = columns, list[_Row]()
+    for table in tables:
+        _lists(table, column)
+        rows += (_Row(table, index, texts, words, column, reading) for index in range(len(table)))
     if texts and not reading.offsets:
-        _settle_units(rows, table, remarks)
-    used = {texts, words, column, PARTIAL, *["offsets"] * any(value in UNITS for value in table.values("offsets"))}
-    for index, row in enumerate(rows):
+        _settle_units(rows, remarks)
+    used = {texts, words, column, PARTIAL, *["offsets"] * any(row.is_stated for row in rows)}
+    for row in rows:
+        table, index = row.table, row.index
         unit = reading.offsets or row.unit or UNITS[0]
         if not (row.text.strip() or row.cell or row.spans):
             remarks.add("left out {} blank text(s)", *table.place(index))

@@ -113,24 +113,26 @@ def _reported(sentences: list[Sentence], wanted: Wanted, name: Any) -> list[Sent
 def _sentences(tables: Tables, reading: Reading, wanted: Wanted) -> Iterator[Sentence]:
     first, every = tables
     if (spans := span_column(first, reading.tag_column)) is not None:
-        columns = text_columns(first, reading.token_column)
-        return (one for table in every for one in span_sentences(table, columns, spans, reading, wanted.remarks))
+        return span_sentences(every, text_columns(first, reading.token_column), spans, reading, wanted.remarks)
     tokens, tags = choose_columns(first, reading.token_column, reading.tag_column)
-    _doubt_first_row(first, tokens, tags, wanted)
+    if reading.token_column is None or reading.tag_column is None:
+        _doubt_first_row(first, tokens, tags)
     return sentences_of(
         tables, tokens, tags, reading.sentence_column, wanted.remarks, partial(reading.named, column=tags)
     )
 
 
-def _doubt_first_row(table: Table, tokens: str, tags: str, wanted: Wanted) -> None:
+def _doubt_first_row(table: Table, tokens: str, tags: str) -> None:
     """An unknown header would be a word with a tag of its own, which looks unlike the others."""
     if table.has_header or len(labels := table.values(tags)) < 3:
         return
     tag, word = labels[0], table.values(tokens)[0]
     is_unlike = has_name([word], None, TOKEN_NAMES) or "".join(set(labels[1:])).isupper() != tag.isupper()
     if is_foreign(tag) and Counter(labels)[tag] == 1 and (is_unlike or table.format in ("csv", "xlsx")):
-        text = f"{[word, tag]} was read as a word and its tag (for a header, set token_column and tag_column)"
-        wanted.remarks.add(text, *table.place(0))
+        raise ValueError(
+            f"{table.where(0)}: {[word, tag]} may be a header. If so, set token_column and tag_column to these names; "
+            "if it is a word with its tag, to their numbers."
+        )
 
 
 def header_test(token_column: Column, tag_column: Column) -> HeaderTest:

@@ -33,7 +33,7 @@ SIDES = {
     "_": _EDGE,
 }
 _NEXT = {"a": rf"(?={LETTER})", "0": r"(?=\pN)", "_": rf"(?!{ALPHANUMERIC})"}
-_MID_SENTENCE = r"(?<=[\pL\pN])\.(?=,| [\p{Ll}\pN])"
+_MID_SENTENCE = rf"(?<={_EDGE}[\p{{Ll}}\pN]{{1,4}})\.(?=,| [\p{{Ll}}\pN])"  # ca. 3; a name keeps no full stop
 
 # Where a word is cut further, coarsest first.
 CUTS = {
@@ -60,7 +60,7 @@ class Splitting(NamedTuple):
     clitics: bool = False  # whether `n't` and `'s` are words
     links: bool = False  # whether a web or mail address is one word
     abbreviations: bool = False  # whether those of ABBREVIATIONS keep their full stop
-    stops: bool = False  # whether any word keeps a full stop after which its sentence goes on
+    stops: bool = False  # whether a short word keeps a full stop after which its sentence goes on
     elision: bool = False  # whether `l'` is a word
     cuts: str = ""  # names in CUTS
     inner: bool = False  # whether the model reads what follows such a cut as the rest of a word

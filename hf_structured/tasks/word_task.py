@@ -8,7 +8,6 @@ from typing import Any
 from ..formats.conventions import word_splitting
 from ..formats.corpus import Corpus
 from ..formats.raw_rows import MISSED, UNSPLIT, Row, split_anew
-from ..formats.texts import split_text
 from ..formats.word_breaks import Convention
 from ..messages import first_few
 from .base import Answer, Task
@@ -70,11 +69,10 @@ class WordTask(Task):
         }
 
     def as_predicted(self, corpus: Corpus, convention: Convention, file: Any) -> Corpus:
-        """For `evaluate`: each raw text stands in its row as `predict` would get it, with only the gold in reach."""
+        """For `evaluate`: the raw texts in the words that `predict` finds, with only the gold that is in reach."""
         rows, places = [], list[str]()
         for index, given in enumerate(corpus.rows):
-            if (row := split_anew(given, convention)) is not given:
-                row |= split_text(row[UNSPLIT], convention)._asdict()
+            row = split_anew(given, convention)
             if missed := row.get(MISSED):
                 row[self.gold_key] = missed["gold"]
                 places += [corpus.place(index, file)] * len(missed["labels"])
