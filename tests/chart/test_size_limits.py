@@ -64,3 +64,9 @@ def test_a_large_chart_is_scored_alone(monkeypatch):
     pipe.span_scores = lambda *arrays: shapes.append(arrays[0].shape) or scores(*arrays)
     assert [[(e["start"], e["end"]) for e in row] for row in pipe(texts, threshold=0.02)] == together
     assert any(together) and shapes == [(1, 11), (2, 3)]
+
+
+def test_a_long_text_with_many_tags_is_refused():
+    pipe = hs.pipeline("ner", tiny.tagger(labels=[f"T{number}" for number in range(1000)]), tiny.tokenizer())
+    with pytest.raises(ValueError, match="100,001 words, and with 1,000 tags the limit is 100,000"):
+        pipe("a " * 100_001)

@@ -17,6 +17,7 @@ from ..batching import Batching, Encoded
 from ..calibration import Calibration
 from ..documents import Row, encoded_pieces, pieces, read_pieces, sentences
 from ..span_choice import ChoosesSpans, best_flat
+from .limits import check_tags
 from .posterior import Posterior, merging_types
 from .recursions import Moves
 
@@ -111,6 +112,7 @@ class Tagger(ChoosesSpans, Batching):
             raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
         splitting = self.model.options.get("word_splitting")
         words = join_words(text, delimiter) if is_split_into_words else split_text(text, splitting)
+        check_tags(len(self.model.labels), len(words.offsets))
         if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
         if not words.offsets:
