@@ -14,6 +14,8 @@ RAW_COLUMNS = (UNSPLIT, SPLIT_BY, MISSED)
 
 
 class WordCollator(Collator):
+    batch_size = 1  # of the data under survey
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
         self.word_position, self.word_splitting = model.options["word_position"], model.options["word_splitting"]
