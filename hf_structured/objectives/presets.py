@@ -59,6 +59,7 @@ NAMES: dict[str, dict[str, type]] = {
 Presets = dict[str, dict[str, Any]]
 """A head's tuned settings for each objective's name."""
 
+TOKEN_LOSS = "token_loss"  # the entry of a head whose `forward` takes `token_loss_weight`, with its default
 EXACT_PRESETS: Presets = {  # what the heads with exact search start from
     "perceptron": {"mle_weight": 0.5},
     "summed_perceptron": {"mle_weight": 0.5},

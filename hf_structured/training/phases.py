@@ -1,16 +1,20 @@
 """Which loss each step of a run takes. The step number alone decides, so a resumed run agrees."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from ..objectives.base import Likelihood, Loss, Mixture, check_objective
 from ..objectives.costs import Cost
-from ..objectives.presets import describe, resolve
+from ..objectives.presets import NAMES, TOKEN_LOSS, describe, resolve
 from ..objectives.roll_ins import RollIn
 from ..objectives.searches import Search
 from ..spaces.context import Traits
 from .auto import with_auto
+
+if TYPE_CHECKING:
+    from .arguments import StructuredTrainingArguments
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -22,6 +26,15 @@ def check_needs_no_gold(objective: Loss, how_many: str) -> None:
             "needs one. With a reward alone, use minimum_risk, reinforce or ranking, without include_gold, or hinge "
             "with positive='cheapest'."
         )
+
+
+def _token_loss_weight(given: float | None, traits: Traits, is_named: bool) -> float:
+    """As with `mle_weight`, the preset is for our names. A user's own objective is trained on as it is written."""
+    if given and TOKEN_LOSS not in traits.presets:
+        raise ValueError(f"token_loss_weight is for a tagger, and this model is a {traits.name}. Leave it out.")
+    if given is not None:
+        return given
+    return traits.presets[TOKEN_LOSS]["weight"] if is_named and TOKEN_LOSS in traits.presets else 0.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class Phases:
     adversarial_step: float = 0.0
     word_masking: float = 0.0
     average_weights: float = 0.0  # the share of the run, at its end
+    token_loss_weight: float = 0.0  # in both phases
 
     @classmethod
     def from_arguments(cls, args: Any, objective: Loss | None, traits: Traits, tokenizer: Any) -> "Phases":
@@ -73,7 +87,15 @@ class Phases:
         if dropout is None:  # an exact space scores all its outputs under one draw of the dropout
             dropout = traits.exact or not getattr(chosen, "compares_outputs", False)
         mle_weight = mle_weight if args.mle_weight is None else args.mle_weight
-        return cls(warm_up, chosen, mle_weight, mle_steps, dropout, *disturbances, args.average_weights or 0.0)
+        is_named = objective is None and args.objective in NAMES["objective"]
+        shares = args.average_weights or 0.0, _token_loss_weight(args.token_loss_weight, traits, is_named)
+        return cls(warm_up, chosen, mle_weight, mle_steps, dropout, *disturbances, *shares)
+
+    def resumed(self, plan: Mapping[str, Any], args: "StructuredTrainingArguments") -> "Phases":
+        """A run keeps the token loss that it began with, unless the arguments name one. Formats 1 and 2 had none."""
+        if args.token_loss_weight is not None:
+            return self
+        return replace(self, token_loss_weight=plan.get("token_loss_weight", 0.0))
 
     def switch_step(self, max_steps: int) -> int:
         """How many steps the warm-up has."""
@@ -102,6 +124,11 @@ class Phases:
             return self.warm_up
         return Mixture(self.objective, self.mle_weight) if self.mle_weight else self.objective
 
+    @property
+    def head_inputs(self) -> dict[str, float]:
+        """What the head's `forward` takes in training, besides the phase's loss."""
+        return {"token_loss_weight": self.token_loss_weight} if self.token_loss_weight else {}
+
     def record(self, max_steps: int) -> dict[str, Any]:
         """The resolved settings, as a checkpoint keeps them."""
         return {
@@ -114,4 +141,5 @@ class Phases:
             "adversarial_step": self.adversarial_step,
             "word_masking": self.word_masking,
             "average_weights": self.average_weights,
+            "token_loss_weight": self.token_loss_weight,
         }

@@ -24,6 +24,16 @@ def with_gold(chain: LinearChain, labels: Tensor | None, allowed_tags: Tensor | 
     return (PartiallyLabelledChain(chain, allowed) if unknown.any() else chain), gold
 
 
+def token_losses(logits: Tensor, chain: LinearChain, gold: Tensor) -> Tensor:
+    """`[batch]`: -Σₜ log softmax(logitsₜ)[goldₜ] over the words. A partial label counts all the tags that it allows."""
+    log_probs = logits.to(chain.emissions.dtype).log_softmax(2)
+    if isinstance(chain, PartiallyLabelledChain):
+        picked = log_probs.masked_fill(~chain.allowed & chain.mask[..., None], -torch.inf).logsumexp(2)
+    else:
+        picked = log_probs.gather(2, gold.clamp(min=0)[..., None])[..., 0]
+    return -picked.where(chain.mask, 0).sum(1)
+
+
 def drift(chain: LinearChain, held_scores: Tensor) -> Tensor:
     """`[batch]`: half the variance, over a word's held tags, of how far their scores have moved; summed over words."""
     is_held = ~held_scores.isnan() & chain.mask[..., None]

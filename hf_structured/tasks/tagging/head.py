@@ -16,13 +16,13 @@ from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput
 from ...models.sharding import is_sharded
 from ...models.windows import check_window, native_window, windowed_logits
-from ...models.words import FIRST_TEXT_PIECE, POSITIONS
+from ...models.words import FIRST_TEXT_PIECE, POSITIONS, SPACE_MARKS
 from ...objectives.base import Loss
 from ...spaces.chain.crf import CRF
 from ...spaces.chain.space import LinearChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
-from .gold import checked_shape, drift, require_paths, with_gold
+from .gold import checked_shape, drift, require_paths, token_losses, with_gold
 from .limits import check_tags
 from .presets import PRESETS
 
@@ -42,6 +42,7 @@ class TaggerHead(Head):
     `word_mask` `[batch, length]` marks those positions; without it, they are where `labels` is not -100.
     `allowed_tags`, boolean `[batch, length, tags]`, gives partial labels in training and pins tags in `decode`.
     `held_scores`, of that shape, are logits from which the loss lets it not drift far; NaN leaves one free.
+    `token_loss_weight` gives that share of the loss to each word's own cross-entropy, so that the logits serve alone.
     """
 
     task = "token-classification"
@@ -133,6 +134,15 @@ class TaggerHead(Head):
             return self.stock_forward(**inputs)
         return TokenClassifierOutput(logits=windowed_logits(self.stock_forward, inputs, self.window, is_sharded(self)))
 
+    def _at_first_pieces(self, chain: LinearChain, input_ids: Tensor | None) -> Tensor:
+        """The logits that a stock pipeline reads for each word: its first piece's, even a bare space mark's."""
+        tokenizer = chain.context.tokenizer
+        if tokenizer is None or input_ids is None or self.options["word_position"] != FIRST_TEXT_PIECE:
+            return chain.emissions
+        marks = set(tokenizer.convert_tokens_to_ids(list(SPACE_MARKS))) - {None, tokenizer.unk_token_id}
+        is_mark = torch.isin(input_ids, input_ids.new_tensor([*marks])) & ~chain.mask
+        return chain.emissions.roll(1, 1).where(is_mark.roll(1, 1)[..., None], chain.emissions)
+
     def forward(
         self,
         labels: Tensor | None = None,
@@ -142,6 +152,7 @@ class TaggerHead(Head):
         context: Context | None = None,
         decoding: dict[str, Any] | None = None,
         held_scores: Tensor | None = None,
+        token_loss_weight: float = 0.0,
         **inputs: Any,
     ) -> Any:
         output = self._emissions(inputs)
@@ -151,10 +162,14 @@ class TaggerHead(Head):
         chain = self.chain(output.logits, _words(word_mask, labels), context)
         results = {}
         if has_gold and (objective is not None or decoding is None):
-            results = self._losses(*with_gold(chain, labels, allowed_tags), objective, chain.mask.sum(1))
+            labelled, gold = with_gold(chain, labels, allowed_tags)
+            losses = self._losses(labelled, gold, objective, chain.mask.sum(1))["losses"]
+            if token_loss_weight:
+                logits = self._at_first_pieces(chain, inputs.get("input_ids"))
+                losses = (1 - token_loss_weight) * losses + token_loss_weight * token_losses(logits, labelled, gold)
             if held_scores is not None:
-                results["losses"] = results["losses"] + drift(chain, held_scores)
-                results["loss"] = results["losses"].sum() / chain.mask.sum().clamp(min=1)
+                losses = losses + drift(chain, held_scores)
+            results = {"loss": losses.sum() / chain.mask.sum().clamp(min=1), "losses": losses}
             if objective is None:
                 return type(output)(loss=results["loss"], **output)
         if decoding is not None:

@@ -1,10 +1,12 @@
 """What the objectives' names mean on a tagger."""
 
-from ...objectives.presets import EXACT_PRESETS, Presets
+from ...objectives.presets import EXACT_PRESETS, TOKEN_LOSS, Presets
 
 _HALF_HAMMING = {"name": "hamming", "scale": 0.5}  # wider margins lose F1
 PRESETS: Presets = {
     **EXACT_PRESETS,
+    # Without it the transitions take over part of what the logits would learn, and a stock class reads only those.
+    TOKEN_LOSS: {"weight": 0.8},
     # The adversarial step raises precision and lowers recall, which the cost of a missed word wins back.
     "auto": {
         "objective": "softmax_margin",
