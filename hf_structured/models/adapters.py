@@ -226,7 +226,7 @@ def load_adapter(auto_class: Any, name: Any, hub: dict[str, Any], kwargs: dict[s
     if is_ours and model.config.id2label != config.id2label:
         raise tied
     model.options.pop("calibration", None)  # the base's, which the adapter outdates
-    model.options.update({key: recorded[key] for key in ("training", "calibration") if key in recorded})
+    model.options.update({key: recorded[key] for key in ("training", "calibration", "trained_on") if key in recorded})
     given = {key: value for key, value in hub.items() if value}
     model = peft.PeftModel.from_pretrained(model, str(name), is_trainable=is_ours, **given).eval()
     held = model.active_peft_config.modules_to_save or []

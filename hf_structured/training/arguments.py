@@ -59,6 +59,9 @@ class StructuredTrainingArguments(CompatibleArguments):
     early_stopping_patience: int | None = _setting(
         None, "Stop after this many evaluations past the switch bring no better score, and end on the best model."
     )
+    token_loss_weight: float | None = _setting(
+        None, "A tagger's share of token cross-entropy, for plain Transformers to read it by. Default: the head's."
+    )
 
     def check(self) -> None:
         """Refuse a bad value of our own settings. A search sets new ones for each trial."""
@@ -71,8 +74,9 @@ class StructuredTrainingArguments(CompatibleArguments):
             raise ValueError(f"mle_steps must be a whole number of steps or a fraction below 1, not {steps!r}")
         if steps is not None and steps > 1:
             self.mle_steps = int(steps)
-        if self.mle_weight is not None and not 0 <= self.mle_weight <= 1:
-            raise ValueError(f"mle_weight must be between 0 and 1, not {self.mle_weight}")
+        for name in ("mle_weight", "token_loss_weight"):
+            if (weight := getattr(self, name)) is not None and not 0 <= weight <= 1:
+                raise ValueError(f"{name} must be between 0 and 1, not {weight}")
         if self.label_smoothing_factor:
             raise ValueError("label_smoothing_factor would bypass the structured loss. Use objective='raml' instead.")
         if self.deepspeed or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":

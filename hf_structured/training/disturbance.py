@@ -130,13 +130,23 @@ class Disturbance(TrainerCallback):
         phases, size = self.trainer.phases, self.trainer.phases.adversarial_step
         self.masking = WordMasking(self.trainer.text_tokenizer, phases.word_masking) if phases.word_masking else None
         self.adversary = AdversarialStep(size, self.trainer.head.joins_outputs) if size else None
+        if size:
+            self._embeddings()
+
+    def _embeddings(self) -> nn.Module:
+        head = self.trainer.head
+        try:
+            return (head.get_encoder() if head.config.is_encoder_decoder else head).get_input_embeddings()
+        except NotImplementedError:
+            raise ValueError(
+                f"adversarial_step, which auto includes, moves the input embeddings, and {head.config.model_type} "
+                "has no table of them. Set adversarial_step to 0."
+            ) from None
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.on_train_end()
         if self.adversary is not None:  # for the whole run, since a compiled model overlooks a later hook
-            head = self.trainer.head
-            reader = head.get_encoder() if head.config.is_encoder_decoder else head
-            self.hook = reader.get_input_embeddings().register_forward_hook(self.adversary)
+            self.hook = self._embeddings().register_forward_hook(self.adversary)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         if self.hook is not None:

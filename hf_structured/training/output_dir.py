@@ -21,7 +21,10 @@ from .ranks import on_writers, tell
 
 logger = logging.getLogger(__name__)
 
-_DEFINING = ("objective", "mle_objective", "mle_weight", "mle_steps", "adversarial_step", "word_masking")
+_DEFINING = (
+    *("objective", "mle_objective", "mle_weight", "mle_steps"),
+    *("adversarial_step", "word_masking", "token_loss_weight"),
+)
 _COMPARED = (
     *("seed", "learning_rate", "crf_learning_rate", "lr_scheduler_type", "warmup_steps", "reset_optimizer_at_switch"),
     *("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps"),
@@ -157,7 +160,9 @@ class OutputDir(TrainerCallback):
         checkpoint = self.resumed_from
         if checkpoint is None or self.trainer.is_branch or not (checkpoint / run_folder.PLAN).exists():
             return
-        then, now = json.loads((checkpoint / run_folder.PLAN).read_bytes()), json.loads(json.dumps(self.plan()))
+        then = json.loads((checkpoint / run_folder.PLAN).read_bytes())
+        self.trainer.phases = self.trainer.phases.resumed(then, args)
+        now = json.loads(json.dumps(self.plan()))
         changed = [key for key in now if key in then and then[key] != now[key]]
         changes = "; ".join(f"{key} was {json.dumps(then[key])} and is {json.dumps(now[key])}" for key in changed)
         if self.resumes_last and any(key in _DEFINING for key in changed):

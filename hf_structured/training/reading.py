@@ -8,6 +8,7 @@ from transformers.trainer_utils import has_length
 from ..spaces.context import Traits
 from ..tasks import collator_for, task_of
 from ..tasks.collator import Collator
+from ..tasks.trained_rows import note_rows
 from .batches import rows_of
 
 _PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
@@ -26,6 +27,8 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
     if rows is not None:
         is_readable = has_length(rows) and (not has_own_collator or type(trainer.data_collator) in _PADDERS)
         task_of(head).record_conventions(head, tokenizer, rows_of(rows) if is_readable else ())
+        if is_readable and task_of(head).marks_spans:
+            note_rows(head, tokenizer, rows_of(rows))
     if not has_own_collator:
         trainer.data_collator = collator_for(head, tokenizer)
     if reader := _reader(trainer):
@@ -51,6 +54,7 @@ def survey(trainer: Any, name: str, dataset: Any) -> Traits:
         return trainer.head.traits
     if len(dataset) == 0:
         raise ValueError(f"The {name} data has no rows")
+    reader.batch_size = trainer.args.train_batch_size if name == "training" else trainer.args.eval_batch_size
     try:
         return reader.survey(rows_of(dataset))
     except ValueError as error:

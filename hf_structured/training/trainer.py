@@ -93,7 +93,7 @@ class StructuredTrainer(CompatibleTrainer):
         devices.refuse_bad_setup(self)
         if not hasattr(Trainer, "loss_is_scaled_for_ga"):  # Transformers 5.17 reads this flag in its place
             self.model_accepts_loss_kwargs = True
-        self.head.config.use_cache = True  # the stock trainer turns it off, and it would be saved that way
+        self.head.config.use_cache = self.head.can_generate()  # the stock trainer turns it off, which would be saved
 
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
         self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
@@ -297,7 +297,7 @@ class StructuredTrainer(CompatibleTrainer):
             check_needs_no_gold(self.phases.objective, "Some")
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
-        output = model(**inputs, objective=objective, context=context, return_dict=True)
+        output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)
         self.tally.add_statistics(context.statistics, real)
         loss = output.loss
         if num_items_in_batch is not None:  # gradients are averaged over the ranks, which this undoes

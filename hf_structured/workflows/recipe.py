@@ -84,6 +84,7 @@ class Recipe:
                 raise ValueError("validation_split takes the place of validation data, and draws on the training data")
             train, validation = hold_out(splits.pop("train"), self.validation_split, self._input)
             splits = {"train": train, "validation": validation, **splits}
+        splits = self.task.as_model_reads(splits, self.model_name_or_path, self.model_options)
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
 
     def _input(self, row: dict[str, Any]) -> tuple[str, ...]:
