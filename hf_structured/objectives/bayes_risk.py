@@ -23,7 +23,8 @@ class _Finished(NamedTuple):
 def bayes_risks(cost: Cost, outputs: Tensor, scores: Tensor, context: Context) -> Tensor:
     """Σⱼ p(Yⱼ) c(Yᵢ, Yⱼ) for each Yᵢ in `outputs` `[batch, k, length]`, with p ∝ exp(`scores` `[batch, k]`).
 
-    A reward does not depend on Yⱼ, so the risk is then the negated reward. A missing output's risk is inf.
+    A reward does not depend on Yⱼ, so the risk is then the negated reward. The risk is inf for a missing output,
+    and for one that the reward gives no value.
     """
     space, missing = cast(Space, _Finished(context)), scores == -torch.inf
     outputs = outputs.where(~missing[..., None], outputs[:, :1])
@@ -32,4 +33,5 @@ def bayes_risks(cost: Cost, outputs: Tensor, scores: Tensor, context: Context) -
         risks = (costs * scores.softmax(1)[:, None]).sum(-1)
     else:
         risks = cost(space, outputs, torch.full_like(outputs[:, 0], PAD))
+        missing = missing | risks.isnan()
     return risks.masked_fill(missing, torch.inf)

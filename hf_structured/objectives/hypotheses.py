@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from ..spaces.base import ExactSpace, Space
+from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import lengths, same_length
 from ..spaces.repeats import distinct, distinct_rows
 from .costs import Cost, TokenCost
+from .rewards import Reward
 
 
 class WholeSpace:
@@ -96,11 +98,41 @@ class Candidates:
         """Differentiable S(Y), `[batch, k]`."""
         return self._rescaled(self.space.score(self.outputs), self.outputs)
 
+    def judge(self, cost: Cost | None, against_gold: bool = False) -> tuple[Tensor, Tensor]:
+        """The costs, and a mask of the outputs that have one: both `[batch, k]`.
+
+        A reward may give an output no value, which then takes no part. Where it gives the gold none, no output can be
+        set `against_gold`.
+        """
+        judged = torch.ones_like(self.is_rival)
+        if cost is None:
+            return torch.zeros_like(judged, dtype=torch.float32), judged
+        costs = cost(self.space, self.outputs, self.gold)
+        if isinstance(cost, Reward):
+            judged = ~costs.isnan()
+            if against_gold and (unjudged := self.space.context.unjudged_gold) is not None:
+                judged &= ~unjudged[:, None]
+            costs = costs.where(judged, 0)
+        return costs + self._run_on_costs(cost), judged
+
+    def _run_on_costs(self, cost: Cost) -> Tensor | int:
+        """What the search did not wait for is priced as a whole miss: an empty output, or one point of a reward."""
+        if not isinstance(self.space, DecoderSpace) or not (cut := self.space.runs_on(self.outputs, self.gold)).any():
+            return 0
+        if isinstance(cost, Reward):
+            return cut * cost.factors(self.gold)[:, None]
+        empty = self.gold.new_full((len(self.gold), 1, 1), self.space.backbone.end_tokens[0])
+        return cut * cost(self.space, empty, self.gold)
+
     @cached_property
+    def _against_gold(self) -> tuple[Tensor, Tensor]:
+        """The costs, and the rivals that have one."""
+        costs, judged = self.judge(self.cost, against_gold=True)
+        return costs, self.is_rival & judged
+
+    @property
     def costs(self) -> Tensor:
-        if self.cost is None:
-            return torch.zeros_like(self.is_rival, dtype=torch.float32)
-        return self.cost(self.space, self.outputs, self.gold)
+        return self._against_gold[0]
 
     @cached_property
     def is_first(self) -> Tensor:
@@ -125,23 +157,25 @@ class Candidates:
 
     def max(self) -> Tensor:
         """max over listed Y ≠ Y* of S(Y) + c(Y), `[batch]`; -inf if there is none. Only that Y is rescored."""
-        best = _best(self._plain_scores() + self.costs, self.is_rival)
+        costs, rivals = self._against_gold
+        best = _best(self._plain_scores() + costs, rivals)
         rival = self.outputs.take_along_dim(best[..., None], 1)
-        cost = self.costs.gather(1, best)
+        cost = costs.gather(1, best)
         if self.cost is not None:
             self.space.context.record("mean_cost", cost[:, 0])
         score = self._rescaled(self.space.score(rival), rival)
-        return (score + cost.to(score.dtype)).masked_fill(~self.is_rival.gather(1, best), -torch.inf)[:, 0]
+        return (score + cost.to(score.dtype)).masked_fill(~rivals.gather(1, best), -torch.inf)[:, 0]
 
     def excess_over_cheapest(self, cost: Cost) -> Tensor:
         """max over listed Y dearer than Y⁺ of (S(Y) + c(Y)) - (S(Y⁺) + c(Y⁺)), `[batch]`; -inf if there is none.
 
         Y⁺ is the cheapest listed output, and of several the one that scores highest. Only the two are rescored.
         """
-        scores, costs = self._plain_scores(), cost(self.space, self.outputs, self.gold)
-        least = costs.masked_fill(~self.present, torch.inf).amin(1, keepdim=True)
-        dearer = self.present & (costs > least)
-        chosen = torch.cat([_best(scores + costs, dearer), _best(scores, self.present & ~dearer)], 1)
+        scores, (costs, judged) = self._plain_scores(), self.judge(cost)
+        listed = self.present & judged
+        least = costs.masked_fill(~listed, torch.inf).amin(1, keepdim=True)
+        dearer = listed & (costs > least)
+        chosen = torch.cat([_best(scores + costs, dearer), _best(scores, listed & ~dearer)], 1)
         pair, costs = self.outputs.take_along_dim(chosen[..., None], 1), costs.gather(1, chosen)
         self.space.context.record("mean_cost", costs[:, 0])
         scores = self._rescaled(self.space.score(pair), pair)
@@ -150,24 +184,28 @@ class Candidates:
 
     def log_partition(self) -> Tensor:
         """log Σ exp(S(Y) + c(Y)), `[batch]`, with the gold counted once. Samples are weighted by 1 / (k q(Y))."""
-        terms = self.scores + self.costs.to(self.scores.dtype)
+        costs, rivals = self._against_gold
+        terms = self.scores + costs.to(self.scores.dtype)
         if self.search_scores is None:
             terms = terms - self.space.log_prob(self.outputs).detach() - terms.new_tensor(terms.shape[1]).log()
-        return torch.cat([self.gold_score[:, None], terms.masked_fill(~self.is_rival, -torch.inf)], 1).logsumexp(1)
+        return torch.cat([self.gold_score[:, None], terms.masked_fill(~rivals, -torch.inf)], 1).logsumexp(1)
 
     def priced(self, cost: Cost, include_gold: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Differentiable scores, costs, and a mask that marks each distinct output once: all `[batch, k or k + 1]`."""
-        scores, listed = self.scores, self.is_first
-        costs = cost(self.space, self.outputs, self.gold).to(scores.dtype)
+        scores, (costs, judged) = self.scores, self.judge(cost)
+        costs, listed = costs.to(scores.dtype), self.is_first & judged
         if include_gold:
             scores = torch.cat([scores, self.gold_score[:, None]], 1)
             listed = torch.nn.functional.pad(listed & self.is_rival, (0, 1), value=True)
+            if isinstance(cost, Reward) and (unjudged := self.space.context.unjudged_gold) is not None:
+                listed[:, -1] = ~unjudged
             costs = torch.nn.functional.pad(costs, (0, 1))
         return scores, costs, listed
 
     def expected(self, cost: Cost, sharpness: float = 1.0, include_gold: bool = False) -> Tensor:
         """Σ p(Y) c(Y), `[batch]`, for p ∝ exp(sharpness · S) over the distinct listed outputs."""
         scores, costs, listed = self.priced(cost, include_gold)
-        risk = ((sharpness * scores).masked_fill(~listed, -torch.inf).softmax(1) * costs).sum(1)
+        left_out = ~listed & listed.any(1, keepdim=True)  # a softmax over nothing is NaN
+        risk = ((sharpness * scores).masked_fill(left_out, -torch.inf).softmax(1) * costs * listed).sum(1)
         self.space.context.record("mean_cost", risk)
         return risk

@@ -14,6 +14,7 @@ from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import lengths
 from .base import Objective
 from .costs import Cost, Hamming, TokenCost, as_cost, require_positive
+from .rewards import Reward
 from .text_costs import EditDistance
 
 DEFAULT_RATE = 0.05
@@ -94,4 +95,7 @@ class RAML(Objective):
             outputs, log_probs, edits = space.neighbours(gold, k, costs)
         if direct:
             return outputs, torch.full(edits.shape, 1 / k, device=gold.device), edits
-        return outputs, (-coldness * self.cost(space, outputs, gold) - log_probs).softmax(1), edits
+        log_weights = -coldness * self.cost(space, outputs, gold) - log_probs
+        if isinstance(self.cost, Reward):  # a draw that it gives no value has no weight
+            return outputs, log_weights.masked_fill(log_weights.isnan(), -torch.inf).softmax(1).nan_to_num(), edits
+        return outputs, log_weights.softmax(1), edits

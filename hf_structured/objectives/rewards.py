@@ -22,10 +22,12 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 class Reward(Cost):
     """c(Y) = r(Y*) - r(Y) for a reward r, or -r(Y) in a row that has no reference.
 
-    `function(prompts, completions, **columns)` returns a number for each completion; None counts as 0. Each argument
+    `function(prompts, completions, **columns)` returns a number for each completion, or None. Each argument
     is a list with an entry for each completion: the row's other columns, its `references`, and `completion_ids`.
     Where the prompt is a conversation, a completion is `[{"role": "assistant", "content": text}]`. Several functions
     add up, times their `weights`. A function that has the argument `completions` becomes a `Reward` as a `cost=`.
+
+    A completion for which every function returns None has the cost NaN, and objectives and scores leave it out.
 
     Example:
         def brevity(completions, **columns):
@@ -60,7 +62,7 @@ class Reward(Cost):
             raise ValueError(f"A reward reads texts, but a {traits.name} outputs labels. Use TextCost or a TokenCost.")
 
     def values(self, texts: Sequence[str], rows: Sequence[Any]) -> list[float]:
-        """The reward of each text or `Completion`, for the `References` of its row."""
+        """The reward of each text or `Completion`, for the `References` of its row; NaN where no function gives one."""
         rows = [row if isinstance(row, References) else References(row) for row in rows]
         names = dict.fromkeys(name for row in rows for name in row.row)
         arguments: dict[str, Any] = {name: [row.row.get(name) for row in rows] for name in names}
@@ -75,7 +77,11 @@ class Reward(Cost):
             arguments["completion_ids"] = ids
         parts = [_checked_call(function, arguments) for function in self.functions]
         weights = self.weights or [1] * len(parts)
-        return [sum(w * part[index] for w, part in zip(weights, parts, strict=True)) for index in range(len(texts))]
+        terms = (
+            [weight * value for weight, value in zip(weights, values, strict=True) if value is not None]
+            for values in zip(*parts, strict=True)
+        )
+        return [sum(given) if given else math.nan for given in terms]
 
     def unscaled(self, space: Space, outputs: Tensor, gold: Tensor) -> Tensor:
         context: Context = space.context
@@ -89,11 +95,14 @@ class Reward(Cost):
         owners = [row for row in rows for _ in range(k)] + [rows[index] for index in golds]
         rewards = torch.tensor(self.values(texts, owners), dtype=torch.float32, device=gold.device)
         listed = rewards[: batch * k].view(batch, k)
-        context.record("reward", listed.mean(1))
-        return listed.new_zeros(batch).masked_scatter(has_gold, rewards[batch * k :])[:, None] - listed
+        means = listed.nanmean(1)
+        context.record("reward", means.where(~means.isnan(), means.nanmean().nan_to_num()))
+        of_gold = listed.new_zeros(batch).masked_scatter(has_gold, rewards[batch * k :])
+        context.unjudged_gold = of_gold.isnan()
+        return of_gold.nan_to_num()[:, None] - listed
 
 
-def _checked_call(function: Any, arguments: dict[str, Any]) -> list[float]:
+def _checked_call(function: Any, arguments: dict[str, Any]) -> list[float | None]:
     name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
     parameters, count = inspect.signature(function).parameters.values(), len(arguments["completions"])
     named = {parameter.name: parameter for parameter in parameters if parameter.kind in _NAMED}
@@ -114,4 +123,4 @@ def _checked_call(function: Any, arguments: dict[str, Any]) -> list[float]:
     for value in result:
         if value is not None and not (hasattr(value, "__float__") and math.isfinite(value)):
             raise ValueError(f"The reward {name} returned {value!r}, and must give finite numbers or None")
-    return [float(value or 0) for value in result]
+    return [None if value is None else float(value) for value in result]

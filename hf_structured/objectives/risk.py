@@ -66,7 +66,9 @@ class Reinforce(SearchingObjective):
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
         found = self.search(space, gold, self.cost)
-        mean_cost = found.costs.mean(1, keepdim=True)
+        costs, judged = found.judge(self.cost)
+        count = judged.sum(1)
+        mean_cost = (costs * judged).sum(1, keepdim=True) / count.clamp(min=1)[:, None]
         space.context.record("mean_cost", mean_cost[:, 0])
         log_probs = space.log_prob(found.outputs)
-        return ((found.costs - mean_cost).to(log_probs.dtype) * log_probs).sum(1) / (self.search.k - 1)
+        return ((costs - mean_cost).to(log_probs.dtype) * judged * log_probs).sum(1) / (count - 1).clamp(min=1)

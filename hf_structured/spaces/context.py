@@ -21,6 +21,7 @@ class Traits:
     normalized: bool = False  # scores are log-probabilities
     partial: bool = False  # the gold is a set of outputs
     without_gold: float = 0.0  # the share of the rows that have none, and train on a reward
+    longest_gold: int = 0  # in tokens, where outputs end when the model says so
     labels: tuple[str, ...] = ()
     scheme: str = "plain"
     presets: Mapping[str, Any] = field(default_factory=dict, compare=False)  # tuned settings, by the objective's name
@@ -49,6 +50,7 @@ class Context:
         self.generator = generator
         self.kept_lists: Any = None  # a trainer's `BatchLists`, for a search that is not run at every step
         self.max_new_tokens: int | None = None  # how far a row with no gold is searched, in place of `decode`'s limit
+        self.unjudged_gold: Tensor | None = None  # [batch]: where a reward has just given the gold no value
         self.statistics: dict[str, Tensor] = {}
 
     def uniforms(self, *shape: int, device: torch.device) -> Tensor:

@@ -93,7 +93,7 @@ def test_a_conversations_reward_gets_what_trl_gives_it(tmp_path):
     scores = trainer.evaluate([row] * 4)
     assert (
         len(calls[-1]["completion_ids"]) == 4
-        and scores["eval_reward"] == 1.5
+        and scores["eval_reward"] == 2
         and {"eval_loss", "eval_chrf"} <= scores.keys()
     )
 

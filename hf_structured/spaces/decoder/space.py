@@ -25,6 +25,10 @@ def search_limits(gold: Tensor) -> Tensor:
     return lengths(gold) * 5 // 4 + 3
 
 
+def has_ended(outputs: Tensor, end_tokens: list[int]) -> Tensor:
+    return torch.isin(outputs, outputs.new_tensor(end_tokens)).any(-1)
+
+
 def self_normalized_likelihood(steps: StepScores) -> Tensor:
     """Cross-entropy with each log Zₜ pulled to zero, so that raw logits can be searched like log-probabilities."""
     picked, log_normalizers = steps
@@ -34,11 +38,14 @@ def self_normalized_likelihood(steps: StepScores) -> Tensor:
 class DecoderSpace(Space):
     """S(Y) is the sum of the tokens' log-probabilities or, unless `traits.normalized`, of their raw logits.
 
-    An output ends with an end token, or at its row's entry in `limits` `[batch]`.
+    An output ends with an end token, or at its row's entry in `limits` `[batch]`. With `cuts_short` the limits only
+    save time, and an output that reaches one would run on in use.
     """
 
-    def __init__(self, backbone: Backbone, traits: Traits, limits: Tensor, context: Context) -> None:
-        self.backbone = backbone
+    def __init__(
+        self, backbone: Backbone, traits: Traits, limits: Tensor, context: Context, cuts_short: bool = False
+    ) -> None:
+        self.backbone, self.cuts_short = backbone, cuts_short
         self.room = torch.as_tensor(backbone.max_length, device=limits.device).expand_as(limits)
         self.limits = limits.minimum(self.room).clamp(min=1)
         self.context = context
@@ -48,6 +55,12 @@ class DecoderSpace(Space):
     @property
     def traits(self) -> Traits:
         return self._traits
+
+    def runs_on(self, outputs: Tensor, gold: Tensor) -> Tensor:
+        """`[batch, k]`: the outputs that have outgrown a gold which ends, and were cut before they did."""
+        ends = self.backbone.end_tokens
+        is_cut = ~has_ended(outputs, ends) & (lengths(outputs) > lengths(gold)[:, None])
+        return is_cut & has_ended(gold, ends)[:, None] & self.cuts_short
 
     def step_logits(self, history: Tensor, withheld: Tensor | None = None, at: Tensor | None = None) -> Tensor:
         hidden = self.backbone.hidden(history[:, None], withheld)
