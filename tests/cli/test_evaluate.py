@@ -60,6 +60,7 @@ def test_scores_equal_the_trainers(head, tmp_path, capsys):
     scores, expected = scores_of(capsys, lookup.saved(model, tmp_path / "model"), file, *flags), trainer.evaluate(rows)
     assert scores.pop("rows") == len(rows)
     scores.pop("labels", None)
+    assert scores.pop("truncated", 0) == (len(rows) if head == "decoder" else 0)
     assert ("tok:13a" in scores.pop("bleu_signature", "")) == (head == "decoder")
     assert scores == pytest.approx({name: expected[f"eval_{name}"] for name in scores}) and any(scores.values())
 

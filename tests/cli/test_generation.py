@@ -64,7 +64,7 @@ def test_a_reward_by_name_trains_scores_and_reranks_without_references(task, kin
     assert "reward" in capsys.readouterr().out
     trained = json.loads((out / "all_results.json").read_text())
     scores = hs.evaluate(out, file, reward=REWARD, max_new_tokens=4)
-    assert scores == {"reward": pytest.approx(trained["eval_reward"]), "rows": 4}
+    assert scores == {"reward": pytest.approx(trained["eval_reward"]), "rows": 4, "truncated": 4}
     before = [hs.evaluate(base, file, reward=REWARD, max_new_tokens=4, mbr=mbr)["reward"] for mbr in (None, REWARD)]
     assert before[1] > before[0]
     with pytest.raises(ValueError, match=r"no answer to score against|target"):

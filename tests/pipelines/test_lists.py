@@ -36,7 +36,7 @@ def test_a_list_begins_with_the_prediction_and_is_the_same_in_a_batch(pipe):
         assert [entry["generated_text"] for entry in entries] == texts and scores == sorted(scores, reverse=True)
         assert [entry["score"] for entry in entries] == pytest.approx(scores, abs=1e-4)
         assert 0 < sum(math.exp(entry["log_prob"]) for entry in entries) <= 1
-        assert pipe(text) == [{"generated_text": texts[0]}]
+        assert pipe(text) == [{key: entries[0][key] for key in entries[0].keys() - {"score", "log_prob"}}]
     assert [entry["generated_text"] for entry in pipe(TEXTS[-1], top_k=4)] == texts
 
 
@@ -76,9 +76,11 @@ def test_a_stock_decoder_only_model_completes_texts_and_conversations():
     pipe = hs.pipeline("text-generation", stock, words, max_new_tokens=4, num_beams=1, chat_template="plain")
     prompts = [words(text)["input_ids"][:-1] for text in TEXTS]  # without the end token that the tokenizer adds
     expected = [decoders.generated(stock, prompt, max_new_tokens=4)[0] for prompt in prompts]
+    marks = [{} if 1 in ids else {"truncated": True} for ids in expected]
     expected = [words.decode(ids, skip_special_tokens=True) for ids in expected]
-    assert pipe(TEXTS) == [[{"generated_text": text}] for text in expected] and len(set(expected)) > 1
-    assert pipe(TEXTS[0], return_full_text=True) == [{"generated_text": TEXTS[0] + expected[0]}]
+    assert pipe(TEXTS) == [[{"generated_text": text} | mark] for text, mark in zip(expected, marks, strict=True)]
+    assert len(set(expected)) > 1
+    assert pipe(TEXTS[0], return_full_text=True) == [{"generated_text": TEXTS[0] + expected[0]} | marks[0]]
 
     chat = [{"role": "user", "content": "a b"}]
     (reply,) = pipe(chat)

@@ -10,9 +10,10 @@ from tests import lookup, tiny
 TEXTS = ["a b", "rome city ann lee d", "c", "bob lee oslo"]
 
 
-def decoded(model, text, **options):
+def decoded(model, text, key="generated_text", **options):
     ids = model.decode(**tiny.tokenizer()(text, return_tensors="pt"), **options)[0]
-    return tiny.tokenizer().decode(ids[ids >= 0], skip_special_tokens=True)
+    is_cut = len(ids) == options["max_new_tokens"] and ids[-1] != 1
+    return {key: tiny.tokenizer().decode(ids, skip_special_tokens=True)} | ({"truncated": True} if is_cut else {})
 
 
 @pytest.mark.parametrize("decoder", ["autoregressive", "crf"])
@@ -22,9 +23,9 @@ def test_batches_give_what_the_model_decodes_after_its_saved_prefix(decoder, tmp
     pipe = hs.pipeline("seq2seq", lookup.saved(model, tmp_path), **options)
     expected = [decoded(model, f"d oslo {text}", **options) for text in TEXTS]
     assert pipe.preprocess("a").features["input_ids"] == tiny.tokenizer()("d oslo a")["input_ids"]
-    assert len(set(expected)) > 1
-    assert pipe([*TEXTS, " "], batch_size=3) == [{"generated_text": text} for text in [*expected, ""]]
-    assert pipe(TEXTS[0]) == [{"generated_text": expected[0]}]
+    assert len(set(map(str, expected))) > 1
+    assert pipe([*TEXTS, " "], batch_size=3) == [*expected, {"generated_text": ""}]
+    assert pipe(TEXTS[0]) == expected[:1]
 
 
 @pytest.mark.parametrize(
@@ -41,11 +42,11 @@ def test_a_stock_model_keeps_its_generation_settings_under_the_old_task_names(ta
     stock.load_state_dict(ours.state_dict())
     stock.generation_config.max_new_tokens = 3
     pipe = hs.pipeline(task, stock, tiny.tokenizer(), source_prefix="c ")
-    assert pipe("a b") == [{key: decoded(ours, "c a b", max_new_tokens=3)}]
+    assert pipe("a b") == [decoded(ours, "c a b", key, max_new_tokens=3)]
 
 
 def test_a_long_source_is_refused_unless_it_may_be_cut():
-    for kind, words, message in (("bart", 64, "the model reads 64"), ("t5", 4096, "the limit is 4,096")):
+    for kind, words, message in (("bart", 64, "the model reads 64"), ("t5", 4096, "the model reads 4,096")):
         with pytest.raises(ValueError, match=message):
             hs.pipeline("seq2seq", tiny.seq2seq(kind), tiny.tokenizer())("a " * words)
     pipe = hs.pipeline("seq2seq", tiny.seq2seq("bart", max_source_length=8), tiny.tokenizer(), max_new_tokens=2)

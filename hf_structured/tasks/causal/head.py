@@ -10,7 +10,7 @@ from ...models.auto import AutoHead
 from ...spaces.outputs import PAD, pack, trim
 from ..generators.head import StepwiseHead
 from ..seq2seq.presets import PRESETS
-from .prompted import PromptedBatch
+from .prompted import USUAL_NEW_TOKENS, PromptedBatch
 from .prompts import check_format
 from .tree import TreeBatch, reads_trees
 
@@ -38,12 +38,15 @@ class CausalHead(StepwiseHead):
     presets = PRESETS
     peft_task = "CAUSAL_LM"
     joins_outputs = True
+    stock_limit = USUAL_NEW_TOKENS
     defaults: ClassVar[dict[str, Any]] = {
         "normalization": "local",
         "prompt_format": "",
         "chat_template": "",
         "max_prompt_length": None,
         "end_tokens": None,
+        "longest_target": None,
+        "max_positions": None,
     }
 
     def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
@@ -98,6 +101,6 @@ def _between(marks: Tensor) -> Tensor:
 
 
 class AutoStructuredModelForCausalLM(AutoHead):
-    """Options: `normalization`, `prompt_format`, `chat_template`, `max_prompt_length`, `end_tokens`."""
+    """Options: `normalization`, `prompt_format`, `chat_template`, `max_prompt_length`, `end_tokens` and others."""
 
     heads = (CausalHead,)

@@ -18,8 +18,8 @@ class CompletionPipeline(GeneratorPipeline):
     writing_options = ("return_full_text",)
 
     def _is_one_input(self, inputs: Any, **reading: Any) -> bool:
-        is_chat = isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], Mapping) and "role" in inputs[0]
-        return bool(is_chat) or super()._is_one_input(inputs)
+        first = inputs[0] if isinstance(inputs, list | tuple) and inputs else None
+        return (isinstance(first, Mapping) and ("role" in first or "from" in first)) or super()._is_one_input(inputs)
 
     def preprocess(self, given: Any) -> Encoded:
         if not isinstance(given, str | list | tuple | Mapping):

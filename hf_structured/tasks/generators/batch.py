@@ -12,11 +12,21 @@ from torch import Tensor, nn
 from .steps import CachedSteps, at_least_float32, evaluating
 
 NO_LIMIT = 2**30
+MAX_POSITIONS = 4096  # for a backbone that states no limit; its attention still grows with the square
+_STATED = ("max_position_embeddings", "max_target_positions", "max_encoder_position_embeddings", "max_seq_len")
 
 
 def position_limit(config: Any) -> int:
-    """The most tokens that either side of the model can number."""
-    return getattr(config, "max_position_embeddings", None) or getattr(config, "max_target_positions", NO_LIMIT)
+    """The most tokens on either side of the model: what it can number, or else the head's `max_positions`."""
+    options = getattr(config, "structured", None) or {}
+    kept = (options.get("max_source_length") or 0, (options.get("max_prompt_length") or 0) + MAX_POSITIONS)
+    stated = (getattr(config, name, None) for name in _STATED)
+    return next(filter(None, stated), options.get("max_positions") or max(kept))
+
+
+def limit_advice(config: Any) -> str:
+    """The end of a refusal, where the limit is ours."""
+    return "" if any(getattr(config, name, None) for name in _STATED) else " max_positions raises this limit."
 
 
 def decoder_config(model: Any) -> Any:

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from ...spaces.context import Traits
+from ...spaces.outputs import PAD
 from ..collator import Collator, Row
 
 
@@ -12,6 +15,7 @@ class GeneratorCollator(Collator):
     """The gold is a row's `target`, or else its first reference."""
 
     gold_columns: str  # as a message names them
+    limit: int  # of a row's tokens
 
     def training_rows(self, row: Row) -> list[Row]:
         """Train on every reference, not only a row's first."""
@@ -23,7 +27,11 @@ class GeneratorCollator(Collator):
     def features(self, row: Row) -> dict[str, Any]:
         if self.has_reward and not self.is_text(row):
             raise ValueError("A reward reads the row's text and columns, and this row is tokenized. Give it as text.")
-        return super().features(row)
+        features = super().features(row)
+        for key in ("input_ids", "labels"):
+            if len(features.get(key, ())) > self.limit:
+                raise ValueError(f"The {key} hold {len(features[key]):,} tokens, and the limit is {self.limit:,}.")
+        return features
 
     def _with_gold(self, row: Row) -> dict[str, Any]:
         features = self.features(row)
@@ -38,12 +46,13 @@ class GeneratorCollator(Collator):
         raise NotImplementedError
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        lacking = []
+        lacking, sizes = [], [0]
 
         def read(row: Row) -> dict[str, Any]:
             features = self._with_gold(row)
             lacking.append("references" in features and not features["references"])
+            sizes.append(int((np.asarray(features["labels"]) != PAD).sum()))
             return features
 
         self._remark(iter(self._numbered(rows, read)))
-        return replace(self.traits, without_gold=sum(lacking) / max(len(lacking), 1))
+        return replace(self.traits, without_gold=sum(lacking) / max(len(lacking), 1), longest_gold=max(sizes))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...messages import check_count
 from ...spaces.decoder.beam import Beams, Rules, beam_search
+from ...spaces.decoder.space import has_ended
 from ...spaces.outputs import PAD, lengths, trim
 from .batch import ModelBatch, listed_ids
 
@@ -60,6 +61,11 @@ def check_settings(settings: dict[str, Any]) -> None:
             check_count(name, settings[name], least)
 
 
+def learnt_limit(longest_target: int | None) -> int:
+    """Half as long again as the longest training target, since the targets are only a sample."""
+    return (longest_target or 0) * 3 // 2
+
+
 class Decoding:
     """The model's generation config for one batch, with the `given` settings in place of its own."""
 
@@ -71,6 +77,9 @@ class Decoding:
             saved["eos_token_id"] = list(dict.fromkeys(ends + listed_ids(batch.model.options.get("end_tokens"))))
         if not self.normalized:  # saved for log-probabilities
             saved["length_penalty"] = 0.0
+        self.learnt_limit = learnt_limit(batch.model.options["longest_target"])
+        if saved["max_new_tokens"] == self.learnt_limit:  # training wrote it for `generate`; here it is only a floor
+            saved["max_new_tokens"] = None
         for total, new in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
             saved[new] = None if total in given else saved[new]
         self.given, self.settings = given, saved | given
@@ -91,13 +100,15 @@ class Decoding:
             limits = torch.full_like(limits, settings["max_new_tokens"])
         elif settings["max_length"]:
             limits = settings["max_length"] - read
+            limits = limits if "max_length" in self.given else limits.clamp(min=self.learnt_limit)
             if limits.min() < 1:
                 raise ValueError(
                     f"A prompt has {int(read.max())} tokens, and the generation config's max_length is "
                     f"{settings['max_length']}, prompt included. Set max_new_tokens."
                 )
-        elif least := settings["min_new_tokens"] or settings["min_length"]:
-            limits = limits.clamp(min=2 * least)
+        else:
+            least = settings["min_new_tokens"] or settings["min_length"] or 0
+            limits = limits.clamp(min=max(2 * least, self.learnt_limit))
         return limits.minimum(torch.as_tensor(self.batch.max_length, device=limits.device))
 
     def search(self, k: int) -> Beams:
@@ -114,6 +125,11 @@ class Decoding:
         rules = Rules(self.end_tokens, self.first_token, self._gains if has_rules else None, stopping)
         found = beam_search(self.batch, width, self.limits, self.normalized, penalty, rules=rules)
         return Beams(trim(found.outputs[:, :k]), found.scores[:, :k], None, found.ranks[:, :k])
+
+    def truncated(self, outputs: Tensor) -> Tensor:
+        """`[batch, k]`: the outputs that the limit has ended, with or without a forced end token."""
+        is_forced = self.settings["forced_eos_token_id"] is not None
+        return (lengths(outputs) >= self.limits[:, None]) & (~has_ended(outputs, self.end_tokens) | is_forced)
 
     def _gains(self, rows: Tensor, prefixes: Tensor, logits: Tensor) -> Tensor | None:
         position, forced = prefixes.shape[-1], listed_ids(self.settings["forced_eos_token_id"])

@@ -14,7 +14,7 @@ from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized
 from ...spaces.outputs import PAD, lengths, trim
 from ...spaces.steps import pick_steps
 from .batch import ModelBatch, decoder_config
-from .decoding import SETTINGS, Decoding
+from .decoding import SETTINGS, Decoding, learnt_limit
 from .steps import at_least_float32
 
 
@@ -28,10 +28,11 @@ class NBest(NamedTuple):
 
 @dataclass
 class ListOutput(StructuredOutput):
-    """With `k` among the `decoding` options, `decoded` and the two further fields are those of `NBest`."""
+    """With `k` among the `decoding` options, `decoded` and the next two fields are those of `NBest`."""
 
     log_probs: Tensor | None = None
     scores: Tensor | None = None
+    truncated: Tensor | None = None  # [batch, k], or [batch, 1] without `k`: the outputs that reached the limit
 
 
 class StepwiseHead(Head):
@@ -39,15 +40,33 @@ class StepwiseHead(Head):
 
     With `normalization="global"`, an output's score is the sum of its raw logits, in training and in `decode`.
     `decode` follows the generation config, and takes its settings as arguments.
+
+    Options:
+        longest_target: In tokens. Training records it, and `decode` leaves room for such an output.
+        max_positions: The most tokens of a row, for a backbone that states no limit. By default 4,096.
     """
 
     has_labels = False
     decoding_options = SETTINGS
+    stock_limit = 20  # the new tokens that plain Transformers writes where nothing else says
 
     def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(config, *args, **kwargs)
         if self.options["normalization"] not in ("local", "global"):
             raise ValueError(f"normalization must be 'local' or 'global', not {self.options['normalization']!r}")
+        for name in ("longest_target", "max_positions"):
+            if self.options[name] is not None:
+                check_count(name, self.options[name])
+
+    def learn_length(self, tokens: int) -> None:
+        """Leave room for outputs of this many tokens, in `decode` and in the stock `generate`."""
+        before, saved = self.options["longest_target"] or 0, self.generation_config
+        if tokens <= before:
+            return
+        self.options["longest_target"] = tokens
+        allowed = saved.max_new_tokens or (saved.max_length - 1 if saved.max_length else self.stock_limit)
+        if allowed < tokens or saved.max_new_tokens == learnt_limit(before):
+            saved.max_new_tokens, saved.max_length = learnt_limit(tokens), None
 
     @property
     def traits(self) -> Traits:
@@ -76,6 +95,8 @@ class StepwiseHead(Head):
         decoding: dict[str, Any] | None = None,
         **inputs: Any,
     ) -> Any:
+        if self.training and labels is not None:  # for data that no trainer has read ahead
+            self.learn_length(int(lengths(self.step_targets(labels)).max()))
         if objective is None and decoding is None:
             return self._stock_output(labels, inputs)
         batch, gold = self.read_batch(inputs, labels)
@@ -83,16 +104,19 @@ class StepwiseHead(Head):
         if objective is not None and gold is not None:
             batch.check_trainable(gold)
             context = self._context(context)
-            space = DecoderSpace(batch, self.traits, self._search_limits(batch, gold, context), context)
+            limits = self._search_limits(batch, gold, context)
+            space = DecoderSpace(batch, self.traits, limits, context, cuts_short=True)
             results = self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
         if decoding is not None:
             settings = dict(decoding)
             k = settings.pop("k", None)
-            found = Decoding(batch, settings).search(k or 1)
+            search = Decoding(batch, settings)
+            found = search.search(k or 1)
+            results["truncated"] = search.truncated(found.outputs)
             if k is not None:
                 return ListOutput(**results, decoded=found.outputs, log_probs=found.scores, scores=found.ranks)
             results["decoded"] = trim(found.outputs[:, 0])
-        return StructuredOutput(**results)
+        return ListOutput(**results)
 
     def _stock_output(self, labels: Tensor | None, inputs: dict[str, Any]) -> Any:
         output = self.stock_forward(labels=labels, **inputs)

@@ -14,10 +14,11 @@ from ...spaces.context import Context
 from ...spaces.outputs import to_lists
 from ..pipeline import BatchedPipeline, Encoded
 from .decoding import check_settings
+from .scores import Truncated
 
 MBR_CANDIDATES = 8
 
-Written = list[tuple[str, dict[str, float]]]
+Written = list[tuple[str, dict[str, float | None]]]
 """A row's outputs, best first, each with its figures."""
 
 
@@ -28,6 +29,8 @@ class GeneratorPipeline(BatchedPipeline):
         num_return_sequences: List this many outputs, each with its `score` and `log_prob`. `top_k` says the same.
         mbr: A cost or its name. The `num_beams` best outputs, 8 by default, are ordered by their expected cost
             against each other, which is given as `risk`. With a reward, they are ordered by it.
+
+    An output that reached the limit on its length has `"truncated": True`.
     """
 
     text_key = "generated_text"
@@ -53,23 +56,27 @@ class GeneratorPipeline(BatchedPipeline):
     ) -> list[Written]:
         count, inputs = num_return_sequences or top_k, self._batch(rows)
         if count is None and mbr is None:
-            return [[(self._text(ids), {})] for ids in to_lists(self.model.decode(**inputs, **decoding))]
+            found = self.model(**inputs, decoding=decoding, return_dict=True)
+            best = zip(to_lists(found.decoded), found.truncated[:, 0].tolist(), strict=True)
+            return [[(self._text(ids, is_cut), {})] for ids, is_cut in best]
         cost = None if mbr is None else self._cost(mbr)
         k = max(count or 1, decoding.get("num_beams") or MBR_CANDIDATES) if cost else count
-        found = self.model.k_best(k, **inputs, **decoding)
+        found = self.model(**inputs, decoding={**decoding, "k": k}, return_dict=True)
         scores = getattr(found, "scores", found.log_probs)
         figures, order = {"score": scores}, torch.arange(scores.shape[1]).expand_as(scores)
         if self.model.traits.normalized or self.model.traits.exact:
             figures["log_prob"] = found.log_probs
         if cost:
             context = Context(tokenizer=self.tokenizer, references=[row.source for row in rows])
-            figures["risk"] = bayes_risks(cost, found.tokens, scores, context)
+            figures["risk"] = bayes_risks(cost, found.decoded, scores, context)
             order = figures["risk"].argsort(dim=1, stable=True)
         listed = {name: values.tolist() for name, values in figures.items()}
-        results = []
-        for row, (outputs, places) in enumerate(zip(map(to_lists, found.tokens), order.tolist(), strict=True)):
+        results, truncated = [], found.truncated.tolist()
+        for row, (outputs, places) in enumerate(zip(map(to_lists, found.decoded), order.tolist(), strict=True)):
             places = [place for place in places if listed["score"][row][place] != -torch.inf][: count or 1]
-            results.append([(self._text(outputs[i]), {name: listed[name][row][i] for name in listed}) for i in places])
+            texts = [self._text(outputs[i], truncated[row][i]) for i in places]
+            shown = [{name: _finite(listed[name][row][i]) for name in listed} for i in places]
+            results.append(list(zip(texts, shown, strict=True)))
         return results
 
     def _cost(self, given: Any) -> Cost:
@@ -77,9 +84,17 @@ class GeneratorPipeline(BatchedPipeline):
         cost.check(self.model.traits)
         return cost
 
-    def _text(self, ids: list[int]) -> str:
-        return Completion(self.tokenizer.decode(ids, skip_special_tokens=True), ids)
+    def _text(self, ids: list[int], is_cut: bool) -> str:
+        return (Truncated if is_cut else Completion)(self.tokenizer.decode(ids, skip_special_tokens=True), ids)
 
     def listed(self, output: tuple[References, Written | None]) -> list[dict[str, Any]]:
         """A dict for each output. An input with nothing to read has one, which is empty."""
-        return [{self.text_key: str(text), **figures} for text, figures in output[1] or [("", {})]]
+        return [
+            {self.text_key: str(text), **figures, **({"truncated": True} if isinstance(text, Truncated) else {})}
+            for text, figures in output[1] or [("", {})]
+        ]
+
+
+def _finite(value: float) -> float | None:
+    """An output that a reward gives no value has no risk."""
+    return None if value == torch.inf else value

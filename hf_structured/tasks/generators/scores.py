@@ -7,8 +7,12 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any
 
-from ...formats.references import bleu_tokenizer
+from ...formats.references import Completion, bleu_tokenizer
 from ..scores import Scores, Tally
+
+
+class Truncated(Completion):
+    """An output that the limit on its length has ended."""
 
 
 @cache

@@ -1,19 +1,24 @@
 """What the tasks that write text answer alike."""
 
 import copy
+import logging
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...formats.corpus import Corpus
 from ...formats.inputs import source_inputs
 from ...formats.references import Completion, References
+from ...messages import first_few
 from ..base import Report, Task
 from ..predictor import Option, Predictor, Record
 from ..scores import Scores, Tally
 from .rows import with_columns
-from .scores import text_summary, text_tallies
+from .scores import Truncated, text_summary, text_tallies
+
+logger = logging.getLogger(__name__)
 
 _MILLION = 10**6  # tallies hold whole numbers
 
@@ -24,7 +29,8 @@ class GeneratorPredictor(Predictor):
         "target_column": Option("gold", int | str, "the references"),
         "reward": Option("gold", Any, "also report the mean of this reward function, as module:name"),
         "num_beams": Option("decode", int, "default: the model's, or 4"),
-        "max_new_tokens": Option("decode", int, "default: the model's, or by the source's length; 256 after a prompt"),
+        "max_new_tokens": Option("decode", int, "default: the model's, which leaves room for its training targets"),
+        "max_positions": Option("load", int, "the most tokens of a row, if the model states no limit (default: 4096)"),
         "min_new_tokens": Option("decode", int | None, "default: the model's"),
         "length_penalty": Option("decode", float, "a beam's score is divided by its length to this power"),
         "no_repeat_ngram_size": Option("decode", int | None, "default: the model's; 0 allows any repeat"),
@@ -62,9 +68,25 @@ class GeneratorPredictor(Predictor):
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
         outputs = [{"prediction": entry.pop(pipe.text_key), **entry} for entry in pipe.listed(output)]
-        best = output[1][0][0] if self.task.reward and output[1] else outputs[0]["prediction"]  # with its tokens
-        record = {**self.task.inputs_of(row), "prediction": best}
+        mark = {"truncated": True} if "truncated" in outputs[0] else {}
+        is_examined = output[1] and (self.task.reward or mark)  # the scores read its tokens and its mark
+        best = output[1][0][0] if is_examined else outputs[0]["prediction"]
+        record = {**self.task.inputs_of(row), "prediction": best, **mark}
         return record | ({"top_k": outputs} if "top_k" in self.given else {})
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        return _naming_truncated(super().records(pipe, corpus, file), corpus)
+
+
+def _naming_truncated(records: Iterator[tuple[int, Record]], corpus: Corpus) -> Iterator[tuple[int, Record]]:
+    """Plain text has no place for a record's mark."""
+    lines = []
+    for index, record in records:
+        lines += [corpus.lines[index]] * ("truncated" in record)
+        yield index, record
+    if lines:
+        message = "%d outputs reached the limit on their length (lines %s). max_new_tokens raises it."
+        logger.warning(message, len(lines), first_few(sorted(set(lines))))
 
 
 class Generator(Task):
@@ -104,20 +126,26 @@ class Generator(Task):
         return [self.references_of(row) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[str], gold: Sequence[Sequence[str]], scheme: str) -> list[Tally]:
-        if self.reward is None:
-            return text_tallies(predicted, gold)
+        tallies = text_tallies(predicted, gold) if self.reward is None else self._rewarded(predicted, gold)
+        for tally, text in zip(tallies, predicted, strict=True):
+            tally["rows", "truncated"] = int(isinstance(text, Truncated))
+        return tallies
+
+    def _rewarded(self, predicted: Sequence[str], gold: Sequence[Sequence[str]]) -> list[Tally]:
         known = [index for index, references in enumerate(gold) if references]
         texts = dict(zip(known, text_tallies([predicted[i] for i in known], [gold[i] for i in known]), strict=True))
-        return [
-            Counter({**texts.get(index, {}), ("reward", "millionths"): round(value * _MILLION), ("reward", "rows"): 1})
-            for index, value in enumerate(self.reward.values(predicted, gold))
-        ]
+        tallies = [texts.get(index, Counter()) for index in range(len(gold))]
+        for tally, value in zip(tallies, self.reward.values(predicted, gold), strict=True):
+            if not math.isnan(value):
+                tally.update({("reward", "millionths"): round(value * _MILLION), ("reward", "rows"): 1})
+        return tallies
 
     def summary(self, tally: Tally, scheme: str) -> Scores:
         scores = text_summary(tally) if tally["rows", "all"] else {}
-        if rows := tally["reward", "rows"]:
+        if self.reward:
+            rows = tally["reward", "rows"] or math.nan  # the mean of no values
             scores = {"reward": tally["reward", "millionths"] / _MILLION / rows, **scores}
-        return scores
+        return scores | ({"truncated": cut} if (cut := tally["rows", "truncated"]) else {})
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         return ({"reward": 1.0} if self.reward else {}) | {"bleu": 1, "exact_match": 100, "chrf": 1}

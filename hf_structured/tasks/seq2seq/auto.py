@@ -1,21 +1,39 @@
 """The choice between the two decoders."""
 
+import copy
 from typing import Any
 
-from ...models.auto import AutoHead
+from ...models.adapters import saved_config
+from ...models.auto import HUB_OPTIONS, AutoHead
 from ...models.head import Head
 from .autoregressive import Seq2SeqHead
+from .embeddings import grow_embeddings, set_vocabulary_size, vocabulary_size
 from .one_pass.head import OnePassHead
 
 
 class AutoStructuredModelForSeq2SeqLM(AutoHead):
-    """An encoder-decoder. Options: `decoder`, `source_prefix`, `max_source_length`, and those of the decoder.
+    """An encoder-decoder. Options: `decoder`, `source_prefix`, `max_source_length`, `max_positions`, `src_lang`,
+    `tgt_lang`, `add_characters`, and those of the decoder.
 
     `decoder="autoregressive"`, the default, has `normalization`. `decoder="crf"` runs the decoder once, and has
     `slots_per_token`, `candidates`, `transition_rank` and `bidirectional`.
     """
 
     heads = (Seq2SeqHead, OnePassHead)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
+        """An adapter's config may count characters that its base model lacks. Their rows are drawn as in training."""
+        name, config = pretrained_model_name_or_path, kwargs.get("config")
+        if not getattr(config, "structured", None):
+            return super().from_pretrained(name, **kwargs)
+        size = vocabulary_size(config)
+        saved = vocabulary_size(saved_config(name, {key: kwargs[key] for key in HUB_OPTIONS if key in kwargs}))
+        if size > saved:
+            set_vocabulary_size(config := copy.deepcopy(config), saved)
+        loaded = super().from_pretrained(name, **kwargs | {"config": config})
+        grow_embeddings(loaded[0] if kwargs.get("output_loading_info") else loaded, size)
+        return loaded
 
     @classmethod
     def _choose_head(cls, saved: dict[str, Any], given: dict[str, Any]) -> tuple[type[Head], dict[str, Any]]:

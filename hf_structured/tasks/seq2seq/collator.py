@@ -8,9 +8,11 @@ from ...formats.references import References
 from ...messages import first_few
 from ...spaces.outputs import PAD
 from ..collator import Row
-from ..generators.batch import NO_LIMIT, position_limit, token_ids
+from ..generators.batch import NO_LIMIT, limit_advice, position_limit, token_ids
 from ..generators.collator import GeneratorCollator
 from ..generators.rows import columns_of, reference_texts
+from .characters import refuse_lost
+from .languages import adopt_languages, require_languages, set_languages, start_in_language
 from .one_pass.fit import SlotFit
 
 logger = logging.getLogger(__name__)
@@ -25,26 +27,50 @@ class PairCollator(GeneratorCollator):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
         self.prefix, self.max_source_length = model.options["source_prefix"], model.options["max_source_length"]
-        self.limit = position_limit(model.config)
+        self.limit, self.advice = position_limit(model.config), limit_advice(model.config)
+        self.target_limit = getattr(model.config, "max_decoder_position_embeddings", None) or self.limit
         self.end_tokens = token_ids(model, "eos")
-        self.slots_per_token = model.slots_per_token
+        self.slots_per_token, self.options = model.slots_per_token, dict(model.options)
+        self._written: set[str] = set()
+        adopt_languages(tokenizer, self.options)
+        if "training" not in model.options:  # a trained model starts its outputs as it was saved
+            adopt_languages(tokenizer, model.options)
+        start_in_language(model, tokenizer)
+
+    def training_rows(self, row: Row) -> list[Row]:
+        """A stream was not read ahead for its characters, so each is tried when it first comes."""
+        try:
+            texts = [] if "input_ids" in row or self.tokenizer is None else reference_texts(row)
+        except ValueError:  # the survey reports it, with the row's number
+            texts = []
+        if self.options["add_characters"] and not self._written.issuperset("".join(texts)):
+            require_languages(self.tokenizer, self.options)
+            refuse_lost(self.tokenizer, texts, "a stream cannot be read ahead to add them")
+            self._written.update(*texts)
+        return super().training_rows(row)
 
     def encode(self, row: Row) -> dict[str, Any]:
         if not isinstance(row["source"], str):
             raise ValueError(f"'source' must be a text, not {row['source']!r}")
+        set_languages(self.tokenizer, self.options)
         cut = {"truncation": True, "max_length": self.max_source_length} if self.max_source_length else {}
         source = self.tokenizer(self.prefix + row["source"], verbose=False, **cut)["input_ids"]
         if len(source) > self.limit:
             raise ValueError(
-                f"The source has {len(source)} tokens, and the model reads {self.limit}. "
-                "Split it, or set max_source_length to cut it."
+                f"The source has {len(source):,} tokens, and the model reads {self.limit:,}. "
+                f"Split it, or set max_source_length to cut it.{self.advice}"
             )
         features = {"input_ids": source, "attention_mask": [1] * len(source)}
         references = References(reference_texts(row), row["source"], columns_of(row))
+        if references or self.has_reward:
+            require_languages(self.tokenizer, self.options)
         if references:
             labels = self.tokenizer(text_target=row.get("target") or references[0], verbose=False)["input_ids"]
-            if len(labels) > self.limit:
-                raise ValueError(f"The target has {len(labels)} tokens, and the model writes at most {self.limit}")
+            if len(labels) > self.target_limit:
+                sizes = f"{len(labels):,} tokens, and the model writes at most {self.target_limit:,}"
+                raise ValueError(f"The target has {sizes}.{self.advice}")
+            if sum(map(labels.count, self.end_tokens)) > 1 + (labels[0] in self.end_tokens if labels else 0):
+                raise ValueError("The target holds the model's end token, at which every output would stop. Remove it.")
             return features | {"labels": labels, "references": references}
         if self.has_reward and self.slots_per_token:
             raise ValueError("The one-pass decoder needs a reference for each row. Use decoder='autoregressive'.")

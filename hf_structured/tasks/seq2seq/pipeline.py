@@ -1,18 +1,17 @@
 """Text in, text out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...formats.corpus import composed
 from ...formats.references import References
 from ...formats.texts import checked_text
-from ..generators.batch import NO_LIMIT, position_limit
-from ..generators.pipeline import GeneratorPipeline
+from ..generators.pipeline import GeneratorPipeline, Written
 from ..generators.rows import columns_of
 from ..pipeline import Encoded
+from .languages import require_languages
 
-MAX_SOURCE_TOKENS = 4096  # for a model that states no limit; its attention still grows with the square
 _KEYS = {"translation": "translation_text", "summarization": "summary_text"}
 
 
@@ -46,12 +45,13 @@ class Seq2SeqPipeline(GeneratorPipeline):
         cut = self.model.options["max_source_length"]
         if cut and len(row) >= cut:
             warnings.warn(f"Sources that reach max_source_length ({cut} tokens) are cut there.", stacklevel=1)
-        if not cut and position_limit(self.model.config) == NO_LIMIT and len(row) > MAX_SOURCE_TOKENS:
-            raise ValueError(
-                f"The source has {len(row):,} tokens, and the limit is {MAX_SOURCE_TOKENS:,}. "
-                "Split it, or set max_source_length to the most that should be read."
-            )
         return row
+
+    def _forward(self, rows: Sequence[Encoded], *arguments: Any, **decoding: Any) -> list[Written]:
+        forced = (decoding.get("forced_bos_token_id"), self.model.generation_config.forced_bos_token_id)
+        if forced == (None, None) and "training" not in self.model.options:  # or the model knows what to write
+            require_languages(self.tokenizer, self.model.options)
+        return super()._forward(rows, *arguments, **decoding)
 
     def postprocess(self, output: Any, as_list: bool = False) -> Any:
         return self.listed(output) if as_list else self.listed(output)[0]

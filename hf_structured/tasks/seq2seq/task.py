@@ -1,7 +1,8 @@
 """The sequence-to-sequence task."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ...formats.corpus import Corpus
@@ -19,6 +20,8 @@ class Seq2SeqPredictor(GeneratorPredictor):
     options = GeneratorPredictor.options | {
         "source_prefix": Option("load", str, "put before each source, in place of the saved prefix"),
         "max_source_length": Option("load", int, "cut longer sources at this many tokens"),
+        "src_lang": Option("load", str, "the sources' language, as NLLB, mBART or M2M100 names it"),
+        "tgt_lang": Option("load", str, "the language to write, in place of the saved one"),
     }
 
 
@@ -40,6 +43,25 @@ class Seq2Seq(Generator):
             task.read_file, task.read_dataset = keeping_columns(read_open_pairs), keeping_columns(open_pair_rows)
         return task
 
+    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
+        """The languages, and the characters that the tokenizer lacks."""
+        from .characters import add_characters
+        from .languages import adopt_languages, require_languages, set_languages
+
+        if tokenizer is None:
+            return
+        adopt_languages(tokenizer, model.options)
+        sources, targets = [], []
+        for row in (row for row in rows if "input_ids" not in row and isinstance(row.get("source"), str)):
+            with suppress(ValueError):  # the survey reports it, with the row's number
+                targets += reference_texts(row)
+            sources.append(model.options["source_prefix"] + row["source"])
+        if sources:
+            require_languages(tokenizer, model.options)
+            set_languages(tokenizer, model.options)
+        if sources and model.options["add_characters"]:
+            add_characters(model, tokenizer, sources, targets)
+
     def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
         return {"source": row["source"]}
 
@@ -47,16 +69,20 @@ class Seq2Seq(Generator):
         return References(reference_texts(row), row["source"], columns_of(row))
 
     def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        from ..generators.batch import NO_LIMIT, position_limit
+        from ..generators.batch import position_limit
+        from .languages import require_languages, set_languages
         from .one_pass.fit import slots_needed
 
+        self.record_conventions(model, tokenizer, ())
+        require_languages(tokenizer, model.options)
+        set_languages(tokenizer, model.options)
         limit, cut = position_limit(model.config), model.options["max_source_length"]
-        window, stated = min(cut or limit, limit), None if limit == NO_LIMIT else limit
+        window = min(cut or limit, limit)
         sources = [model.options["source_prefix"] + row["source"] for row in corpus.rows]
         lengths = [len(ids) for ids in token_ids(tokenizer, sources)]
         outcome = "which are cut" if window == cut else "which train refuses without max_source_length"
         words = [*map(self.words, corpus.rows)]
-        report = input_fit(corpus, words, tokenizer, lengths, None if window == NO_LIMIT else window, outcome)
+        report = input_fit(corpus, words, tokenizer, lengths, window, outcome)
 
         targets = list({text for row in corpus.rows for text in row["references"]})
         encoded = dict(zip(targets, tokenizer(text_target=targets or [""], verbose=False)["input_ids"], strict=False))
@@ -68,10 +94,11 @@ class Seq2Seq(Generator):
         longest = [max((len(encoded[text]) for text in row["references"]), default=0) for row in corpus.rows]
         faults = [[character for text in row["references"] for character in lost[text]] for row in corpus.rows]
         text = f"rows with a target beyond the {limit} tokens that the model writes, which train refuses"
+        lacking = "rows with a target that the tokenizer cannot write, until train adds the characters"
         report |= {
             "most_target_tokens": max(longest),
-            "targets_beyond_limit": finding(corpus, text, (n > limit for n in longest), limit=stated),
-            "unwritable_targets": with_examples(corpus, "rows with a target that the tokenizer cannot write", faults),
+            "targets_beyond_limit": finding(corpus, text, (n > limit for n in longest), limit=limit),
+            "unwritable_targets": with_examples(corpus, lacking, faults),
         }
         if slots := model.slots_per_token:
             unfit = (slots_needed(min(n, window), target) > slots for n, target in zip(lengths, longest, strict=True))

@@ -32,10 +32,11 @@ _UNREAD_INPUTS = ("decoder_input_ids", "decoder_attention_mask", "use_cache")
 
 @dataclass
 class OnePassOutput(StructuredOutput):
-    """With `k` among the `decoding` options, `decoded` and the two further fields are those of `KBest`."""
+    """With `k` among the `decoding` options, `decoded` and the next two fields are those of `KBest`."""
 
     log_probs: Tensor | None = None
     confidences: Tensor | None = None
+    truncated: Tensor | None = None  # [batch, k], or [batch, 1] without `k`: the outputs that `max_new_tokens` has cut
 
 
 class OnePassHead(EncoderDecoderHead):
@@ -56,8 +57,7 @@ class OnePassHead(EncoderDecoderHead):
         "candidates": 16,
         "transition_rank": 32,
         "bidirectional": True,
-        "source_prefix": "",
-        "max_source_length": None,
+        **EncoderDecoderHead.defaults,
     }
     own_modules = ("crf",)
     decoding_options = ("num_beams", "max_new_tokens")
@@ -196,9 +196,11 @@ def _search(
     slots: ScoredSlots, k: int | None = None, num_beams: int | None = None, max_new_tokens: int | None = None
 ) -> dict[str, Tensor]:
     """`num_beams` is taken so that callers can treat both decoders alike; Viterbi needs no beam."""
-    lattice = slots.lattice()
+    lattice, cut, figures = slots.lattice(), slice(max_new_tokens), {}
     if k is None:
-        return {"decoded": trim(lattice.resolve(lattice.argmax()))[:, :max_new_tokens]}
-    tokens, log_probs, confidences = lattice.k_best(k)
-    cut = slice(max_new_tokens)
-    return {"decoded": tokens[..., cut], "log_probs": log_probs, "confidences": confidences[..., cut]}
+        tokens = trim(lattice.resolve(lattice.argmax()))
+    else:
+        tokens, log_probs, confidences = lattice.k_best(k)
+        figures = {"log_probs": log_probs, "confidences": confidences[..., cut]}
+    truncated = lengths(tokens) > lengths(tokens[..., cut])
+    return {"decoded": tokens[..., cut], "truncated": truncated.view(len(tokens), -1), **figures}
