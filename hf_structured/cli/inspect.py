@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _remarks(split: dict[str, Any]) -> Iterator[str]:
+    yield from (warning["text"] for warning in split.get("reader_warnings", ()))
     if missing := split.get("labels_missing_from_train"):
         yield f"labels missing from train: {first_few(missing)}"
     for key, finding in split.items():

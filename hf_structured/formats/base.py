@@ -1,5 +1,6 @@
 """What a format is, and what its writer is given."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -42,11 +43,17 @@ class Format(NamedTuple):
     write: Callable[[Iterable[Record]], Iterator[str]] | None = None
     write_folder: Callable[[Iterable[Record]], Iterator[tuple[str, str]]] | None = None  # each file's name and text
     fits: Callable[[Record, Wanted], bool] | None = None  # whether a record is surely of this format
-    convert: Callable[[Numbered, Table, Wanted], Numbered] | None = None  # the table is the first, for its name
+    convert: Callable[[Numbered, Table, Wanted], Numbered] | None = None  # the table is the file's sample
 
 
 def fields_of(record: Record) -> Record:
     return {key: value for key, value in record.items() if key not in OWN_KEYS}
+
+
+def input_list(record: Record, name: str) -> list[Record]:
+    """The objects that the input listed under `name`. Each round of predictions puts one more `input_` before it."""
+    keys = [key for key in record if re.fullmatch(f"(input_)+{name}", key) and isinstance(record[key], list)]
+    return [item for item in record[max(keys, key=len)] if isinstance(item, dict)] if keys else []
 
 
 def entities_of(record: Record) -> list[tuple[int, int, str]]:

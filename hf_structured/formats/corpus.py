@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
+from .remarks import Remark
+
 Record = dict[str, Any]
 
 _BATCH, _SEAM = 2000, "\0"
@@ -52,6 +54,7 @@ class Corpus:
     fields: list[Record] = field(default_factory=list)  # each row's other columns
     files: list[str] = field(default_factory=list)  # each row's file, if there are several
     format: str | None = None
+    remarks: list[Remark] = field(default_factory=list, compare=False)  # of its readers, if it is a run's split
 
     def __post_init__(self) -> None:
         self.fields = self.fields or [{}] * len(self.rows)

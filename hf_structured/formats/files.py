@@ -1,32 +1,32 @@
 """Files, local or at a URL: which ones a name means, their lines, and replacing one safely."""
 
-import bz2
 import glob
-import gzip
 import io
-import lzma
 import os
 import re
 import shutil
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO
 from urllib.parse import urlsplit
 
+from fsspec.compression import compr
+
+from .archives import UNPACKING_ERRORS, Archive
+from .limits import check_growth, check_text
 from .texts import MAX_CHARACTERS
 
 Paths = str | Path | Sequence[str | Path]
 
 STANDARD_INPUT = "-"
 BLOCK = 2**18  # characters read at once; a file's layout is taken from the first block
-_COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_ARCHIVES = (".zip", ".tar", ".tgz")
+_COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+_ARCHIVES = (".zip", ".tar")
 _UNREAD = (".xls", ".ods", ".doc", ".docx", ".pdf", ".arrow")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
@@ -35,50 +35,118 @@ def is_url(name: str | Path) -> bool:
     return str(name).startswith(("https://", "http://"))
 
 
-def _fetched(name: str | Path, unpack: bool) -> Path:
+def _downloaded(url: str) -> Path:
     from datasets.utils.file_utils import cached_path
 
     try:
-        return Path(cached_path(name, extract_compressed_file=unpack, force_extract=not is_url(name), use_etag=False))
-    except Exception as error:  # each protocol and each kind of archive has errors of its own
-        raise OSError(f"Cannot get {name}: {error!r}. Name a local, unpacked copy.") from None
+        return Path(cached_path(url, use_etag=False))
+    except Exception as error:  # each protocol has errors of its own
+        raise OSError(f"Cannot get {url}: {error!r}. Name a local copy.") from None
 
 
 class File:
-    """A file that is read once, from its start. `stem` and `suffix` are those of its name before any `.gz`."""
+    """A file that is read once, from its start. `stem` and `suffix` are those of its name before any `.gz`.
 
-    def __init__(self, path: str | Path, encoding: str = "utf-8", name: str | None = None) -> None:
-        self.is_piped, self.path, self.encoding = path == STANDARD_INPUT, Path(path).expanduser(), encoding
+    The `path` of a file in an `archive` is the one inside it.
+    """
+
+    def __init__(
+        self, path: str | Path, encoding: str = "utf-8", name: str | None = None, archive: Archive | None = None
+    ) -> None:
+        self.is_piped, self.encoding, self.archive = path == STANDARD_INPUT, encoding, archive
         self.name = name or ("standard input" if self.is_piped else str(path))
         own = Path(urlsplit(str(path)).path if is_url(path) else path)
-        self._unpack = _COMPRESSED.get(own.suffix.lower())
-        own = Path(own.stem) if self._unpack else own
+        self._compression = _COMPRESSIONS.get(own.suffix.lower())
+        if self._compression:
+            own = own.with_suffix(".tar") if own.suffix.lower() == ".tgz" else Path(own.stem)
         self.stem, self.suffix = own.stem, own.suffix.lower()
-        if is_url(path):
-            self.path = _fetched(path, unpack=self.suffix in _ARCHIVES)
-        elif not self.is_piped and not self.path.exists():
+        self.path = _downloaded(str(path)) if is_url(path) else Path(os.path.expanduser(path) if not archive else path)
+        if not (self.is_piped or archive or self.path.exists()):
             raise FileNotFoundError(f"{path}: no such file.")
-        elif self.suffix in _ARCHIVES and self.path.is_file():
-            self.path = _fetched(self.path, unpack=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def size(self) -> int:
+        """In bytes, as it is stored."""
+        return self.archive.members[self.path.as_posix()]["size"] if self.archive else self.path.stat().st_size
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once, and may have no end."""
+        return self.is_piped or not (self.archive or self.path.is_file())
+
+    @property
+    def holds_files(self) -> bool:
+        return self.suffix in _ARCHIVES or (not self.archive and self.path.is_dir())
+
+    def has_beside(self, name: str) -> bool:
+        """Whether the file's folder or archive holds one of this name."""
+        path = self.path.parent / name
+        return path.as_posix() in self.archive.members if self.archive else not is_url(self.name) and path.is_file()
+
+    def beside(self, name: str) -> "File":
+        if is_url(self.name) and not self.archive:
+            folder, _, query = self.name.partition("?")
+            return File(f"{folder.rpartition('/')[0]}/{name}{'?' * bool(query)}{query}", self.encoding)
+        shown = self.name.removesuffix(self.path.name) + name
+        if not self.has_beside(name):
+            raise FileNotFoundError(f"{shown}: no such file.")
+        return File(self.path.parent / name, self.encoding, shown, self.archive)
+
+    def members(self) -> list["File"]:
+        """The files in a folder or an archive, by name, but for the hidden ones."""
+        if self.path.is_dir():
+            archive, root = None, self.path
+            names = [path.relative_to(root) for path in root.rglob("*") if path.is_file()]
+        else:
+            with self._unpacking():
+                archive, root = Archive(self.name, self.path, self.suffix, self._compression), Path()
+            names = [*map(Path, archive.members)]
+        shown = (name for name in sorted(names) if not any(part.startswith((".", "__MACOSX")) for part in name.parts))
+        return [File(root / name, self.encoding, f"{self.name.rstrip('/')}/{name}", archive) for name in shown]
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[None]:
+        try:
+            yield
+        except UNPACKING_ERRORS as error:
+            if not (self._compression or self.archive or self.holds_files):
+                raise
+            raise ValueError(f"{self.name} cannot be unpacked: {error}.") from None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        if self.path.is_dir():
-            raise ValueError(f"{self.name} is a folder. Name a file in it.")
+        if self.holds_files:
+            raise ValueError(f"{self.name} is a folder or an archive. Name a file in it, or name it on its own.")
         if self.suffix in _UNREAD:
             raise ValueError(f"{self.name}: {self.suffix} files are not read. Save it as text, CSV, .xlsx or JSON.")
-        opened: AbstractContextManager[IO[bytes]]
-        opened = nullcontext(sys.stdin.buffer) if self.is_piped else (self._unpack or open)(self.path, "rb")
-        try:
-            with opened as stream:
-                yield stream
-        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-            raise ValueError(f"{self.name} cannot be unpacked: {error}.") from None
+        with self._unpacking(), ExitStack() as stack:
+            stream: IO[bytes]
+            if self.is_piped:
+                stream = sys.stdin.buffer
+            else:
+                stream = stack.enter_context(
+                    self.archive.open(self.path.as_posix()) if self.archive else self.path.open("rb")
+                )
+            yield stack.enter_context(compr[self._compression](stream, mode="rb")) if self._compression else stream
+
+    def read_bytes(self) -> bytes:
+        content = io.BytesIO()
+        with self.open() as stream:
+            while content.write(stream.read(BLOCK)):
+                self._check_growth(content.tell())
+        return content.getvalue()
+
+    def _check_growth(self, unpacked: int) -> None:
+        if self._compression and not self.is_stream:
+            check_growth(self.name, self.size, unpacked)
 
     def read_texts(self, newline: str | None = None) -> Iterator[str]:
         """The text in blocks, each of which ends with a line unless that line is over the limit."""
         advice = "Save it as UTF-8, or set encoding to the one it has, such as cp1252 or utf-16."
-        line = 1
+        line, size = 1, 0
         with self.open() as stream:
             try:
                 reader = io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline)
@@ -90,6 +158,7 @@ class File:
                     if odd := ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text):
                         line += text.count("\n", 0, odd.start())
                         raise UnicodeError
+                    self._check_growth(size := size + len(text))
                     yield text
                     line += text.count("\n")
             except UnicodeError:
@@ -145,16 +214,10 @@ def matching(paths: Paths) -> list[str | Path]:
     return found
 
 
-def files_in(folder: File) -> list[File]:
-    """All but the hidden ones, by name."""
-    names = sorted(path.relative_to(folder.path) for path in folder.path.rglob("*") if path.is_file())
-    shown = (name for name in names if not any(part.startswith((".", "__MACOSX")) for part in name.parts))
-    return [File(folder.path / name, folder.encoding, f"{folder.name.rstrip('/')}/{name}") for name in shown]
-
-
-def aligned_lines(paths: Sequence[str | Path], encoding: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+def aligned_lines(paths: Sequence[str | Path | File], encoding: str) -> Iterator[tuple[int, tuple[str, ...]]]:
     """The files' lines side by side, without those that are blank in all of them."""
-    files = [[text.strip() for _, text in File(path, encoding).numbered()] for path in paths]
+    opened = [path if isinstance(path, File) else File(path, encoding) for path in paths]
+    files = [[check_text(text, f"{file}, line {line}").strip() for line, text in file.numbered()] for file in opened]
     for path, lines in zip(paths, files, strict=True):
         while lines and not lines[-1]:
             lines.pop()

@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 from ..messages import first_few, unknown
 from . import schemes
 from .corpus import Corpus, IllegalTag, Origin, Record, Rows, composed
-from .remarks import warn_of_twins
+from .remarks import warn, warn_of_twins
 from .schemes import EITHER, UNKNOWN, Span
 from .tables import Column, Table, class_name
 from .word_breaks import Convention, splitting_of
-
-logger = logging.getLogger(__name__)
 
 TagNames = list[str] | dict[Any, Any] | str | None
 Trigram = tuple[str, str, str]
@@ -132,7 +130,7 @@ def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
         scheme = "IO" if schemes.are_bare_types(known) else "plain"
         if scheme == "IO":
             shown = first_few([tag for tag in known if tag != "O"], 3)
-            logger.warning(f"{name}: the tags {shown} are read as entity types. If not, set scheme to plain.")
+            warn(f"{name}: the tags {shown} are read as entity types. If not, set scheme to plain.", len(known), [])
     if scheme == "IO" and schemes.lack_prefixes(known):
         typed = {tag: EITHER.join(map(schemes.as_io, reading.options(tag))) or tag for tag in written}
         for sentence in sentences:
@@ -165,7 +163,7 @@ def gold_corpus(sentences: list[Sentence], reading: Reading) -> Corpus:
         rows.add({"tokens": tokens, "tags": tags} | document_key(document, origin, several), lines[0], fields, origin)
     if illegal:
         places = [f"{file + ' ' if several else ''}{origin.unit} {line} ({tag})" for file, line, tag in illegal]
-        logger.warning(
+        logging.getLogger(__name__).warning(
             f"{illegal[0].file}: {len(illegal)} gold tag(s) break {scheme}; repaired by the conlleval rule: "
             f"{first_few(places, limit=20)}."
         )

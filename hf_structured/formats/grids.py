@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from ..messages import first_few
 from .base import Wanted
+from .limits import check_cells
+from .schemes import is_span_tag
 from .tables import Table
 
 Grid = list[tuple[int, list[str]]]  # (line, cells); a blank line has no cells
@@ -111,6 +113,7 @@ def grid_tables(
 def _columns(grid: Grid, width: int, has_header: bool, name: str) -> Columns:
     lines, rows = [line for line, cells in grid if cells], [cells for _, cells in grid if cells]
     if set(map(len, rows)) - {width}:
+        check_cells(len(rows), width, f"{name}, line {lines[0]}")
         rows = [_fitted(*row, width, has_header, name) for row in zip(lines, rows, strict=True)]
     blanks = [index for index, (_, cells) in enumerate(grid) if not cells]
     return Columns(lines, [[row[index] for row in rows] for index in range(width)], blanks)
@@ -134,7 +137,8 @@ def _header_place(name: str, grid: Grid, wanted: Wanted) -> int | None:
         return filled[0] if rows and _heads_numbers(rows[0], rows[1:]) else None
     width = sum(map(bool, rows[at]))
     above = [cells for cells in rows[:at] if not cells[0].startswith("sep=")]  # which tells Excel the delimiter
-    if any(sum(map(bool, cells)) == width for cells in above) and filled[at] - filled[at - 1] == 1:
+    alike = [cells for cells in above if sum(map(bool, cells)) == width]
+    if alike and (filled[at] - filled[at - 1] == 1 or any(is_span_tag(cells[-1]) for cells in alike)):
         raise ValueError(f"{name}, line {grid[filled[at]][0]}: this looks like the header. Remove the lines above it.")
     for index in filled[:at]:
         wanted.remarks.add("skipped {} line(s) above the header", name, "line", grid[index][0])

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from .corpus import Corpus, Record
 
@@ -26,7 +27,8 @@ def hold_out(corpus: Corpus, size: float, key: Callable[[Record], Hashable] = re
     for group in groups[:-1]:
         if len(held) < wanted:
             held.update(group)
-    return corpus.subset([index for index in range(total) if index not in held]), corpus.subset(sorted(held))
+    train = corpus.subset([index for index in range(total) if index not in held])
+    return train, replace(corpus.subset(sorted(held)), remarks=[])
 
 
 def _grouped(keys: list[Hashable]) -> list[list[int]]:

@@ -21,6 +21,7 @@ from .tagged import header_test
 from .texts import check_size, split_text
 
 PIECE_ROWS, PIECE_SIZE = 2000, 200_000  # a piece ends at this many rows, or words; but not inside a document
+_ANSWERS = (*TAG_NAMES, *SPAN_NAMES, "relations")  # relations join the input's spans, and not the model's
 
 Input = tuple[Record, int, Record, Origin]  # a row, its line and its other fields
 
@@ -82,7 +83,7 @@ def token_inputs(
                 check_size(words=len(sentence.tokens))
                 row = {"tokens": sentence.tokens or normal_words(split_text(row.get("text", "")).tokens), **row}
             # Answers in the input must not be taken for the model's when the output is read.
-            answers = [k for k, v in sentence.fields.items() if isinstance(v, list) and k in TAG_NAMES + SPAN_NAMES]
+            answers = [key for key, value in sentence.fields.items() if isinstance(value, list) and key in _ANSWERS]
             yield (
                 row | document_key(sentence.document, origin, several),
                 line,
@@ -100,8 +101,11 @@ def _token_rows(
     column = choose_input(first, wanted.input_column)
     texts = next(iter(first.named(TEXT_NAMES[:1])), None)
     has_both = texts is not None and texts != column and any(isinstance(c, list) for c in first.values(column))
+    every = (_check_input_field(one, column, TOKEN_NAMES + TEXT_NAMES, texts if has_both else None) for one in every)
     if not (is_aligned or has_both or holds_running_text(first, column)):
-        yield from (({}, sentence) for sentence in sentences_of(tables, column, None, sentence_column, wanted.remarks))
+        yield from (
+            ({}, sentence) for sentence in sentences_of((first, every), column, None, sentence_column, wanted.remarks)
+        )
         return
     for table in every:
         for index, cell in enumerate(table.values(column)):
@@ -119,6 +123,17 @@ def _token_rows(
                 yield {"text": text}, row_sentence(table, index, [], [], {column, texts})
             else:
                 yield {}, row_sentence(table, index, normal_words(cell_items(cell, where, column)), [], {column})
+
+
+def _check_input_field(table: Table, column: str, names: tuple[str, ...], fallback: str | None = None) -> Table:
+    """A record that has its input under another name must not be answered as a blank text."""
+    for other in table.named(names) if table.records else ():
+        for index, row in enumerate(table.flat):
+            if column not in row and fallback not in row and row.get(other):
+                raise ValueError(
+                    f"{table.where(index)}: there is a field {other}, but no {column} as in other rows. Use one name."
+                )
+    return table
 
 
 def _text(cell: object, where: str, column: str) -> str:
@@ -152,6 +167,7 @@ def source_inputs(
         columns = prompt_columns(first, wanted) if keep_messages else {}
         source = "" if columns else _source_column(first, option, source_column, key)
         for table in tables:
+            _check_input_field(table, next(iter(columns.values()), source), names)
             for index, line in enumerate(table.lines):
                 if columns and not is_blank(table.values(next(iter(columns.values())))[index]):
                     row = prompt_row(table, index, columns)

@@ -1,6 +1,5 @@
 """Readers of sources with their references."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -24,9 +23,9 @@ from .tables import (
     printed_list,
 )
 
-logger = logging.getLogger(__name__)
-
 _NUMBERED_TARGET = re.compile(r"(target|reference|ref|tgt)\d+")
+_LANGUAGE = re.compile(r"([a-z]{2,3})(?:[-_][a-z]{2,4})?", re.IGNORECASE)  # en, swa, pt-BR, eng_Latn
+_CONTEXT = ("system", "history", "tools")  # with another of these, a decoder-only model reads another prompt
 
 
 def load_pairs(path: Paths, target_path: Paths | None = None, **options: Any) -> Any:
@@ -158,7 +157,7 @@ def _choose_columns(
 
 def table_pairs(files: Iterable[Tables], wanted: Wanted, answered: bool = True) -> Corpus:
     """Unless they must be `answered`, rows may have no references."""
-    rows, references_of = Rows(), dict[str, list[str]]()
+    rows, references_of = Rows(), dict[tuple[str, ...], list[str]]()
     for first, tables in files:
         if (
             not first.has_header
@@ -170,15 +169,21 @@ def table_pairs(files: Iterable[Tables], wanted: Wanted, answered: bool = True) 
                 f"from that row or, if it is an example and not a header, to numbers: {first.show()}."
             )
         source, targets = _choose_columns(first, wanted.input_column, wanted.answer_column, answered)
-        _doubt_first_row(first, [source, *targets[:1]])
+        is_guessed = not first.has_header and wanted.input_column is wanted.answer_column is None
+        header_line = first.lines[0] if is_guessed and _starts_with_languages(first, [source, *targets[:1]]) else None
         for table in tables:
             for index, line in enumerate(table.lines):
-                if (text := table.text(index, source)) not in references_of:
-                    row = {"source": text, "references": references_of.setdefault(text, [])}
+                if line == header_line:
+                    wanted.remarks.add("took the codes of two languages for a header", *table.place(index))
+                    continue
+                text = table.text(index, source)
+                key = (text, *(str(table.record(index).get(name)) for name in _CONTEXT if wanted.messages))
+                if key not in references_of:
+                    row = {"source": text, "references": references_of.setdefault(key, [])}
                     rows.add(row, line, table.fields(index, {source, *targets}), table.origin)
                 cells = [*_references(table, index, targets)] or [None] * answered
                 where = table.where(index)
-                references_of[text] += [composed(cell_text(c, where, f"column {targets[0]}").strip()) for c in cells]
+                references_of[key] += [composed(cell_text(c, where, f"column {targets[0]}").strip()) for c in cells]
     wanted.remarks.warn()
     return rows.done()
 
@@ -191,16 +196,23 @@ def _references(table: Table, index: int, columns: list[str]) -> Iterator[Any]:
         yield from (item for item in as_list(cell) if not is_blank(item))
 
 
-def _doubt_first_row(table: Table, columns: list[str]) -> None:
-    """An unknown header has usual names, language codes, or single words above longer texts."""
-    if table.has_header:
-        return
-    first = [table.values(column)[0] for column in columns]
-    spaced = sum(" " in cell for column in columns for cell in table.values(column)[1:])
-    is_short = all(re.fullmatch(r"[^\W\d]\w{2,}", cell) for cell in first) and 2 * spaced >= max(len(table) - 1, 1)
-    is_code = all(re.fullmatch("[a-z]{2}", cell, re.IGNORECASE) for cell in first)
-    if is_short or is_code or has_name(first, None, (*SOURCE_NAMES, *TARGET_NAMES, "english")):
-        logger.warning(
-            f"{table.where(0)}: {first} was read as an example. If it is a header, set source_column and target_column "
-            "to these names."
+def _starts_with_languages(table: Table, columns: list[str]) -> bool:
+    """Whether the first row is `en` and another code, above sentences. Any other likely header is refused.
+
+    Such a header has usual names, or is the only row of language codes, or the only one of single words.
+    """
+    first, *below = zip(*map(table.values, columns), strict=True)
+    has_sentences = 2 * sum(" " in cell for cells in below for cell in cells) >= max(len(below), 1)
+    codes = [match[1].lower() for cell in first if (match := _LANGUAGE.fullmatch(cell))]
+    are_codes = len({*codes}) == 2
+    if are_codes and has_sentences and {"en", "eng"} & {*codes}:
+        return True
+    are_odd_codes = are_codes and max(map(len, codes)) == 2 and not any(len(cells[0]) <= 3 for cells in below)
+    are_names = all(re.fullmatch(r"[^\W\d][\w-]{2,}", cell) for cell in first) and bool(below)
+    are_odd_names = are_names and all(" " in "".join(cells) for cells in below)
+    if are_odd_codes or are_odd_names or has_name([*first], None, (*SOURCE_NAMES, *TARGET_NAMES, "english")):
+        raise ValueError(
+            f"{table.where(0)}: {[*first]} may be a header. If so, set source_column and target_column to these names; "
+            f"if it is an example, to {' and '.join(columns)}."
         )
+    return False

@@ -1,5 +1,6 @@
 """Bracketed parses, Penn or TOP, as a file of their own or as a column of a table."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from .tagged import header_test
 
 TREEBANK = "brackets"  # the scheme of a corpus whose rows have `pos`
 _NAME_ENDS = ("parse", "tree", "logicalform", "brackets")
+_MIXED = re.compile(r"\s*\([A-Z][^\s()]*\s[^()]*\([A-Z][^\s()]*\s")  # words beside the brackets: (A x (B y))
 _UTTERANCES = ("utterance", "text", "query", "sentence")
 
 
@@ -29,7 +31,8 @@ def parses_wanted(token_column: Column, tag_column: Column) -> Wanted:
 def _reader(cell: object) -> object:
     if not isinstance(cell, str):
         return None
-    return top.top_records if top.START.match(cell) else penn.penn_records if penn.START.match(cell) else None
+    is_penn = penn.START.match(cell) or (_MIXED.match(cell) and cell.rstrip().endswith(")"))
+    return top.top_records if top.START.match(cell) else penn.penn_records if is_penn else None
 
 
 def parse_column(table: Table, tag_column: Column) -> str | None:

@@ -5,6 +5,7 @@ span scheme any other label, be it `O` or a left-over such as `[PAD]`, lies outs
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -151,12 +152,15 @@ def legal_moves(labels: Sequence[str], scheme: str) -> tuple[list[list[bool]], l
     has_last = {kind for prefix, kind in parts if prefix in ("E", "L")}
     start = [not (_needs_predecessor(prefix, scheme) and kind in has_first) for prefix, kind in parts]
     end = [not (_needs_successor(prefix, scheme) and kind in has_last) for prefix, kind in parts]
-
-    def may_follow(i: int, j: int) -> bool:
-        joined = parts[i][0] in _LEAVES_OPEN and parts[i][1] == parts[j][1]
-        return (end[i] and start[j]) or (joined and (parts[j][0] in _CONTINUES or not start[j]))
-
-    return [[may_follow(i, j) for j in range(len(parts))] for i in range(len(parts))], start, end
+    of_kind = defaultdict(list)
+    for j, (prefix, kind) in enumerate(parts):
+        if prefix in _CONTINUES or not start[j]:
+            of_kind[kind].append(j)
+    transitions = [list(start) if may_end else [False] * len(parts) for may_end in end]
+    for row, (prefix, kind) in zip(transitions, parts, strict=True):
+        for j in of_kind[kind] if prefix in _LEAVES_OPEN else ():
+            row[j] = True
+    return transitions, start, end
 
 
 def illegal_positions(tags: Sequence[str], scheme: str) -> list[int]:

@@ -10,10 +10,12 @@ from .corpus import Record, composed
 from .gold import Sentence
 from .grids import split_at_spaces
 from .layout import has_sentence_rows, id_changes, numbering_columns
+from .limits import check_words, past_limit
 from .names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES
 from .registry import Tables
 from .remarks import Remarks
 from .tables import Column, Table, cell_text, is_blank, printed_list
+from .texts import MAX_WORDS
 
 Namer = Callable[[list[str], Table, int | None], list[str]]  # tags as written, of a row or of all, to their names
 
@@ -45,6 +47,7 @@ def _document_column(table: Table, used: Collection[str | None]) -> str | None:
 
 def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: Collection[str | None]) -> Sentence:
     """The sentence of a row, with the row's document and its other fields."""
+    check_words(len(words), table.where(index))
     column = _document_column(table, used)
     document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
     fields = table.fields(index, {*used, "document"} if column == "document" else used)
@@ -168,19 +171,24 @@ def _word_sentences(
             "from line",
             first.lines[0],
         )
-    sentence, document, columns, count, has_blanks = None, None, None, 0, False
+    sentence, document, columns, count, has_blanks = None, None, list[str](), 0, False
+    judged = {tokens, tags}
     for table in tables:
         words = _texts(table, tokens, "the word", True)
-        words = normal_words([word.partition(":")[2] or word for word in words] if has_language else words)
+        words = normal_words([*map(_without_language, words)] if has_language else words)
         labels = named(_texts(table, tags, "the tag", False), table, None) if tags and named else []
         starts = breaks.starts(table)
-        columns = _sentence_fields(table, starts, {tokens, tags}) if columns is None else columns
+        columns += _sentence_fields(table, starts, judged)
+        judged |= {*table.filled_columns()}
         has_blanks, origin, lines, notes = has_blanks or "" in words, table.origin, table.lines, table.notes
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
                 sentence.tokens.extend(words[start:end])
                 sentence.tags.extend(labels[start:end])
                 sentence = sentence._replace(lines=[*sentence.word_lines(), *lines[start:end]])
+                if len(sentence.tokens) > MAX_WORDS:
+                    where = f"{origin.file}, {origin.unit} {sentence.word_lines()[0]}"
+                    raise past_limit(where, "the sentence", MAX_WORDS, "words", "Put a blank line after each sentence.")
                 continue
             if sentence is not None:
                 yield from _without_blanks(sentence, remarks) if has_blanks else (sentence,)
@@ -197,6 +205,10 @@ def _word_sentences(
         text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"
         remarks.add(text, first.name, "from line", first.lines[0])
     yield from _without_blanks(sentence, remarks)
+
+
+def _without_language(word: str) -> str:
+    return word.partition(":")[2] if _LANGUAGE.fullmatch(word) else word
 
 
 def _lines(lines: list[int], start: int, end: int) -> Sequence[int]:

@@ -2,12 +2,14 @@
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .corpus import Corpus
 from .files import is_url
+from .remarks import gathered
 
 SPLITS = ("train", "validation", "test")
 
@@ -40,15 +42,19 @@ class Sources:
             raise ValueError("Name the data one way: with train_file and the other files, or with dataset_name")
         if self.dataset_name:
             options = {key: value for key, value in options.items() if key not in ("encoding", "format")}
-            splits = {split: read_dataset(rows, **options) for split, rows in self._datasets().items()}
+            readers = {split: partial(read_dataset, rows) for split, rows in self._datasets().items()}
         else:
-            splits = {
-                split: read_file(self._locate(source), target_path=self._locate(target) if target else None, **options)
+            readers = {
+                split: partial(read_file, self._locate(source), target_path=self._locate(target) if target else None)
                 for split, (source, target) in files.items()
                 if source
             }
-        limits = dict.fromkeys(SPLITS, self.max_eval_samples) | {"train": self.max_train_samples}
-        return {split: _sample(corpus, limits[split]) for split, corpus in splits.items()}
+        splits = {}
+        for split, read in readers.items():
+            with gathered() as remarks:
+                corpus = _sample(read(**options), self.max_train_samples if split == "train" else self.max_eval_samples)
+            splits[split] = replace(corpus, remarks=remarks)
+        return splits
 
     def _datasets(self) -> dict[str, Any]:
         from datasets import load_dataset

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..messages import first_few
 from .corpus import Origin, Record, composed
+from .limits import check_text
 from .names import DOCUMENT_NAMES
 
 Column = int | str | None
@@ -74,6 +75,9 @@ class Table:
     @cached_property
     def flat(self) -> list[Record]:
         return [*map(_flatten, self.records or ())]
+
+    def field_names(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.flat for key in row))
 
     def values(self, column: str) -> list[Any]:
         if column not in self.cells:
@@ -160,7 +164,7 @@ def cell_text(value: Any, where: str, what: str) -> str:
         raise ValueError(f"{where}: {what} is empty. Fill it in, or remove the example.")
     if not isinstance(value, str | int | float):
         raise ValueError(f"{where}: {what} should be text, but is {str(value)[:60]}.")
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool) else check_text(str(value), where)
 
 
 def printed_list(text: str, where: str, column: str) -> list[Any] | None:
@@ -169,7 +173,7 @@ def printed_list(text: str, where: str, column: str) -> list[Any] | None:
         return None
     try:
         return json.loads(text, parse_float=str)
-    except json.JSONDecodeError:
+    except (json.JSONDecodeError, RecursionError):
         items = _ITEM.findall(text)
     if "..." in items:
         raise ValueError(
@@ -215,7 +219,7 @@ def record_tables(name: str, records: Iterable[tuple[int, Record]], **facts: Any
     records = iter(records)
     while some := list(islice(records, RECORDS)):
         table = Table(name, [], [line for line, _ in some], records=[record for _, record in some], **facts)
-        table.columns = list(dict.fromkeys(key for row in table.flat for key in row))
+        table.columns = table.field_names()
         yield table
 
 

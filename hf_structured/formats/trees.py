@@ -83,7 +83,8 @@ def penn_text(words: Sequence[str], spans: Sequence[Span], tagged: bool = True) 
         spans = [Span(ROOTS[0], 0, len(words)), *spans]
     leaves = [_escaped(word, _PENN_ESCAPES) for word in words]
     leaves = [f"({NO_TAG} {leaf})" for leaf in leaves] if tagged else leaves
-    return " ".join(_pieces(leaves, _labelled(spans, _PENN_ESCAPES), "(", ")")) or f"({ROOTS[0]})"
+    text = " ".join(_pieces(leaves, _labelled(spans, _PENN_ESCAPES), "(", ")")) or f"({ROOTS[0]})"
+    return text.replace("\\)", "\\ )")  # NLTK takes the two for an escaped bracket
 
 
 def top_text(words: Sequence[str], spans: Sequence[Span]) -> str:

@@ -26,6 +26,8 @@ def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, A
             **sizes,
             **task.describe(corpus),
         }
+        if corpus.remarks:
+            report["reader_warnings"] = corpus.remarks
         first = {words: index for index, words in reversed(list(enumerate(inputs)))}
         repeats = (first[words] != index for index, words in enumerate(inputs))
         report["repeated"] = finding(corpus, "rows that repeat an earlier row's input", repeats)

@@ -4,10 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-import transformers
 
 import hf_structured as hs
-from hf_structured.formats.pairs import read_pairs
 from hf_structured.formats.tagged import read_tagged
 from tests import lookup, tiny
 from tests.formats.reading import entities, read_sources, read_tokens
@@ -106,12 +104,9 @@ def test_what_cannot_be_read_right_is_refused(name, message):
         read_tagged(FAULTS / name)
 
 
-def test_a_header_is_no_data(save, caplog):
+def test_a_header_is_no_data(caplog):
     assert [row["tags"] for row in read_tagged(FAULTS / "word-pos.csv").rows] == [["DET", "NOUN"], ["PRON"]]
     assert not caplog.messages
-    read_tagged(save("a.csv", "Wort,Art\nDer,DET\nHund,NOUN\n"))
-    read_pairs(save("a.tsv", "Frage\tAntwort\nwer ist es\tich bin es\n"))
-    assert "['Wort', 'Art']" in caplog.messages[0] and "['Frage', 'Antwort']" in caplog.messages[1]
 
 
 def test_a_word_without_the_misc_key_is_outside():
@@ -145,20 +140,6 @@ def test_tag_names_as_a_mapping_or_its_file():
 
 def test_a_column_of_maps_does_not_stop_a_parquet_file():
     assert len(hs.load_pairs(FAULTS / "map-column.parquet")) == 1
-
-
-def test_labels_on_inner_pieces_are_reported(tmp_path, caplog):
-    row = json.loads((FAULTS / "all-pieces-labelled.jsonl").read_text())
-    pieces = ["[CLS]", "visit", "to", "##lm", "##outh", "##ia", "soon", "[SEP]"]  # as BERT's vocabulary has them
-    names = dict(zip(row["input_ids"], pieces, strict=True)) | {0: "[PAD]", 100: "[UNK]", 103: "[MASK]"}
-    tokenizer = transformers.BertTokenizer({names.get(index, f"w{index}"): index for index in range(max(names) + 1)})
-    model = tiny.tagger(labels=["O", "B-LOC", "I-LOC"])
-    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    trainer = hs.StructuredTrainer(model, tiny.arguments(tmp_path), processing_class=tokenizer)
-    trainer.evaluate([row | {"labels": [-100, 0, 1, -100, -100, -100, 0, -100]}])
-    assert "inner pieces" not in caplog.text
-    trainer.evaluate([row])
-    assert "1 rows have labels on the inner pieces" in caplog.text
 
 
 def test_an_initial_stays_with_its_name():

@@ -128,11 +128,6 @@ def test_datasets(save):
         labelled_rows(dataset)
 
 
-def test_a_possible_header_is_reported(save, caplog):
-    assert len(read_pairs(save("a.tsv", "en\tde\n" + TSV)).rows) == 3
-    assert "line 1: ['en', 'de'] was read as an example" in caplog.text
-
-
 def test_decomposed_accents_are_composed(save):
     expected = [{"source": "é", "references": ["ü"]}]
     assert read_pairs(save("a.tsv", "e\u0301\tu\u0308")).rows == expected

@@ -1,11 +1,12 @@
 """CoNLL-U."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from ...messages import first_few
 from ..base import Format, Wanted
 from ..files import File
 from ..grids import Grid, grid_tables
-from ..tables import Table
+from ..tables import Table, plain_name
 from .conll import WORD_ID, Lines
 
 FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -29,6 +30,7 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
                 )
         return [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
 
+    asked = str(wanted.answer_column)
     keys: dict[str, None] = {}
     grids = (words(cutter.grid(lines, first)) for first, lines in file.blocks())
     for table in grid_tables(file.name, grids, wanted, FIELDS):
@@ -36,10 +38,18 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
             cell: dict(part.split("=", 1) for part in cell.split("|") if "=" in part) for cell in table.values("misc")
         }
         keys |= dict.fromkeys(key for parts in misc.values() for key in parts)
-        for key in keys:
-            table.cells[f"misc.{key}"] = [misc[cell].get(key) or "O" for cell in table.values("misc")]
+        # The key of the tags may first appear anywhere.
+        for key in [*keys, *([asked[5:]] if _is_absent(asked, keys) else [])]:
+            name = asked if plain_name(f"misc.{key}") == plain_name(asked) else f"misc.{key}"
+            table.cells[name] = [misc[cell].get(key) or "O" for cell in table.values("misc")]
         table.columns = list(table.cells)
         yield cutter.noted(table)
+    if _is_absent(asked, keys):
+        raise ValueError(f"{file.name} has no column {asked!r} for tag_column. Its MISC keys are {first_few([*keys])}.")
+
+
+def _is_absent(column: str, keys: Iterable[str]) -> bool:
+    return column.lower().startswith("misc.") and plain_name(column[5:]) not in map(plain_name, keys)
 
 
 FORMATS = [Format("conllu", (".conllu",), is_marked, read)]

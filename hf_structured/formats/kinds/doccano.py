@@ -1,9 +1,11 @@
 """doccano's JSON Lines. Like any program in a browser, it counts UTF-16 units, of which an emoji has two."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 
-from ..base import Format, Wanted, entities_of, fields_of
+from ..base import Format, Wanted, entities_of, fields_of, input_list
 from ..corpus import Record, beside
+from ..spool import spooled
 from .json_rows import write_lines
 
 
@@ -25,19 +27,47 @@ def fits(record: Record, wanted: Wanted) -> bool:
     )
 
 
-def _task(record: Record) -> Record:
+def _with_relations(record: Record, spans: list[tuple[int, int, str]]) -> Record:
+    """A span on the same words as one of the input takes its id, and a relation stays if both its spans do."""
+    text, given = record["text"], [span for span in input_list(record, "entities") if "id" in span]
+    places = [(span.get("start_offset"), span.get("end_offset")) for span in given]
+    in_characters = [(from_utf16(text, start), from_utf16(text, end), label) for start, end, label in spans]
+    # The input may count UTF-16 units or characters.
+    counted = max(spans, in_characters, key=lambda some: len({span[:2] for span in some}.intersection(places)))
+    by_label = {(*place, span.get("label")): span["id"] for place, span in zip(places, given, strict=True)}
+    ids = [by_label.pop(span, None) for span in counted]
+    by_place = {key[:2]: value for key, value in by_label.items()}
+    ids = [by_place.pop(span[:2], None) if old is None else old for span, old in zip(counted, ids, strict=True)]
+    kept = {str(old) for old in ids if old is not None}
+    relations = [r for r in input_list(record, "relations") if {str(r.get("from_id")), str(r.get("to_id"))} <= kept]
+    taken = {str(span["id"]) for span in given}
+    fresh = (number for number in count(1) if str(number) not in taken)
+    entities = [
+        {"id": next(fresh) if old is None else old, "label": label, "start_offset": start, "end_offset": end}
+        for old, (start, end, label) in zip(ids, spans, strict=True)
+    ]
+    return {"entities": entities, "relations": relations}
+
+
+def _task(record: Record, has_relations: bool) -> Record:
     text = record["text"]
-    task = {
-        "text": text,
-        "label": [[to_utf16(text, a), to_utf16(text, b), label] for a, b, label in entities_of(record)],
-    }
+    spans = [(to_utf16(text, start), to_utf16(text, end), label) for start, end, label in entities_of(record)]
+    task = {"text": text} | (_with_relations(record, spans) if has_relations else {"label": spans})
     if to_utf16(text, len(text)) > len(text):
         task["offsets"] = "utf-16"  # doccano keeps the field, so the export says how it counts
     return beside(task, fields_of(record), ["offsets"])
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
-    return write_lines(map(_task, records))
+    """A project with relations has a layout of its own, in every row. So the records wait on disk."""
+    has_relations = False
+
+    def note_relations(record: Record) -> int:
+        nonlocal has_relations
+        has_relations |= any("from_id" in relation for relation in input_list(record, "relations"))
+        return 0
+
+    return write_lines(_task(record, has_relations) for record in spooled(records, note_relations))
 
 
 FORMATS = [Format("doccano", write=write, fits=fits)]

@@ -8,6 +8,7 @@ from typing import Any
 from ..base import Format, Wanted
 from ..corpus import Record, as_json
 from ..files import BLOCK, File
+from ..limits import MAX_JSON_DEPTH, past_limit
 from ..tables import Numbered, Table, record_tables
 from ..texts import MAX_CHARACTERS
 
@@ -29,6 +30,29 @@ class _Decimal(float):
         return self.typed
 
 
+def _more(texts: Iterator[str], size: int) -> str:
+    """One block at least, and as many as make `size` characters."""
+    blocks = []
+    for block in texts:
+        blocks.append(block)
+        if (size := size - len(block)) <= 0:
+            break
+    return "".join(blocks)
+
+
+def _is_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        if not (containers := [item for item in level if isinstance(item, list | dict)]):
+            return False
+        level = [item for some in containers for item in (some.values() if isinstance(some, dict) else some)]
+    return True
+
+
+def _too_deep(file: File, line: int) -> ValueError:
+    return past_limit(f"{file.name}, line {line}", "the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
+
+
 def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
     """The items of an array, or else the values that follow each other, each after its line."""
     decoder, texts = json.JSONDecoder(parse_float=_Decimal, parse_constant=lambda _: None), file.texts()
@@ -43,13 +67,15 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except RecursionError:
-            raise ValueError(f"{file.name}, line {line}: the JSON is nested too deeply.") from None
+            raise _too_deep(file, line) from None
         except json.JSONDecodeError as error:
             is_cut = not text[error.pos :].strip() or not text.endswith("\n")
             if len(text) - position > MAX_RECORD:
                 limit = f"{MAX_RECORD:,} characters, which is the limit"
                 raise ValueError(f"{file.name}, line {line}: the example has more than {limit}. Split it.") from None
-            if is_cut and (more := next(texts, None)) is not None:
+            # Each try parses the example from its start, so what is read of it doubles.
+            size = min(len(text) - position, MAX_RECORD - len(text) + position)
+            if is_cut and (more := _more(texts, size)):
                 text, position, counted = text[position:] + more, 0, 0
                 continue
             if position < len(text):
@@ -59,6 +85,8 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
             if must_close:
                 raise ValueError(f"{file.name}, line {line}: the JSON array is not closed. Is it cut short?") from None
             return
+        if text.count("[", counted, position) + text.count("{", counted, position) > MAX_JSON_DEPTH and _is_deep(value):
+            raise _too_deep(file, line)
         if _SURROGATE_ESCAPE.search(text, counted, position) and _SURROGATE.search(as_json(value)):
             raise ValueError(
                 f"{file.name}, line {line}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."

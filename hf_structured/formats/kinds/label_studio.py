@@ -70,7 +70,7 @@ def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Ite
     key = next((key for key in ("annotations", "completions") if key in task), "predictions")
     done = [a for a in task.get(key) or [] if isinstance(a, dict) and a.get("result") is not None]
     done = [a for a in done if not a.get("was_cancelled") and not a.get("skipped")]
-    versions = {}
+    versions, unread, read = {}, [], "labels" if wanted.words else "text" if wanted.pairs else "choices"
     for annotation in [a for a in done if a.get("ground_truth")] or done:
         values = [result.get("value", {}) for result in annotation["result"]]  # relations have none
         if wanted.words:
@@ -81,8 +81,11 @@ def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Ite
         else:
             answer = {"label": [choice for v in values for choice in v.get("choices", [])]}
         versions[_version({"answer": [_trimmed(item) for some in answer.values() for item in some]})] = answer
+        unread = [r for r, v in zip(annotation["result"], values, strict=True) if not isinstance(v.get(read), list)]
     if len(versions) > 1:
         raise ValueError(f"{place[0]}, {place[1]} {place[2]}: the task has {len(versions)} {_DISAGREE}")
+    for result in unread:
+        wanted.remarks.unread("relation" if "from_id" in result else f"{result.get('type', 'other')} result", *place)
     if not versions:
         wanted.remarks.add(_LEFT_OUT, *place)
     elif key == "predictions":  # a file to import; an export lists the annotations even where there are none

@@ -1,11 +1,13 @@
 """Parquet."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
 
 from ..base import Format, Wanted
 from ..files import File
+from ..limits import check_growth
 from ..tables import RECORDS, Table, record_tables
 
 
@@ -17,6 +19,10 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
         with file.open() as stream:
             schema = (source := parquet.ParquetFile(stream)).schema_arrow
             columns = [column.name for column in schema if not re.search(r"binary\b(?!:)|\bmap<", str(column.type))]
+            groups = map(source.metadata.row_group, range(source.num_row_groups))
+            check_growth(
+                file.name, stream.seek(0, io.SEEK_END), max((group.total_byte_size for group in groups), default=0)
+            )
             features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
             items = {name: kind[0] if isinstance(kind, list) else kind for name, kind in features.items()}
             items = {name: kind.get("feature", kind) for name, kind in items.items()}

@@ -7,19 +7,22 @@ from dataclasses import dataclass, field
 from ..base import Format, Wanted
 from ..corpus import Record, composed
 from ..files import File
+from ..limits import MAX_BRACKET_DEPTH, past_limit
 from ..schemes import Span
 from ..tables import Table, record_tables
+from ..texts import MAX_WORDS
 from ..trees import ROOTS, as_records, checked_spans, penn_text, unescaped
 from .text import read as read_text
 
-START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
+START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*|\d+\s+)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
 _TOKEN = re.compile(r"\([ \t]*[^ \t\r\n()]*|\)|[^ \t\r\n()]+")
 _COMMENT = re.compile(r"\s*(#|\*x\*|%%|<)")  # between trees
 _FUNCTION_TAGS = re.compile(r"^([A-Z][A-Z$|]*)[-=].*")
 _EMPTY = "-NONE-"
+_NO_TEXT = ("ID", "CODE", "METADATA")  # in the historical Penn corpora
 
 
-@dataclass
+@dataclass(slots=True)
 class _Node:
     label: str
     children: list["_Node | str"] = field(default_factory=list)
@@ -29,9 +32,14 @@ def _trees(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, 
     """Each tree's line, and its nodes in the order in which they open."""
     opened: list[_Node] = []
     nodes: list[_Node] = []
-    first = 0
+    first = size = 0
     for line, text in lines:
         for token in _TOKEN.findall(text) if opened or not _COMMENT.match(text) else ():
+            size = size + (token != ")") if opened else 1
+            if size > MAX_WORDS:
+                raise past_limit(f"{where} {first}", "the tree", MAX_WORDS, "words and brackets")
+            if len(opened) > MAX_BRACKET_DEPTH:
+                raise past_limit(f"{where} {first}", "the tree", MAX_BRACKET_DEPTH, "levels of brackets", "")
             if token[0] == "(":
                 node = _Node(token[1:].strip() or ROOTS[0])
                 if not opened:
@@ -72,9 +80,27 @@ def _record(root: _Node, tagged: bool) -> Record:
     return record | ({"pos": pos} if tagged else {})
 
 
+def _has_id(root: _Node) -> bool:
+    """The historical Penn corpora end a tree with its id: `( (IP-MAT …) (ID TEXT,1.1))`."""
+    last = root.children[-1] if len(root.children) > 1 else None
+    return root.label == ROOTS[0] and isinstance(last, _Node) and last.label == "ID"
+
+
+def _mark_empty(nodes: list[_Node]) -> None:
+    """Those corpora have no -NONE-: a trace or an empty word, as `*con*` and `0`, stands right under its phrase."""
+    for node in nodes:
+        word = node.children[0] if len(node.children) == 1 else None
+        is_empty = isinstance(word, str) and (word[0] == "*" or (word == "0" and not node.label.startswith("NUM")))
+        if is_empty or node.label in _NO_TEXT:
+            node.label, node.children = _EMPTY, []
+
+
 def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Record]]:
     """Without function tags and empty elements. If every word has a bracket of its own, those are its `pos`."""
     trees = list(_trees(lines, where))
+    if is_historical := any(_has_id(nodes[0]) for _, nodes in trees):
+        for _, nodes in trees:
+            _mark_empty(nodes)
     shared = [
         line
         for line, nodes in trees
@@ -83,9 +109,10 @@ def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple
     if shared and 2 * len(shared) <= len(trees):
         raise ValueError(f"{where} {shared[0]}: a word lacks its part of speech, as in (NN word), or holds a space.")
     for line, nodes in trees:
-        if not (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
+        if (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
+            yield line, record
+        elif not is_historical:  # where a tree may hold only a page's number
             raise ValueError(f"{where} {line}: the tree has no words.")
-        yield line, record
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:
@@ -103,4 +130,4 @@ def _is_marked(file: File) -> bool:
     return bool(START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
 
 
-FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn"), _is_marked, read, write)]
+FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), _is_marked, read, write)]

@@ -1,6 +1,7 @@
 """A tagger's own JSON, which has each answer twice: as `tags` and as `entities`. A person may have edited either."""
 
 import zlib
+from functools import lru_cache
 from typing import Any
 
 from ..base import Format, Wanted
@@ -53,16 +54,22 @@ def fits(record: Record, wanted: Wanted) -> bool:
     return wanted.words and is_ours and wanted.answer_column is None
 
 
-def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
-    tags = {str(tag) for cell in table.values("tags") if isinstance(cell, list) for tag in cell}
+@lru_cache(maxsize=1)
+def _scheme(tags: frozenset[str]) -> str:
     marked = {tag for tag in tags if is_span_tag(tag) or tag in "BIMELSU"}
     scheme = "plain" if 2 * len(marked - {"O"}) < len(tags - {"O", "?"}) else resolve_scheme(marked - {"O"} or ["B-X"])
-    scheme = "IOB2" if scheme in ("IO", "IOB1") or (scheme == "plain" and marked == tags) else scheme
+    return "IOB2" if scheme in ("IO", "IOB1") or (scheme == "plain" and marked == tags) else scheme
+
+
+def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    tags = frozenset(str(tag) for cell in table.values("tags") if isinstance(cell, list) for tag in cell)
     for line, record in records:
         kept = {key: value for key, value in record.items() if key not in _STALE}
         has_lists = all(isinstance(record.get(key), list) for key in ("tokens", "tags", "entities"))
         if wanted.answers and has_lists and isinstance(record.get("text"), str):
-            kept |= _edits(record, scheme, f"{table.name}, {table.unit} {line}")
+            if not tags.issuperset(map(str, record["tags"])):
+                tags = tags.union(map(str, record["tags"]))
+            kept |= _edits(record, _scheme(tags), f"{table.name}, {table.unit} {line}")
         yield line, kept
 
 

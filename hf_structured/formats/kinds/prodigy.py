@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..base import Format, Wanted, certainty, entities_of, fields_of
+from ..base import Format, Wanted, certainty, entities_of, fields_of, input_list
 from ..corpus import Record, as_json, beside
 from ..tables import Numbered, Table
 from ..texts import find_words
@@ -27,7 +27,7 @@ def fits(record: Record, wanted: Wanted) -> bool:
 
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
-    seen: dict[Any, str] = {}
+    seen: dict[Any, tuple[int, str]] = {}
     for line, record in records:
         place, kept = (table.name, table.unit, line), {key: v for key, v in record.items() if key not in _OWN}
         spans = _listed(record, "spans")
@@ -49,13 +49,33 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
         if wanted.words and "text" in kept and "tags" not in kept:
             kept.setdefault("spans", [])
         version = as_json(sorted(str([span.get(key) for key in ("start", "end", "label")]) for span in accepted))
-        if (
-            "_input_hash" in record
-            and PARTIAL not in kept
-            and seen.setdefault(record["_input_hash"], version) != version
-        ):
-            wanted.remarks.add("{} text(s) come again with other spans, and both versions are read", *place)
+        if "_input_hash" in record and PARTIAL not in kept:
+            first, known = seen.setdefault(record["_input_hash"], (line, version))
+            if known != version and wanted.words:
+                raise ValueError(
+                    f"{table.name}, {table.unit} {first} and {line}: one text has annotations that disagree. Keep one "
+                    "of them, or merge them with Prodigy's recipe review."
+                )
         yield line, kept
+
+
+def _relations(record: Record, tokens: list[Record], spans: list[Record]) -> list[Record]:
+    """Those of the input whose two ends are spans of the model's, or single words that were no span."""
+    words = {(t["start"], t["end"]): {"token_start": t["id"], "token_end": t["id"]} for t in tokens}
+    marked = {(span["start"], span["end"]): span for span in spans}
+
+    def found(end: object) -> Record | None:
+        if not isinstance(end, dict):
+            return None
+        new = (marked if end.get("label") else words).get((end.get("start"), end.get("end")))
+        return new and end | new
+
+    kept = []
+    for relation in input_list(record, "relations"):
+        if (head := found(relation.get("head_span"))) and (child := found(relation.get("child_span"))):
+            ends = {"head": head["token_end"], "child": child["token_end"], "head_span": head, "child_span": child}
+            kept.append(relation | ends)
+    return kept
 
 
 def _task(record: Record) -> Record:
@@ -77,7 +97,8 @@ def _task(record: Record) -> Record:
         for a, b, label in entities_of(record)
     ]
     meta = beside({"score": certainty(record)}, fields.pop("meta") if isinstance(fields.get("meta"), dict) else {})
-    return beside({"text": text, "tokens": tokens, "spans": spans, "meta": meta}, fields, _OWN)
+    relations = {"relations": _relations(record, tokens, spans)} if input_list(record, "relations") else {}
+    return beside({"text": text, "tokens": tokens, "spans": spans, **relations, "meta": meta}, fields, _OWN)
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..base import Format, Wanted
 from ..corpus import Record
 from ..files import File
+from ..limits import check_text
 from ..tables import Numbered, Table, record_tables
 
 _PASSAGE = re.compile(r"([^\s|]+)\|([ta])\|(.*)")
@@ -18,7 +19,7 @@ def is_marked(file: File) -> bool:
     return [passage and passage[2] for passage in passages] in (["t", "a"], ["t"], ["t", None])
 
 
-def _records(file: File) -> Numbered:
+def _records(file: File, wanted: Wanted) -> Numbered:
     start, record = 0, Record()
     for line, text in file.numbered():
         passage, mention = _PASSAGE.fullmatch(text.lstrip()), _MENTION.fullmatch(text.strip())
@@ -26,11 +27,16 @@ def _records(file: File) -> Numbered:
             yield from [(start, record)] if record else []
             start, record = line, {"document": passage[1], "text": passage[3], "spans": []}
         elif passage and passage[1] == record.get("document"):
-            record["text"] += " " + passage[3]
+            record["text"] = check_text(f"{record['text']} {passage[3]}", f"{file.name}, line {line}")
         elif mention and mention[1] == record.get("document"):
             span = {"start": int(mention[2]), "end": int(mention[3]), "text": mention[4], "label": mention[5]}
             record["spans"].append(span)
-        elif text.strip() and not _RELATION.fullmatch(text):
+            if wanted.answers and (mention[6] or "").strip(" \t-"):
+                wanted.remarks.unread("concept id", file.name, "line", line)
+        elif _RELATION.fullmatch(text):
+            if wanted.answers:
+                wanted.remarks.unread("relation", file.name, "line", line)
+        elif text.strip():
             raise ValueError(
                 f"{file.name}, line {line}: expected a title (ID|t|…), or after it an abstract (ID|a|…) or a mention "
                 "(ID, start, end, text and type between TABs) with the same ID."
@@ -39,7 +45,7 @@ def _records(file: File) -> Numbered:
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _records(file))
+    return record_tables(file.name, _records(file, wanted))
 
 
 FORMATS = [Format("pubtator", (".pubtator",), is_marked, read)]

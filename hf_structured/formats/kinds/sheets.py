@@ -18,10 +18,10 @@ from ..grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, ta
 from ..schemes import is_span_tag
 from ..spool import spooled
 from ..tables import Table, has_name
+from .json_rows import MAX_RECORD
 
 # A spreadsheet would run a formula (a lone sign or a signed number is none), and a reader trims a cell's spaces.
 _GUARDED = re.compile(r"'*(\s*[=@]|\s*[-+](?![\d.]*$)|[ \t\r\n])|(?s:.*)[ \t]\Z")
-_LARGEST_CELL = 2**31 - 1  # csv's own limit, 128 KB, is less than a long document
 _ROWS = 10_000
 _WORD_COLUMNS = ["sentence_id", "token", "tag", "score"]
 _READ_NAMES = (*names.TOKEN_NAMES, *names.TAG_NAMES, *names.SENTENCE_NAMES[:2], "score")
@@ -46,7 +46,7 @@ def is_tsv(file: File, wanted: Wanted) -> bool:
 
 
 def _top(file: File, delimiter: str) -> list[list[str]]:
-    csv.field_size_limit(_LARGEST_CELL)
+    csv.field_size_limit(MAX_RECORD)  # csv's own limit, 128 KB, is less than a long document
     rows = csv.reader((line + "\n" for line in file.head if line.strip()), delimiter=delimiter, skipinitialspace=True)
     return list(islice(filter(None, map(tidy, rows)), 100))
 
@@ -83,7 +83,17 @@ def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
 def read_tsv(file: File, wanted: Wanted) -> Iterator[Table]:
     if _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head, count(1))):
         return _tables(file, _csv_grids(file, "\t"), "\t", wanted)
-    return _tables(file, (tab_grid(lines, count(first)) for first, lines in file.blocks()), "\t", wanted)
+    return _tables(file, _tab_grids(file), "\t", wanted)
+
+
+def _tab_grids(file: File) -> Iterator[Grid]:
+    for first, lines in file.blocks():
+        if _has_open_quote(grid := tab_grid(lines, count(first))):
+            raise ValueError(
+                f"{file.name}, from line {first}: a quoted cell holds a TAB or a line break. Set format to csv to read "
+                "the file's quotes as a spreadsheet does."
+            )
+        yield grid
 
 
 def _tables(file: File, grids: Iterator[Grid], delimiter: str, wanted: Wanted) -> Iterator[Table]:
@@ -101,7 +111,7 @@ def _has_open_quote(grid: Grid) -> bool:
 
 
 def _csv_grids(file: File, delimiter: str) -> Iterator[Grid]:
-    csv.field_size_limit(_LARGEST_CELL)
+    csv.field_size_limit(MAX_RECORD)
     lines = (line + "\n" for _, block in file.blocks() for line in block)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     grid, start = [], 1

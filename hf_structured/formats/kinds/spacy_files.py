@@ -1,10 +1,13 @@
 """spaCy's `.spacy` files, and its pairs of a text and its annotations in JSON."""
 
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..base import Format, Wanted
 from ..files import File
+from ..limits import check_growth, unpacked_limit
 from ..tables import Numbered, Table, record_tables
 from .json_rows import json_values, starts_with
 from .prodigy import PARTIAL
@@ -30,11 +33,14 @@ def _documents(file: File, wanted: Wanted) -> Numbered:
         from spacy.vocab import Vocab
     except ImportError:
         raise ValueError(f"{file.name} needs spaCy: pip install 'hf-structured[spacy]'.") from None
-    with file.open() as stream:
-        try:
-            packed = DocBin().from_bytes(stream.read())
-        except ValueError:
-            raise ValueError(f"{file.name} is not a whole .spacy file.") from None
+    content = file.read_bytes()
+    with suppress(zlib.error):  # spaCy reports that below
+        size = len(zlib.decompressobj().decompress(content, unpacked_limit(len(content)) + 1))
+        check_growth(file.name, len(content), size)
+    try:
+        packed = DocBin().from_bytes(content)
+    except ValueError:
+        raise ValueError(f"{file.name} is not a whole .spacy file.") from None
     groups: set[str] = set()
     for doc in packed.get_docs(Vocab()):
         groups |= {*doc.spans, *["ents"] * bool(doc.ents)}
@@ -52,6 +58,9 @@ def _documents(file: File, wanted: Wanted) -> Numbered:
         if wanted.answers:
             record[str(wanted.answer_column or "spans")] = [(s.start_char, s.end_char, s.label_) for s in spans]
             record["offsets"] = "characters"
+            for group, others in {**doc.spans, "ents": doc.ents}.items():
+                for _ in others if group != chosen else ():
+                    wanted.remarks.unread(f"{group} span", file.name, "row", row)
         if wanted.answers and chosen == "ents" and not doc.has_annotation("ENT_IOB", require_complete=True):
             if not (wanted.partial and spans):
                 text = "left out {} text(s) with words whose entities are marked as missing (see partial_labels)"

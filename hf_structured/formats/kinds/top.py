@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from ..base import Format, Wanted
 from ..corpus import Record, composed
 from ..files import File
+from ..limits import MAX_BRACKET_DEPTH, check_text, past_limit
 from ..schemes import Span
 from ..tables import Table, record_tables
 from ..trees import as_records, checked_spans, top_text, unescaped
@@ -18,11 +19,13 @@ _TOKEN = re.compile(r"\[\s*(IN:|SL:)([^\s\[\]]+)|(\])|((?:(?!\[(?:IN|SL):)[^\s\]
 def _record(text: str, where: str) -> Record:
     tokens: list[str] = []
     spans, opened = list[Span](), list[int]()
-    for prefix, name, _, word in _TOKEN.findall(text):
+    for prefix, name, _, word in _TOKEN.findall(check_text(text, where)):
         if not opened and (spans or not prefix):
             raise ValueError(f"{where}: {word or prefix or ']'!r} stands outside the parse, which is one [IN:… ].")
         if prefix:
             opened.append(len(spans))
+            if len(opened) > MAX_BRACKET_DEPTH:
+                raise past_limit(where, "the parse", MAX_BRACKET_DEPTH, "levels of brackets", "")
             spans.append(Span(prefix.upper() + name, len(tokens), 0))
         elif word:
             tokens.append(composed(unescaped(word)))

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 
 from ..base import Format, Wanted
 from ..corpus import Record
 from ..files import File
+from ..limits import check_words
 from ..tables import Numbered, Table, record_tables
+from ..texts import MAX_WORDS
 from .doccano import from_utf16
 
 _WORD = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-(\d+)\t([^\t]*)\t?(.*)")
@@ -28,6 +30,19 @@ def _layer(file: File, wanted: Wanted) -> tuple[int, str]:
     return names.index(found[0]), found[0]
 
 
+def _other_layers(file: File, column: int) -> dict[int, str]:
+    """By the first column of each layer but the one that is read: what its annotations are called."""
+    others, start = {}, 0
+    for kind, called in (("SP", "span"), ("CH", "chain link"), ("RL", "relation")):
+        for line in (line.strip() for line in file.head if line.startswith(f"#T_{kind}=")):
+            layer, *features = line.split("=")[1].split("|")
+            end = start + max(len(features), 1)
+            if not start <= column < end:
+                others[start] = f"{layer.rpartition('.')[2]} {called}"
+            start = end
+    return others
+
+
 def _words(file: File) -> Iterator[tuple[int, re.Match[str]]]:
     for line, text in file.numbered():
         if word := _WORD.fullmatch(text.lstrip()):
@@ -38,10 +53,24 @@ def _words(file: File) -> Iterator[tuple[int, re.Match[str]]]:
             )
 
 
+def _count_unread(rows: list[tuple[int, re.Match[str]]], layers: dict[int, str], file: File, wanted: Wanted) -> None:
+    for column, called in layers.items():
+        cells = ((line, "".join(match[6].split("\t")[column : column + 1]).strip()) for line, match in rows)
+        values = ((line, value) for line, cell in cells if cell != "_" for value in _VALUE.findall(cell))
+        lines: dict[object, int] = {}
+        for index, (line, (_, number)) in enumerate(values):
+            lines.setdefault(number or index, line)
+        for line in lines.values():
+            wanted.remarks.unread(called, file.name, "line", line)
+
+
 def _records(file: File, wanted: Wanted) -> Numbered:
     column, feature = _layer(file, wanted) if wanted.answers else (0, "")
+    others = _other_layers(file, column) if wanted.answers else {}
     for _, group in groupby(_words(file), lambda item: item[1][1]):
-        rows, text, tokens, spans = list(group), "", list[Record](), dict[object, Record]()
+        rows, text, tokens, spans = list(islice(group, MAX_WORDS + 1)), "", list[Record](), dict[object, Record]()
+        check_words(len(rows), f"{file.name}, line {rows[0][0]}")
+        _count_unread(rows, others, file, wanted)
         word_start = word_end = 0  # in the file, which counts UTF-16 units
         for line, match in rows:
             start, end, word = int(match[3]), int(match[4]), match[5].strip(" ")

@@ -2,17 +2,20 @@
 
 import datetime
 import io
+import zipfile
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import contextmanager
+from itertools import dropwhile, islice
 from typing import Any
 
 from ..base import Format, Wanted
 from ..files import File
 from ..grids import HEADER_WITHIN, Grid, grid_tables, tidy
+from ..limits import check_cells, check_growth, past_limit
 from ..tables import Table
 from .sheets import unguarded, with_input_header
 
-_ROWS = 20_000
+_ROWS, _MOST_ROWS = 20_000, 2**20  # in a table; in a sheet of Excel
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:
@@ -20,14 +23,14 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
         from openpyxl import load_workbook
     except ImportError:
         raise ValueError(f"{file.name} needs openpyxl: pip install 'hf-structured[xlsx]', or save it as CSV.") from None
-    with file.open() as stream:
-        content = io.BytesIO(stream.read())
-    try:
-        sheets = load_workbook(content, read_only=True, data_only=True).worksheets
-    except Exception as error:  # of the archive, of its XML, or of a missing part
-        raise ValueError(f"{file.name} is not a whole .xlsx workbook ({error}). Open it, and save it as CSV.") from None
+    content = file.read_bytes()
+    with _read_whole(file):
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    check_growth(file.name, len(content), sum(part.file_size for part in parts))
+    with _read_whole(file):
+        sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
 
-    heads = {sheet: [cells for _, cells in next(_grids(sheet), []) if cells][:HEADER_WITHIN] for sheet in sheets}
+    heads = {sheet: [cells for _, cells in next(_grids(sheet, file), []) if cells][:HEADER_WITHIN] for sheet in sheets}
     filled = [sheet for sheet, rows in heads.items() if rows]
     known = [sheet for sheet in filled if any(map(with_input_header(heads[sheet], wanted).is_header, heads[sheet]))]
     if len(chosen := known or filled) > 1:
@@ -36,15 +39,39 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
     for sheet in chosen:
         if others := [other.title for other in filled if other is not sheet]:
             wanted.remarks.add(f"read the sheet {sheet.title} and not {', '.join(others)}", file.name, "from line", 1)
-        yield from map(unguarded, grid_tables(file.name, _grids(sheet), with_input_header(heads[sheet], wanted)))
+        tables = grid_tables(file.name, _grids(sheet, file), with_input_header(heads[sheet], wanted))
+        yield from map(unguarded, tables)
 
 
-def _grids(sheet: Any) -> Iterator[Grid]:
+@contextmanager
+def _read_whole(file: File) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # of the archive, of its XML, or of a missing part
+        raise ValueError(f"{file.name} is not a whole .xlsx workbook ({error}). Open it, and save it as CSV.") from None
+
+
+def _rows(sheet: Any, file: File) -> Iterator[list[str]]:
+    """Without the empty cells at their ends, which a format on a whole row leaves."""
     sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be lost
-    rows, width = enumerate(sheet.iter_rows(values_only=True), 1), 0
-    while some := list(islice(rows, _ROWS)):
-        width = max(width, *(len(row) for _, row in some))
-        yield [(line, tidy([*map(_text, row), *[""] * (width - len(row))])) for line, row in some]
+    with _read_whole(file):
+        for row in sheet.iter_rows(values_only=True):
+            yield [*map(_text, dropwhile(lambda value: value is None, reversed(row)))][::-1]
+
+
+def _grids(sheet: Any, file: File) -> Iterator[Grid]:
+    rows, width = enumerate(_rows(sheet, file), 1), 0
+    while True:
+        grid: Grid = []
+        for line, cells in islice(rows, _ROWS):
+            grid.append((line, cells))
+            width, where = max(width, len(cells)), f"{file.name}, line {line}"
+            check_cells(len(grid), width, where)
+            if line > _MOST_ROWS:
+                raise past_limit(where, "the sheet", _MOST_ROWS, "rows", "Save it as CSV.")
+        if not grid:
+            return
+        yield [(line, tidy([*cells, *[""] * (width - len(cells))])) for line, cells in grid]
 
 
 def _text(value: Any) -> str:
