@@ -45,7 +45,7 @@ def _downloaded(url: str) -> Path:
 
 
 class File:
-    """A file that is read once, from its start. `stem` and `suffix` are those of its name before any `.gz`.
+    """A file that is read once, from its start. `stem` and `suffix` are those of its name before its `packing`, as `.gz`.
 
     The `path` of a file in an `archive` is the one inside it.
     """
@@ -57,6 +57,7 @@ class File:
         self.name = name or ("standard input" if self.is_piped else str(path))
         own = Path(urlsplit(str(path)).path if is_url(path) else path)
         self._compression = _COMPRESSIONS.get(own.suffix.lower())
+        self.packing = own.suffix if self._compression else ""
         if self._compression:
             own = own.with_suffix(".tar") if own.suffix.lower() == ".tgz" else Path(own.stem)
         self.stem, self.suffix = own.stem, own.suffix.lower()

@@ -25,6 +25,7 @@ from .tables import (
 
 _NUMBERED_TARGET = re.compile(r"(target|reference|ref|tgt)\d+")
 _LANGUAGE = re.compile(r"([a-z]{2,3})(?:[-_][a-z]{2,4})?", re.IGNORECASE)  # en, swa, pt-BR, eng_Latn
+_HEADER_NAMES = (*SOURCE_NAMES, *TARGET_NAMES, "english")
 _CONTEXT = ("system", "history", "tools")  # with another of these, a decoder-only model reads another prompt
 
 
@@ -170,10 +171,10 @@ def table_pairs(files: Iterable[Tables], wanted: Wanted, answered: bool = True) 
             )
         source, targets = _choose_columns(first, wanted.input_column, wanted.answer_column, answered)
         is_guessed = not first.has_header and wanted.input_column is wanted.answer_column is None
-        header_line = first.lines[0] if is_guessed and _starts_with_languages(first, [source, *targets[:1]]) else None
+        skips_first = is_guessed and _starts_with_languages(first, [source, *targets[:1]], wanted)
         for table in tables:
             for index, line in enumerate(table.lines):
-                if line == header_line:
+                if skips_first and line == first.lines[0]:
                     wanted.remarks.add("took the codes of two languages for a header", *table.place(index))
                     continue
                 text = table.text(index, source)
@@ -196,10 +197,10 @@ def _references(table: Table, index: int, columns: list[str]) -> Iterator[Any]:
         yield from (item for item in as_list(cell) if not is_blank(item))
 
 
-def _starts_with_languages(table: Table, columns: list[str]) -> bool:
+def _starts_with_languages(table: Table, columns: list[str], wanted: Wanted) -> bool:
     """Whether the first row is `en` and another code, above sentences. Any other likely header is refused.
 
-    Such a header has usual names, or is the only row of language codes, or the only one of single words.
+    Such a header has usual names, or codes or single words that are unlike the rows below.
     """
     first, *below = zip(*map(table.values, columns), strict=True)
     has_sentences = 2 * sum(" " in cell for cells in below for cell in cells) >= max(len(below), 1)
@@ -208,11 +209,15 @@ def _starts_with_languages(table: Table, columns: list[str]) -> bool:
     if are_codes and has_sentences and {"en", "eng"} & {*codes}:
         return True
     are_odd_codes = are_codes and max(map(len, codes)) == 2 and not any(len(cells[0]) <= 3 for cells in below)
-    are_names = all(re.fullmatch(r"[^\W\d][\w-]{2,}", cell) for cell in first) and bool(below)
-    are_odd_names = are_names and all(" " in "".join(cells) for cells in below)
-    if are_odd_codes or are_odd_names or has_name([*first], None, (*SOURCE_NAMES, *TARGET_NAMES, "english")):
+    are_words = has_sentences and all(re.fullmatch(r"[^\W\d][\w-]{2,}", cell) for cell in first)
+    has_twins = 20 * sum(" " not in "".join(cells) for cells in below) > len(below)
+    are_usual = has_twins or {*first} <= {word for cells in below for cell in cells for word in cell.split()}
+    if are_odd_codes or (are_words and not are_usual) or has_name([*first], None, _HEADER_NAMES):
         raise ValueError(
             f"{table.where(0)}: {[*first]} may be a header. If so, set source_column and target_column to these names; "
             f"if it is an example, to {' and '.join(columns)}."
         )
+    if are_words:
+        text = f"{[*first]} was read as an example (for a header, set source_column and target_column)"
+        wanted.remarks.add(text, *table.place(0))
     return False
