@@ -45,7 +45,7 @@ def _downloaded(url: str) -> Path:
 
 
 class File:
-    """A file that is read once, from its start. `stem` and `suffix` are those of its name before its `packing`, as `.gz`.
+    """A file that is read once, from its start. Its name is `stem`, `suffix` and any `packing`, such as `.gz`.
 
     The `path` of a file in an `archive` is the one inside it.
     """
