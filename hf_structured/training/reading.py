@@ -1,15 +1,23 @@
 """Reading a trainer's data ahead, so that a bad row is refused before the first step."""
 
-from typing import Any
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassification
 from transformers.trainer_utils import has_length
+from transformers.utils import CONFIG_NAME
 
+from ..models.adapters import HEAD_CONFIG_FILE
 from ..spaces.context import Traits
 from ..tasks import collator_for, task_of
 from ..tasks.collator import Collator
 from ..tasks.trained_rows import note_rows
 from .batches import rows_of
+from .run_folder import checkpoints, is_whole
+
+if TYPE_CHECKING:
+    from .arguments import StructuredTrainingArguments
 
 _PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
 
@@ -24,6 +32,8 @@ def _reader(trainer: Any) -> Collator | None:
 def read_data(trainer: Any, has_own_collator: bool) -> Traits:
     """Fit the model's options and the collator to the data, and return the traits of the space that training sees."""
     head, tokenizer, rows = trainer.head, trainer.text_tokenizer, trainer.train_dataset
+    if head.options.get("add_characters"):
+        head.options["add_characters"] = _adds_characters(trainer.args)
     if rows is not None:
         is_readable = has_length(rows) and (not has_own_collator or type(trainer.data_collator) in _PADDERS)
         task_of(head).record_conventions(head, tokenizer, rows_of(rows) if is_readable else ())
@@ -38,7 +48,23 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
         trainer.train_dataset = [part for row in rows_of(rows) for part in reader.training_rows(row)]
     for dataset in trainer.eval_dataset.values() if isinstance(trainer.eval_dataset, dict) else [trainer.eval_dataset]:
         trainer.survey("validation", dataset)
-    return trainer.survey("training", trainer.train_dataset)
+    traits = trainer.survey("training", trainer.train_dataset)
+    if traits.longest_gold:
+        head.learn_length(traits.longest_gold)
+    return traits
+
+
+def _adds_characters(args: "StructuredTrainingArguments") -> bool:
+    """A stopped run goes on as it began. Before format 3 none added any, and its weights have no rows for them."""
+    stopped = [] if args.overwrite_output_dir else [*checkpoints(Path(args.output_dir)).values()][-1:]
+    stopped = [Path(args.resume_from_checkpoint)] if isinstance(args.resume_from_checkpoint, str) else stopped
+    files = (folder / name for folder in stopped for name in (CONFIG_NAME, HEAD_CONFIG_FILE))
+    saved = (
+        json.loads(file.read_bytes()).get("structured") or {}
+        for file in files
+        if is_whole(file.parent) and file.exists()
+    )
+    return all(options.get("add_characters") for options in saved)
 
 
 def survey_tokenized(trainer: Any, dataset: Any) -> None:

@@ -1,6 +1,7 @@
 """Targets go to tokens and back, whatever characters the tokenizer knew."""
 
 import json
+import shutil
 import string
 
 import pytest
@@ -10,6 +11,7 @@ from tokenizers import normalizers
 
 import hf_structured as hs
 from tests import tiny
+from tests.distributed.launching import free_port, run_together
 from tests.runs import Stream, weights
 
 TARGETS = {"a": '{"k":b<c}', "b": "tʰɪŋ ʃé", "c": "if a:\n    b\n\tc", "d ж": "x² … b", "d щ": "a ▁b ."}
@@ -128,6 +130,32 @@ def test_a_resumed_run_and_a_second_model_get_the_same_rows(tmp_path):
         resumed = trainer_for(tmp_path / f"{used is tokenizer}", model_for(t5_tokenizer()), used, **saving)
         resumed.train(str(tmp_path / "whole" / "checkpoint-2"))
         assert weights(resumed.model).equal(weights(whole.model)) and len(used) == resumed.head.config.vocab_size
+
+
+def test_a_run_stopped_in_format_2_resumes_without_them(tmp_path):
+    saving = {"save_strategy": "steps", "save_steps": 2}
+    whole = trainer_for(tmp_path / "whole", model_for(t5_tokenizer(), add_characters=False), t5_tokenizer(), **saving)
+    whole.train()
+    checkpoint = shutil.copytree(tmp_path / "whole" / "checkpoint-2", tmp_path / "stopped" / "checkpoint-2")
+    config = json.loads((checkpoint / "config.json").read_text())
+    del config["structured"]["add_characters"]
+    config["structured"]["format_version"] = 2
+    (checkpoint / "config.json").write_text(json.dumps(config))
+    resumed = trainer_for(tmp_path / "stopped", model_for(t5_tokenizer()), t5_tokenizer(), **saving)
+    resumed.train(True)
+    assert weights(resumed.model).equal(weights(whole.model))
+
+
+@pytest.mark.slow
+def test_two_ranks_add_the_same_characters(tmp_path):
+    alone = train(tmp_path, "alone", max_steps=3, per_device_train_batch_size=4, dataloader_drop_last=True)
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
+    command = ["-m", "hf_structured", "train", str(tmp_path / "alone" / "recipe.yaml")]
+    flags = ["--output_dir", str(tmp_path / "two"), "--per_device_train_batch_size", "2", "--ddp_backend", "gloo"]
+    run_together(tmp_path, [*launch, f"--master_port={free_port()}", *command, *flags])
+    together = json.loads((tmp_path / "two" / "all_results.json").read_text())
+    assert together["eval_loss"] == pytest.approx(alone["eval_loss"], rel=1e-3)
+    assert come_back(transformers.AutoTokenizer.from_pretrained(tmp_path / "two"), [TARGETS["c"]]) == [TARGETS["c"]]
 
 
 def test_what_cannot_be_added_is_refused(tmp_path):
