@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from ..formats.staging import check_whole
 from ..messages import check_count
 from ..tasks import check_task
 from ..tasks.base import Task
@@ -16,7 +17,6 @@ from ..tasks.base import Task
 MODEL, LARGE_WEIGHTS = "model.onnx", "model.onnx.data"
 SCORES = "scores"  # the network that holds the backbone
 TOKENIZER, CONFIG, README = "tokenizer.json", "config.json", "README.md"
-DRAFT = ".partial-"  # begins the name of the folder in which an export is written and checked
 FORMAT_VERSION = 1
 _SLOW_FUSIONS = ["SkipLayerNormFusion"]  # on a CPU, this kernel takes several times as long as the two that it fuses
 
@@ -32,7 +32,10 @@ def require_extra(*packages: str) -> None:
 
 def export_config(name: Any) -> Any:
     """The config, if `name` is an exported folder: `id2label` and `structured` as in a checkpoint, and `export`."""
-    if not isinstance(name, str | Path) or not (file := Path(name).expanduser() / CONFIG).is_file():
+    if not isinstance(name, str | Path):
+        return None
+    check_whole(folder := Path(name).expanduser())
+    if not (file := folder / CONFIG).is_file():
         return None
     try:
         saved = json.loads(file.read_bytes())
@@ -85,12 +88,13 @@ class ExportedModel:
         self._sessions = {name: open_session(folder / network_file(name), threads) for name in self.record["networks"]}
 
     def save_pretrained(self, save_directory: str | Path) -> None:
-        """A copy, with the options as they now are."""
+        """A copy in a new folder, with the options as they now are."""
+        now = export_config(self.folder)
+        if now is None or (now.id2label, now.export) != (self.config.id2label, self.record):
+            raise ValueError(f"The export {self.folder} has changed since it was opened. Open it again.")
         (folder := Path(save_directory)).mkdir(parents=True, exist_ok=True)
-        if not folder.samefile(self.folder):
-            for name in (*self.record["file_sizes"], *[README] * (self.folder / README).exists()):
-                (folder / name).unlink(missing_ok=True)  # a server may have mapped it
-                shutil.copyfile(self.folder / name, folder / name)
+        for name in (*self.record["file_sizes"], *[README] * (self.folder / README).exists()):
+            shutil.copyfile(self.folder / name, folder / name)
         write_config(folder, self.labels, self.options, self.record)
 
     def scores(self, network: str = SCORES, **inputs: Any) -> Any:

@@ -28,6 +28,7 @@ def save(networks: dict[str, Any], exporter: Exporter, folder: Path) -> list[str
     parts[SCORES] = onnx.load(file, load_external_data=False)
     for part in parts.values():
         _strip(part.graph)
+        part.ClearField("metadata_props")
         part.ir_version = IR_VERSION
     whole = _around(parts, exporter)
     is_large = (folder / LARGE_WEIGHTS).stat().st_size > MOST_IN_ONE_FILE

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from .folder import TOKENIZER
 
@@ -30,14 +30,22 @@ class ExportedTokenizer:
         verbose: bool = False,
     ) -> dict[str, Any]:
         with self._lock:
-            self.backend.encode_special_tokens = split_special_tokens
-            if max_length is None:
-                self.backend.no_truncation()
-            else:
-                self.backend.enable_truncation(max_length, direction=self._truncation_side)
+            self._set(split_special_tokens, max_length)
             texts = [text] if isinstance(text, str) else text
             ids = [self.backend.encode(one, add_special_tokens=add_special_tokens).ids for one in texts]
         return {"input_ids": ids[0] if isinstance(text, str) else ids}
+
+    def encoding(self, text: str, pair: str | None, max_length: int | None) -> Encoding:
+        with self._lock:
+            self._set(False, max_length)
+            return self.backend.encode(text, pair)
+
+    def _set(self, split_special_tokens: bool, max_length: int | None) -> None:
+        self.backend.encode_special_tokens = split_special_tokens
+        if max_length is None:
+            self.backend.no_truncation()
+        else:
+            self.backend.enable_truncation(max_length, direction=self._truncation_side)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
         with self._lock:

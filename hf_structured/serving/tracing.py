@@ -1,9 +1,10 @@
 """A PyTorch model's scores as an ONNX graph of any batch size and length."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from ..tasks.exporter import Network
 
 OPSET = 20  # the first with Gelu
+LONGEST = "longest"
 
 
 class _Module(torch.nn.Module):
@@ -24,24 +26,21 @@ class _Module(torch.nn.Module):
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter remarks on its own workings, and on libraries that it could also have exported."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
+def quietly() -> Iterator[None]:
+    """The exporter remarks on its own workings, and prints the whole graph that it had traced when it fails."""
+    earlier = logging.root.manager.disable
+    logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        logging.disable(earlier)
 
 
 def traced(model: Any, network: Network) -> Any:
-    """An `onnx_ir.Model` of this part of the model."""
+    """An `onnx_ir.Model` of this part of the model. `meta[LONGEST]` is the size up to which the trace holds."""
     try:
-        with _quietly():
+        with quietly():
             program = torch.onnx.export(
                 _Module(model, network).eval(),
                 ([torch.from_numpy(example) for example, _ in network.inputs.values()],),
@@ -56,4 +55,9 @@ def traced(model: Any, network: Network) -> Any:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise ValueError(f"torch cannot export this {model.config.model_type} model: {cause}") from error
     assert program is not None
+    assert program.exported_program is not None
+    # A branch on the length in the model's Python leaves a bound, and only its first side in the graph.
+    program.model.meta[LONGEST] = min(
+        float(sizes.upper) for sizes in program.exported_program.range_constraints.values()
+    )
     return program.model

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..formats.staging import replacing_files
 from .batching import Batching, Encoded
 
 
@@ -31,5 +32,6 @@ class ExportedPipeline(Batching):
         return np.nan_to_num(np.array(self.model.record[name], np.float32), nan=-np.inf)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
-        self.model.save_pretrained(save_directory)
-        self.tokenizer.save_pretrained(save_directory)
+        with replacing_files(Path(save_directory)) as draft:
+            self.model.save_pretrained(draft)
+            self.tokenizer.save_pretrained(draft)

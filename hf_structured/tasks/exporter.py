@@ -87,8 +87,16 @@ class Exporter(ABC):
         """Whether the whole graph's outputs are the model's own answers, but for rounding."""
 
     def batch(self, lengths: list[int]) -> dict[str, np.ndarray]:
-        """Rows of about so many tokens, of running text, in which two tokens of three begin a word."""
-        text = self.task.example + " It rained in Oslo, a city of Norway."
-        rows = [self.tokenizer(text * (1 + n // 8), truncation=True, max_length=n)["input_ids"] for n in lengths]
+        """Rows of so many random tokens, between the tokenizer's markers. At most some forty in a row begin a word.
+
+        A text that repeats itself would look the same to sparse attention as to full.
+        """
+        count = min(len(self.tokenizer), self.model.config.get_text_config().vocab_size)
+        plain, random = np.setdiff1d(np.arange(count), self.tokenizer.all_special_ids), np.random.default_rng(0)
+        encoder = WordEncoder(self.tokenizer)
+        markers = len(encoder.opening) + len(encoder.closing)
+        rows = [[*encoder.opening, *random.choice(plain, max(n - markers, 1)), *encoder.closing] for n in lengths]
         ids, mask = padded(rows, self.pad_id)
-        return {"input_ids": ids, "attention_mask": mask, "word_mask": mask * (np.arange(ids.shape[1]) % 3 > 0)}
+        columns, step = np.arange(ids.shape[1]), 1 + ids.shape[1] // 60
+        is_word = (columns % step == 0) & (columns // step % 3 > 0)
+        return {"input_ids": ids, "attention_mask": mask, "word_mask": mask * is_word}

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from ..serving.folder import DRAFT, export_config, require_extra
+from ..formats.staging import DRAFT, finish_save
+from ..serving.folder import export_config, require_extra
 from ..tasks import TASKS
 from .evaluate import evaluate
 from .prediction import checked, input_path, open_predictor, without_bars
@@ -25,6 +26,7 @@ def export(
     given, folder = checked(options, without="list"), Path(folder).expanduser()
     if export_config(model):
         raise ValueError(f"{model} is an export already. Name the model that it was made from.")
+    finish_save(folder)
     # A killed export leaves its draft behind.
     is_taken = folder.is_file() or any(not file.name.startswith(DRAFT) for file in folder.glob("*"))
     if is_taken and not export_config(folder):

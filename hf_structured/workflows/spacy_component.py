@@ -1,8 +1,7 @@
 """`nlp.add_pipe("hf_structured")`. spaCy imports this module for every pipeline, so it loads nothing heavy."""
 
+import copy
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,11 +9,13 @@ from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Doc, Span, Token
-from spacy.util import filter_spans
+from spacy.util import filter_spans, load_config
+
+from ..formats.staging import replacing, replacing_files
 
 DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its own batches
 _FOLDER = "model"
-_WHERE_FROM = ("tokenizer", "revision", "subfolder")  # options that say nothing of a saved copy
+_WHERE_FROM = ("tokenizer", "revision", "subfolder", "cache_dir", "token")  # they say nothing of a saved copy
 
 _INHERITED: list[Any] = []  # kept: freeing a parent's ONNX session would wait for threads that a fork left behind
 
@@ -91,24 +92,55 @@ class Component:
 
     def to_disk(self, path: str | Path, *, exclude: Any = ()) -> None:
         """The model goes with the pipeline, which then loads where the original is not."""
-        (folder := Path(path) / _FOLDER).parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path) as temporary:  # the loaded model may be reading `folder`
-            pipe, draft = self._load()[1], Path(temporary) / _FOLDER
-            pipe.model.save_pretrained(draft)
+        pipe = self._load()[1]
+        model = pipe.model
+        if hasattr(model, "merge_and_unload"):  # an adapter alone would need its base model, and name its folder
+            model = copy.deepcopy(model).merge_and_unload()
+        with replacing_files(Path(path) / _FOLDER, stale=["*"]) as draft:
+            model.save_pretrained(draft)
             pipe.tokenizer.save_pretrained(draft)
-            shutil.rmtree(folder, ignore_errors=True)
-            draft.rename(folder)
+        _forget_origin(Path(path).parent / "config.cfg", Path(path).name)
 
     def from_disk(self, path: str | Path, *, exclude: Any = ()) -> "Component":
         self.model, self._loaded = str((Path(path) / _FOLDER).resolve()), None
-        self.options = {key: value for key, value in self.options.items() if key not in _WHERE_FROM}
+        self.options = _without_origin(self.options)
         return self
 
 
+def _without_origin(options: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in options.items() if key not in _WHERE_FROM}
+    return {key: _without_origin(value) if key == "model_kwargs" and value else value for key, value in kept.items()}
+
+
+def _forget_origin(file: Path, name: str) -> None:
+    """spaCy has just written the component's settings to `file`, with the original's path and any token."""
+    if file.is_file() and (settings := (config := load_config(file)).get("components", {}).get(name)):
+        settings.update(model=_FOLDER, options=_without_origin(settings.get("options", {})))
+        with replacing(file) as draft:
+            config.to_disk(draft, interpolate=False)
+
+
+def _score_key(span: Span, name: str) -> tuple[str, str, int, int]:
+    """As spaCy keys an extension's value, so that it follows the span when docs are cut or joined."""
+    return "._.", name, span.start_char, span.end_char
+
+
+def _get_score(span: Span) -> float | None:
+    stored = span.doc.user_data  # a doc that an earlier release annotated has one score for an extent
+    return stored.get(_score_key(span, f"score:{span.label_}"), stored.get(_score_key(span, "score")))
+
+
+def _set_score(span: Span, score: float) -> None:
+    """By label too, since two spans may have one extent. A bare slice of the doc has no label, and shows the last."""
+    for label in (span.label_, ""):
+        span.doc.user_data[_score_key(span, f"score:{label}")] = score
+
+
 def _add_scores() -> None:
-    for kind in (Span, Token):
-        if not kind.has_extension("score"):
-            kind.set_extension("score", default=None)
+    if not Span.has_extension("score"):
+        Span.set_extension("score", getter=_get_score, setter=_set_score)
+    if not Token.has_extension("score"):
+        Token.set_extension("score", default=None)
 
 
 @Language.factory(

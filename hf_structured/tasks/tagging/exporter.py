@@ -43,7 +43,7 @@ class TaggerExporter(Exporter):
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         """Where two paths all but tie, rounding may choose either. So the path is judged by its score."""
         tags, scores = map(torch.from_numpy, outputs)
-        found = self.model.chain(self.scores(batch["input_ids"], batch["attention_mask"]), batch["word_mask"])
+        found = self.model.chain(self.model(**batch).logits, batch["word_mask"])
         chain = found.emissions, found.transitions, found.start, found.end, found.mask
         paths, best = reference.topk(*chain, 1)  # the plain torch programs, which need no compiling
         if not torch.equal(tags == PAD, paths[:, 0] == PAD):
