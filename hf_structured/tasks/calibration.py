@@ -20,6 +20,7 @@ class Calibration:
     """score = σ(low · log p − high · log(1 − p) + shift + shifts[type]), which by default is p.
 
     It rises with p, so spans of one type keep their order. `threshold` is the operating point, if one was chosen.
+    The file said nothing of the `unfitted` types, whose score is p.
     """
 
     low: float = 1.0
@@ -27,13 +28,14 @@ class Calibration:
     shift: float = 0.0
     shifts: Mapping[str, float] = field(default_factory=dict)
     threshold: float | None = None
+    unfitted: Sequence[str] = ()
 
     @classmethod
     def of(cls, model: Any) -> "Calibration":
         return cls(**model.options.get("calibration") or {})
 
     def score(self, label: str, probability: float) -> float:
-        if (self.low, self.high, self.shift) == (1, 1, 0) and not self.shifts:
+        if label in self.unfitted or ((self.low, self.high, self.shift) == (1, 1, 0) and not self.shifts):
             return probability
         p = min(max(probability, _EDGE), 1 - _EDGE)
         odds = self.low * math.log(p) - self.high * math.log1p(-p) + self.shift + self.shifts.get(label, 0.0)
@@ -47,47 +49,37 @@ class Calibration:
         easiest, floor = max([*self.shifts, "\0"], key=lambda label: self.shifts.get(label, 0.0)), 0.5
         while floor > FLOOR and self.score(easiest, floor) > threshold:
             floor /= 2
-        return max(floor, FLOOR)
+        return max(min(floor, threshold) if self.unfitted else floor, FLOOR)
+
+    def threshold_for(self, label: str) -> float:
+        """The saved threshold was not chosen for an unfitted type, whose spans stay if they are likelier than not."""
+        assert self.threshold is not None
+        return min(self.threshold, 0.5) if label in self.unfitted else self.threshold
 
     @classmethod
     def fitted(cls, labels: Sequence[str], probabilities: Sequence[float], right: Sequence[bool]) -> "Calibration":
-        """Logistic regression by Newton's method. Normal priors keep a small file from moving it far.
+        """Logistic regression. Normal priors keep a small file from moving it far.
 
         They are centred on no change, with a deviation of 1 for a type's shift and of 3 for the rest.
         """
+        from scipy import optimize, special  # an export predicts without SciPy
+
         types, kinds = np.unique(labels, return_inverse=True)
         p, wanted = np.clip(probabilities, _EDGE, 1 - _EDGE), np.array(right, float)
-        features = np.zeros((len(p), 3 + len(types)))
-        features[:, :3] = np.column_stack([np.log(p), -np.log1p(-p), np.ones_like(p)])
-        features[np.arange(len(p)), 3 + kinds] = 1
+        shared = np.column_stack([np.log(p), -np.log1p(-p), np.ones_like(p)])
         centre = np.array([1.0, 1.0, 0.0, *[0.0] * len(types)])
         strength = np.array([1 / 9] * 3 + [1.0] * len(types))
-        while True:
-            weights = _newton(features, wanted, centre, strength)
-            if (flat := weights[:2] < _LEAST_SLOPE / 2).any():  # pinned, so that the score still rises with p
-                centre[:2][flat], strength[:2][flat] = _LEAST_SLOPE, 1e12
-            else:
-                low, high, shift, *shifts = weights.tolist()
-                return cls(low, high, shift, dict(zip(types.tolist(), shifts, strict=True)))
 
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            odds, moved = shared @ weights[:3] + weights[3:][kinds], weights - centre
+            errors = special.expit(odds) - wanted
+            loss = (np.logaddexp(0, odds) - wanted * odds).sum() + strength @ moved**2 / 2
+            return loss, np.append(errors @ shared, np.bincount(kinds, errors)) + strength * moved
 
-def _newton(features: np.ndarray, wanted: np.ndarray, centre: np.ndarray, strength: np.ndarray) -> np.ndarray:
-    def loss(weights: np.ndarray) -> float:
-        odds = features @ weights
-        return (np.logaddexp(0, odds) - wanted * odds).sum() + strength @ (weights - centre) ** 2 / 2
-
-    weights = centre.copy()
-    for _ in range(100):
-        predicted = np.exp(-np.logaddexp(0, -features @ weights))
-        curvature = (features.T * (predicted * (1 - predicted))) @ features + np.diag(strength)
-        step = np.linalg.solve(curvature, features.T @ (predicted - wanted) + strength * (weights - centre))
-        before = loss(weights)
-        while loss(weights - step) > before:
-            step /= 2
-        weights -= step
-        if np.abs(step).max() < 1e-6:
-            break
-    return weights
+        bounds = [(_LEAST_SLOPE, None)] * 2 + [(None, None)] * (1 + len(types))  # so that the score rises with p
+        best = optimize.minimize(loss_and_gradient, centre, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-13)
+        low, high, shift, *shifts = best.x.tolist()
+        return cls(low, high, shift, dict(zip(types.tolist(), shifts, strict=True)))
 
 
 def reliability(scores: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:

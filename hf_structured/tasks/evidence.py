@@ -1,6 +1,6 @@
 """What the report and `calibrate` keep of each row, once the model has read it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +20,10 @@ class Evidence(NamedTuple):
 
     def chosen(self, scores: Mapping[Span, float], threshold: float) -> set[Span]:
         return set(self.best_set({span: score - threshold for span, score in scores.items()}, len(self.words)))
+
+    def of_types(self, types: Collection[str]) -> "Evidence":
+        found, likely = ({s: p for s, p in spans.items() if s.label in types} for spans in (self.found, self.likely))
+        return self._replace(found=found, likely=likely)
 
     def are_gold(self, spans: Iterable[Span]) -> list[bool]:
         return list(map(set(self.gold).__contains__, spans))

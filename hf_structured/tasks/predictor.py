@@ -45,6 +45,7 @@ class Predictor:
     answer_key: ClassVar[str] = "prediction"  # of a record
     scheme = "plain"
     examine: Any = None  # (pipe, output, row) -> what a workflow wants to find in each record, under EXAMINED
+    certainty: Any = None  # the `examine` for `uncertain_first`, where a record does not show all the model's doubts
     examined_for_errors: Any = None  # the `examine` that `errors` needs
 
     def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:

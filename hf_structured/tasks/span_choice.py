@@ -57,11 +57,15 @@ class ChoosesSpans:
         self, posterior: SpanPosterior, length: int, threshold: float | None, ignored: Collection[str] = ()
     ) -> dict[Span, float]:
         """The answer's spans with their probabilities: by the threshold in force, or else the best output's."""
-        if (threshold := self.threshold_in_force(threshold)) is None:
+        if (in_force := self.threshold_in_force(threshold)) is None:
             return {span: p for span, p in posterior.best_spans().items() if span.label not in ignored}
         calibration = Calibration.of(self.model)
-        likely = posterior.likely_spans(calibration.floor(threshold))
-        gains = {span: s - threshold for span, s in calibration.scores(likely).items() if span.label not in ignored}
+        likely = posterior.likely_spans(calibration.floor(in_force))
+        gains = {
+            span: score - (calibration.threshold_for(span.label) if threshold is None else threshold)
+            for span, score in calibration.scores(likely).items()
+            if span.label not in ignored
+        }
         return {span: likely[span] for span in self.best_set(gains, length)}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..formats.corpus import Corpus
 from ..formats.inputs import token_inputs
+from ..formats.raw_rows import MISSED
 from ..formats.schemes import Span
 from ..formats.texts import Words
 from ..messages import unknown
@@ -28,8 +29,10 @@ class SpanPredictor(Predictor):
 
     def reader_options(self) -> dict[str, Any]:
         """Gold texts are split into words as the model's inputs are."""
-        saved = (getattr(self.config, "structured", None) or {}).get("word_splitting")
-        splitting = self.given.get("word_splitting") or saved or "treebank"
+        saved = getattr(self.config, "structured", None) or {}
+        if saved.get("format_version") == 1:  # no export is, so torch may be imported
+            saved = self.task.auto_class.heads[0].upgraded(saved)
+        splitting = self.given.get("word_splitting") or saved.get("word_splitting") or "treebank"
         return self.task.reader_options({"scheme": self.scheme, "word_splitting": splitting})
 
     def _check_ignored(self, gold_types: Collection[str] = ()) -> None:
@@ -68,6 +71,14 @@ class SpanPredictor(Predictor):
         found = self._found(pipe, output, row, self.given.get("threshold"))
         return Evidence(row["tokens"], self.gold_spans(row), found, likely, pipe.best_set)
 
+    def evidence_as_scored(self, pipe: Any, output: Any, row: Record) -> Evidence:
+        """A gold span that the model's words cannot express counts as missed: it lies before the row."""
+        evidence = self.evidence(pipe, output, row)
+        if not (missed := row.get(MISSED)):
+            return evidence
+        lost = [Span(label, -1, 0) for label in missed["labels"] if label not in self.ignored]
+        return evidence._replace(gold=self.gold_spans({self.task.gold_key: missed["gold"]}) + lost)
+
     def disputes(self, pipe: Any, output: Any, row: Record) -> list[Dispute]:
         """Spans of a type that the model lacks are not judged, and neither is a prediction that overlaps one."""
         gold, found = self.gold_spans(row), self._found(pipe, output, row, False)
@@ -87,6 +98,7 @@ class SpanPredictor(Predictor):
         options = self.options_for("input", "gold") | self.reader_options()
         options.pop("target_file", None)
         corpus = self.task.read_file(file, target_path=None, **options)
+        corpus = self.task.as_predicted(corpus, options["split_as"], file)
         return {tuple(row["tokens"][start:end]) for row in corpus.rows for _, start, end in self.gold_spans(row)}
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..formats.corpus import Corpus, as_json
-from ..formats.files import replacing
 from ..formats.schemes import Span
+from ..formats.staging import replacing
 from ..tasks.errors.suspects import Dispute, Habits
 from ..tasks.predictor import EXAMINED, Record
 from .prediction import (
@@ -13,11 +13,12 @@ from .prediction import (
     checked,
     input_path,
     known_options,
-    model_files,
     open_span_predictor,
     run,
     whole_rows,
 )
+from .settings import with_recipe
+from .training_data import check_held_out
 
 CONTEXT_WORDS = 40  # shown on each side of the worst place
 
@@ -37,7 +38,8 @@ def audit(
     0 to 1 that is higher the likelier the file is wrong, and the `text`.
 
     Args:
-        folds: Train this many models, and judge each row by the one that did not train on it.
+        folds: Train this many models, and judge each row by the one that did not train on it. A file that `model`
+            trained on is refused without it.
         recipe: The settings of those trainings. By default, the model's own.
         options: The other flags of `hf-structured audit`; with `folds`, also the keys of a recipe.
     """
@@ -46,7 +48,8 @@ def audit(
     if "threshold" in given:
         raise ValueError("audit sets the annotation against the model's best output, and takes no threshold")
     if isinstance(output, str | Path):
-        output = check_output(output, path, *model_files(model))
+        named = with_recipe(recipe, {}) | settings | given
+        output = check_output(output, **named | {"model": model, "file": path, "recipe": recipe})
     if folds is not None:
         from .folds import Folds
 
@@ -57,6 +60,8 @@ def audit(
     else:
         predictor = open_span_predictor(model, given, "audit")
         corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
+        advice = "It has learnt their errors too. Add --folds 5, to judge each row by a model that did not train on it."
+        check_held_out(model, predictor.config, corpus, path, advice)
         judges = iter([(model, predictor, list(range(len(corpus.rows))))])
 
     gold: list[list[Span]] = [[] for _ in corpus.rows]

@@ -2,20 +2,21 @@
 
 import logging
 import math
-import shutil
-import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from ..formats.staging import DRAFT, finish_save, replacing_files
 from ..messages import first_few
-from ..serving.folder import export_config
+from ..serving.folder import README, export_config
 from ..tasks.calibration import Calibration, reliability
 from ..tasks.evidence import Evidence, operating_points
 from ..tasks.predictor import EXAMINED
 from ..tasks.scores import f1_scores
+from ..tasks.trained_rows import TRAINED_ON
 from .prediction import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows, without_bars
-from .settings import SAVED_RECIPE, typed
+from .settings import SAVED_RECIPE, save_recipe, typed
+from .training_data import check_held_out, portable_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -47,24 +48,28 @@ def calibrate(
     """
     given, path, folder = checked(options, without="list"), input_path(file), Path(output).expanduser()
     name, target = _target(precision=precision, recall=recall, beta=beta, threshold=given.pop("threshold", None))
+    finish_save(folder)
     _check_folder(model, folder)
     predictor = open_span_predictor(model, given | {"threshold": False}, "calibrate")
     corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
     types = {span.label for row in corpus.rows for span in predictor.gold_spans(row)}
     if not types:
         raise ValueError(f"{file} marks no entities, so there is nothing to fit the scores to")
+    advice = "Scores that are fitted there would be too high on new text. Give a file that it did not train on."
+    filters = check_held_out(model, predictor.config, corpus, path, advice)
     pipe = load_pipeline(predictor, model)
     pipe.check_threshold(0.5 if name else None)
     pipe.model.options.pop("calibration", None)  # the fit starts from the model's own probabilities
-    predictor.examine = predictor.evidence
+    predictor.examine = predictor.evidence_as_scored
     rows = [record[EXAMINED] for record in run(predictor, model, corpus, path, pipe)]
 
-    calibration = fitted(rows)
     if unmarked := sorted({span.label for row in rows for span in row.found} - types):
         logger.warning(
-            "%s marks no %s, so such spans now score low. If it is not annotated for that, set --ignore_labels.",
+            "%s marks no %s, so such spans keep the model's own scores, and are left out of the figures.",
             *(file, first_few(unmarked)),
         )
+    rows = [row.of_types(types) for row in rows]
+    calibration = replace(fitted(rows), unfitted=sorted(predictor.types - types))
     if (count := sum(len(row.gold) for row in rows)) < FEW_SPANS:
         logger.warning("%s has only %d entities, so the fit is rough. A few hundred are enough.", file, count)
     if name:
@@ -73,6 +78,8 @@ def calibrate(
     results: dict[str, Any] = {"threshold": calibration.threshold, "rows": len(rows)}
     results |= {"before": figures(rows, Calibration()), "after": figures(rows, calibration)}
     pipe.model.options["calibration"] = asdict(calibration)
+    if filters:
+        pipe.model.options[TRAINED_ON] = filters
     _save(pipe, Path(model).expanduser(), folder)
     return results
 
@@ -142,7 +149,8 @@ def _kind(folder: Path) -> tuple[bool, bool]:
 def _check_folder(model: str | Path, folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Name a folder for the calibrated model.")
-    if folder.is_dir() and any(folder.iterdir()) and folder.resolve() != Path(model).expanduser().resolve():
+    is_taken = any(not file.name.startswith(DRAFT) for file in folder.glob("*"))
+    if is_taken and folder.resolve() != Path(model).expanduser().resolve():
         was_calibrated = any(b'"calibration":' in path.read_bytes() for path in folder.glob("*config.json"))
         is_alike = _kind(folder) == _kind(Path(model).expanduser())
         if not (was_calibrated and is_alike) or (folder / "training_args.bin").exists():  # only a copy is written over
@@ -150,14 +158,13 @@ def _check_folder(model: str | Path, folder: Path) -> None:
 
 
 def _save(pipe: Any, source: Path, folder: Path) -> None:
-    """The files are moved in once all are written, since the loaded model may still be reading the old ones."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        staged = Path(name)
+    is_in_place = folder.resolve() == source.resolve()
+    with replacing_files(folder, stale=[] if is_in_place else [SAVED_RECIPE]) as draft:
         with without_bars(source, quiet=True):
-            pipe.save_pretrained(staged)
-        if (source / SAVED_RECIPE).is_file():
-            shutil.copy(source / SAVED_RECIPE, staged)
-        for path in staged.iterdir():
-            if path.name != "README.md" or not (folder / path.name).exists():  # PEFT writes a blank card
-                path.replace(folder / path.name)
+            pipe.save_pretrained(draft)
+        if is_in_place and _kind(draft) != _kind(folder):
+            raise ValueError(f"The adapter {folder} is saved merged with its base model. Name a new folder.")
+        if (folder / README).exists() or not export_config(draft):  # PEFT's blank card names the base model's folder
+            (draft / README).unlink(missing_ok=True)
+        if not is_in_place and (settings := portable_recipe(source)):
+            save_recipe(settings, draft)

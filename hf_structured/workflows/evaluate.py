@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..formats.files import replacing
+from ..formats.staging import replacing
 from .prediction import check_output, checked, input_path, load_pipeline, open_predictor, run, whole_rows
 from .report.page import report_page
 
@@ -26,14 +26,14 @@ def evaluate(
         options: The other flags of `hf-structured evaluate`.
     """
     given, path = checked(options, without="list"), input_path(file)
-    inputs = [path, *([] if train_file is None else [input_path(train_file)])]
+    train_path = None if train_file is None else input_path(train_file)
     if report is not None:
-        report = check_output(report, *inputs)
+        report = check_output(report, model=model, file=path, train_file=train_path, **given)
         if report.suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"The report is a web page: end its name with .html, not {report.name}")
     predictor = open_predictor(model, given)
     task, corpus = predictor.task, whole_rows(predictor.task, predictor.read_gold(path), path)
-    seen = None if train_file is None else predictor.mentions_in(inputs[1])
+    seen = None if train_path is None else predictor.mentions_in(train_path)
     if errors := errors or report is not None or seen is not None:
         predictor.examine = predictor.examined_for_errors
     pipe = load_pipeline(predictor, model)

@@ -16,6 +16,7 @@ from huggingface_hub import metadata_load
 from ..formats.splits import Sources
 from ..messages import check_count, unknown
 from ..models.adapters import find_file
+from ..models.auto import HUB_OPTIONS
 from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
 from ..tasks.loading import saved_config
@@ -27,6 +28,7 @@ from .recipe import Recipe
 from .settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
 from .summary import quiet_transformers
 from .train import build_trainer
+from .training_data import check_held_out
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +91,13 @@ class Folds:
         options |= {"format": options.pop("input_format")} if "input_format" in options else {}
         options |= task.reader_options(self.recipe.model_options)
         corpus = task.read_file(file, target_path=options.pop("target_file", None), **options)
+        corpus = task.as_model_reads({"train": corpus}, self.recipe.model_name_or_path, self.recipe.model_options)[
+            "train"
+        ]
         self.corpus = whole_rows(task, corpus, file)
+        if MODEL in own:
+            advice = f"Give as --{MODEL} an encoder that has not."
+            check_held_out(own[MODEL], saved_config(own[MODEL], self._hub_options), self.corpus, file, advice)
         # A repeated row stays with its copies, or its judge would have seen it.
         texts = list(dict.fromkeys(tuple(row["tokens"]) for row in self.corpus.rows))
         if count > len(texts):
@@ -99,6 +107,10 @@ class Folds:
         self.parts: list[list[int]] = [[] for _ in range(count)]
         for index, row in enumerate(self.corpus.rows):
             self.parts[fold_of[tuple(row["tokens"])]].append(index)
+
+    @property
+    def _hub_options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.recipe.model_options.items() if key in HUB_OPTIONS}
 
     def trained(self) -> Iterator[tuple[Any, SpanPredictor, list[int]]]:
         """Each fold's model, its predictor and the rows that it left out. Those in `output_dir` are used again."""

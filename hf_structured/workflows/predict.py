@@ -11,14 +11,15 @@ from tqdm import tqdm
 
 from ..formats.base import OWN_KEYS, Format, certainty
 from ..formats.corpus import Corpus, Record, beside
-from ..formats.files import STANDARD_INPUT, replacing
+from ..formats.files import STANDARD_INPUT
 from ..formats.kinds.predictions import checksum
 from ..formats.registry import FORMATS, check_lines
 from ..formats.spool import spooled
+from ..formats.staging import replacing
 from ..messages import check_count
 from ..tasks import TASKS
-from ..tasks.predictor import Predictor
-from .prediction import check_output, checked, input_path, known_options, load_pipeline, model_files, open_predictor
+from ..tasks.predictor import EXAMINED, Predictor
+from .prediction import check_output, checked, input_path, known_options, load_pipeline, open_predictor
 from .settings import typed
 
 
@@ -51,7 +52,7 @@ def predict(
     output = Path(output).expanduser() if isinstance(output, str | Path) else output
     kind = _output_format(output, format, given)
     if isinstance(output, Path) and not kind.write_folder:
-        check_output(output, *([] if path == STANDARD_INPUT else [Path(path)]), *model_files(model))
+        check_output(output, model=model, file=path, **given)
     if "input_format" not in given:
         check_lines(path, given.get("encoding", "utf-8"))  # before the slow imports
     predictor = open_predictor(model, given)
@@ -59,6 +60,8 @@ def predict(
         raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")
     if uncertain_first and (predictor.answer_key == Predictor.answer_key or kind.name == "txt"):
         raise ValueError("--uncertain_first needs a model that gives probabilities, and a format that keeps the texts")
+    if uncertain_first:
+        predictor.examine = predictor.certainty
 
     records = _records(predictor, model, path, answers_only=kind.name == "txt", uncertain_first=uncertain_first)
     records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
@@ -129,8 +132,10 @@ def _records(
             answer, done = answers.pop(index), done + 1
             if answers_only:
                 yield {"line": line if keeps_lines else done, "prediction": str(answer[predictor.answer_key])}
-            else:
-                yield _record(piece, index, answer | ({"certainty": certainty(answer)} if uncertain_first else {}))
+                continue
+            if uncertain_first:
+                answer["certainty"] = answer.pop(EXAMINED) if EXAMINED in answer else certainty(answer)
+            yield _record(piece, index, answer)
 
 
 def _record(piece: Corpus, index: int, answer: Record) -> Record:

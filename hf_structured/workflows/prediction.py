@@ -1,24 +1,32 @@
 """What `predict` and `evaluate` share: a saved model, run over the rows of a file."""
 
+import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from ..formats.corpus import Corpus
-from ..formats.files import matching
+from ..formats.files import STANDARD_INPUT, matching
 from ..formats.registry import read_paths
 from ..messages import check_count, unknown
 from ..serving.folder import export_config
 from ..tasks import TASKS, Task, check_task, task_named, trained_task
 from ..tasks.predictor import Option, Predictor, Record
 from .pipeline import pipeline
-from .settings import typed
+from .settings import SAVED_RECIPE, typed
 
 logger = logging.getLogger(__name__)
+
+_MODEL_KEYS = ("model", "tokenizer", "model_name_or_path")
+_MODEL_FILES = (
+    *("*config.json", "*.safetensors*", "*.bin", "*.bin.index.json", "*.onnx*", "*.py", "*.pt", "*.pth"),
+    *("tokenizer*.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model", "*.spm", "*.jinja"),
+    *("README.md", "trainer_state.json", "training_plan.json", SAVED_RECIPE),
+)
 
 
 def known_options(without: str) -> dict[str, Option]:
@@ -47,20 +55,39 @@ def input_path(file: str | Path) -> Path:
     return Path(file).expanduser()
 
 
-def model_files(model: str | Path) -> list[Path]:
-    """Those whose names an output might have."""
-    names = ("*config.json", "tokenizer*.json", "vocab.*", "merges.txt")
-    return [found for name in names for found in Path(model).expanduser().glob(name)]
+def _model_files(model: str | Path) -> Iterator[Path]:
+    """Not all in its folder, which is a good place for its predictions. An adapter's base model counts."""
+    folder = Path(model).expanduser()
+    folders = [folder]
+    with suppress(OSError, ValueError, KeyError, TypeError):  # no adapter, or one that the load will refuse
+        base = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        folders += [Path(base), folder / base]
+    return (file for each in folders for pattern in _MODEL_FILES for file in each.glob(pattern))
 
 
-def check_output(output: str | Path, *inputs: Path) -> Path:
-    """Checked before the work, which a mistake here would waste."""
+def _files_read(arguments: dict[str, Any]) -> Iterator[Path]:
+    """Every file that a command's arguments name: by itself, as a folder's or a pattern's member, or as a model's."""
+    data = {"file", "train_file", "recipe"}
+    data |= {name for name, option in known_options(without="list").items() if option.use == "gold"}
+    for name, value in arguments.items():
+        if name in _MODEL_KEYS and isinstance(value, str | Path):
+            yield from _model_files(value)
+        elif name in data and value == STANDARD_INPUT:
+            yield Path("/dev/stdin")
+        elif name in data and isinstance(value, str | Path):
+            with suppress(FileNotFoundError):  # the value is no file, as a column's name is none
+                yield from read_paths(value)
+
+
+def check_output(output: str | Path, /, **arguments: Any) -> Path:
+    """Refuse, before the work, an output that cannot be written or that is an input in the command's `arguments`."""
     if (path := Path(output).expanduser()).is_dir():
         raise ValueError(f"{path} is a folder. Name the file to write.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} for the output")
-    for file in filter(path.samefile, read_paths(inputs)) if inputs and path.exists() else ():
-        raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
+    for file in _files_read(arguments) if path.is_file() else ():
+        if file.exists() and path.samefile(file):
+            raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
     return path
 
 

@@ -53,7 +53,8 @@ def test_training_on_forgets_the_calibration(tagger, dev, tmp_path):
 
 
 def test_an_adapter_keeps_its_calibration(tagger, dev, tmp_path):
-    hs.train(task="ner", model_name_or_path=tagger, train_file=dev, output_dir=tmp_path / "a", max_steps=1, lora={})
+    file = column_file(tmp_path / "train.conll", "ann/B-PER rome/B-LOC")
+    hs.train(task="ner", model_name_or_path=tagger, train_file=file, output_dir=tmp_path / "a", max_steps=1, lora={})
     hs.calibrate(tmp_path / "a", dev, tmp_path / "b", recall=0.95)
     assert (hs.evaluate(tmp_path / "a", dev)["recall"], hs.evaluate(tmp_path / "b", dev)["recall"]) == (0.8, 1)
 

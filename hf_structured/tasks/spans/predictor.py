@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...formats.corpus import Corpus
 from ...formats.files import STANDARD_INPUT
@@ -11,6 +11,7 @@ from ...formats.nested import ORIGIN, read_parses
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import CHART
 from ...formats.trees import as_records
+from ..calibration import Calibration
 from ..predictor import Option, Record
 from ..span_predictor import SpanPredictor
 from ..tagging.predictor import TaggingPredictor
@@ -18,6 +19,10 @@ from .grammar import TREE, grammar_of
 from .losses import report_losses
 from .scores import spans_of
 
+if TYPE_CHECKING:
+    from .pipeline import Output, SpanFinder
+
+_LEAST_DOUBT = 1e-4  # a span that is less probable does not lower a row's certainty
 _SHARED = (
     "token_column",
     "tag_column",
@@ -66,6 +71,15 @@ class ChartPredictor(SpanPredictor):
         corpus = self.task.as_predicted(corpus, self.reader_options()["split_as"], file)
         report_losses((self.grammar.fit(spans_of(row), len(row["tokens"])), row[ORIGIN]) for row in corpus.rows)
         return corpus
+
+    def certainty(self, pipe: "SpanFinder", output: "Output", row: Record) -> float:
+        """The score of the least certain decision: to give a span, or to leave one out."""
+        if (posterior := output[1]) is None:
+            return 1.0
+        given = posterior.span_probabilities(pipe.answer(output, self.ignored, self.given.get("threshold"))[0])
+        scores = Calibration.of(pipe.model).scores(posterior.likely_spans(_LEAST_DOUBT) | given)
+        decisions = (s if span in given else 1 - s for span, s in scores.items() if span.label not in self.ignored)
+        return min(decisions, default=1.0)
 
     def record(self, pipe: Any, output: Any, row: Record) -> Record:
         words, (spans, score) = output[0], pipe.answer(output, self.ignored, self.given.get("threshold"))
