@@ -58,7 +58,7 @@ def finish_save(folder: Path) -> None:
     names = [path.relative_to(whole / _FILES) for path in (whole / _FILES).rglob("*") if path.is_file()]
     configs = [name for name in names if name.name in _CONFIGS]
     stale = json.loads((whole / _STALE).read_bytes()) if names else []
-    for name in (*configs, *(Path(name).name for name in stale)):
+    for name in configs + [Path(Path(name).name) for name in stale]:
         (folder / name).unlink(missing_ok=True)
     for name in sorted(names, key=configs.__contains__):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -51,7 +51,7 @@ def _filters_by_recipe(model: str | Path) -> list[RowFilter]:
         try:
             recipe = Recipe.from_settings(settings | {"data_dir": located})
             others = {f"{split}{kind}_file": None for split in ("validation", "test") for kind in ("", "_target")}
-            recipe.sources = replace(recipe.sources, **others)  # type: ignore[arg-type]
+            recipe.sources = replace(recipe.sources, **others)
             return [row_filter(_texts(recipe.load_splits()["train"]))]
         except (OSError, ValueError):
             continue
@@ -62,7 +62,9 @@ def portable_recipe(folder: Path) -> dict[str, Any]:
     """The settings that trained the model, for the folds of a copy's audit: without its data, and any local path."""
 
     def is_local(value: object) -> bool:
-        return isinstance(value, str) and (os.path.isabs(value) or value.startswith("~") or os.path.exists(value))
+        return isinstance(value, str) and (
+            os.path.isabs(value) or value.startswith(("~", "./", "../")) or os.path.exists(value)
+        )
 
     def portable(settings: dict[str, Any]) -> dict[str, Any]:
         kept = {key: value for key, value in settings.items() if key not in _PLACES and not is_local(value)}
