@@ -12,7 +12,7 @@ from typing import Any
 
 from .character_spans import Offsets
 from .corpus import Corpus, Record
-from .schemes import UNKNOWN, Span, is_foreign, is_open, read_spans, write_tags
+from .schemes import UNKNOWN, Span, is_foreign, is_open, is_span_tag, read_spans, write_tags
 from .texts import find_words, split_text
 from .trees import as_records, checked_spans, outer_first
 from .word_breaks import Convention, is_unspaced
@@ -51,7 +51,8 @@ def _spans(row: Row, labels: Sequence[str]) -> list[Span] | None:
     tags = _tags(row, labels)
     if tags is None or any(tag != UNKNOWN and (is_foreign(tag) or is_open(tag)) for tag in set(tags)):
         return None
-    return read_spans(tags, "IOB2")
+    are_bare = not all(is_span_tag(tag) or tag == UNKNOWN for tag in set(tags))  # as the parts of speech M and U are
+    return None if are_bare and any(map(is_foreign, labels)) else read_spans(tags, "IOB2")
 
 
 def _gold(row: Row, spans: list[Span], words: int) -> Any:

@@ -204,7 +204,8 @@ def span_sentences(
             pieces, spans = in_words(row.words, spans)
             if len(pieces) > len(row.words):
                 remarks.add(
-                    "in {} text(s) a span starts or ends inside a word, which was split there", *table.place(index)
+                    "in {} text(s) a span starts or ends inside a word (a model may split words finer)",
+                    *table.place(index),
                 )
             if not row.has_words or len(pieces) > len(row.words):
                 raw = {UNSPLIT: composed(source)}

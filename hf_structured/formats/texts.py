@@ -63,6 +63,17 @@ def split_text(text: str, convention: Convention = "punctuation") -> Words:
     return Words(text, offsets)
 
 
+def input_words(text: Any, convention: Convention, is_split_into_words: bool, delimiter: str | None) -> Words:
+    """Those of a pipeline's input."""
+    if not is_split_into_words:
+        if isinstance(text, list | tuple):
+            raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
+        return split_text(text, convention)
+    words, splitting = join_words(text, delimiter), splitting_of(convention)
+    # The model's own words, read back from a file, do not tell which of them continue another.
+    return own if splitting and splitting.inner and (own := split_text(words.text, convention)) == words else words
+
+
 def _refuse_early(text: str) -> None:
     """Count lower bounds of the words, so that a text far past the limit is never split in full."""
     check_size(words=len(text.split(maxsplit=MAX_WORDS)))

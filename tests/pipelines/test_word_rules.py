@@ -73,6 +73,10 @@ def test_the_reported_score_holds_on_raw_text(task, language, tmp_path):
     assert scores["eval_f1"] == hs.evaluate(out, file)["f1"] == 1
     if language == "korean":
         assert len(pipe(unicodedata.normalize("NFD", rows[0]["text"]))) == 2
+        hs.predict(out, file, tmp_path / "once.jsonl")
+        first, again = (hs.predict(out, given)[0]["entities"] for given in (file, tmp_path / "once.jsonl"))
+        assert first == again
+        assert hs.evaluate(out, file, train_file=file)["f1"] == 1
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -156,3 +160,15 @@ def test_a_stray_variation_selector_is_no_word(tmp_path):
         "ann",
         "☀\ufe0f",
     ]
+
+
+def test_compare_and_the_folds_of_audit_read_the_models_words(tmp_path):
+    rows = annotated(*LANGUAGES["korean"])
+    _, out, file = train(TASKS[0], rows, tmp_path)
+    slip = rows[0] | {"label": [[0, 3, "LOC"], [5, 8, "LOC"]], "text": rows[0]["text"] + "."}
+    worst = hs.audit(out, saved([*rows, slip], tmp_path / "slip.jsonl"), folds=5)[0]
+    assert [(span["label"], span["end"]) for span in worst["suggested"]] == [("PER", 3)]
+    settings = {"task": "ner", "model_name_or_path": out, "train_file": file, "validation_file": file, "max_steps": 2}
+    plan = {"branches": {"a": {"objective": "mle"}, "b": {"objective": "hinge"}}, "seeds": [0], "split": "validation"}
+    figures = hs.compare(**settings, output_dir=str(tmp_path / "compared"), use_cpu=True, compare=plan)
+    assert [branch["mean"] for branch in figures["branches"].values()] == [100, 100]

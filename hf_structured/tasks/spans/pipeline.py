@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...formats.schemes import Span
-from ...formats.texts import Words, join_words, split_text
+from ...formats.texts import Words, input_words
 from ...formats.trees import penn_text, top_text
 from ...messages import check_count
 from ...models.window_plan import padded
@@ -88,10 +88,7 @@ class SpanFinder(ChoosesSpans, Batching):
     def preprocess(
         self, text: Any, is_split_into_words: bool = False, delimiter: str | None = None, top_k: int | None = None
     ) -> Encoded:
-        if isinstance(text, list | tuple) and not is_split_into_words:
-            raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
-        splitting = self.model.options.get("word_splitting")
-        words = join_words(text, delimiter) if is_split_into_words else split_text(text, splitting)
+        words = input_words(text, self.model.options.get("word_splitting"), is_split_into_words, delimiter)
         if (top_k or 1) * len(words.offsets) * self.grammar.width(len(words.offsets)) > MAX_LISTED_CELLS:
             raise ValueError(f"top_k times the text's spans may be at most {MAX_LISTED_CELLS:,}. Lower top_k.")
         return Encoded(words, self.encoder(words.tokens) if words.offsets else None)

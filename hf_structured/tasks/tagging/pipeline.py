@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...formats.schemes import Span
-from ...formats.texts import Words, join_words, split_text
+from ...formats.texts import Words, input_words
 from ...messages import check_count, unknown
 from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
@@ -108,10 +108,7 @@ class Tagger(ChoosesSpans, Batching):
         row: Row | None = None,
     ) -> Encoded:
         """`row` is the text's row in a file, which may hold its neighbours."""
-        if isinstance(text, list | tuple) and not is_split_into_words:
-            raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
-        splitting = self.model.options.get("word_splitting")
-        words = join_words(text, delimiter) if is_split_into_words else split_text(text, splitting)
+        words = input_words(text, self.model.options.get("word_splitting"), is_split_into_words, delimiter)
         check_tags(len(self.model.labels), len(words.offsets))
         if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
