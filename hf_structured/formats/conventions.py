@@ -114,8 +114,8 @@ def learnt_splitting(sentences: Iterable[Sequence[str]], known: Splitting) -> Sp
     if not {"A.a", "i.a"} & {*joints}:
         joints = [joint for joint in joints if joint[0] != "d" or kept[joint]]
     rules = Splitting(" ".join(sorted(joints[:MOST_JOINTS])), has_clitics, is_kept("links", known.links))
-    flags = {flag: kept[flag] > cut[flag] if kept[flag] or cut[flag] else getattr(known, flag) for flag in _FLAGS}
-    return rules._replace(**flags, cuts=_shown_cuts(counts, known))
+    abbreviations, stops, elision = (kept[f] > cut[f] if kept[f] or cut[f] else getattr(known, f) for f in _FLAGS)
+    return rules._replace(abbreviations=abbreviations, stops=stops, elision=elision, cuts=_shown_cuts(counts, known))
 
 
 def _shown_cuts(counts: Counter[str], known: Splitting) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .annotated import annotated_rows, read_annotated
 from .corpus import Corpus, composed
-from .files import File, Paths, is_url
+from .files import File, Paths
 from .gold import TagNames
 from .kinds.levels import level_columns
 from .parses import parse_column, parse_corpus, parses_wanted
@@ -127,7 +127,8 @@ def _finished(corpus: Corpus, path: Any, intents: str | None, encoding: str) -> 
     if intents is None:
         return corpus
     if corpus.format == "aligned":
-        given = [text for file, rows in Counter(files).items() for text in _lines_beside(file, intents, rows, encoding)]
+        sizes = zip(listed(path, encoding), Counter(files).values(), strict=True)
+        given = [text for (file, _), rows in sizes for text in _intents(file.beside(intents), rows)]
     elif any(intents in fields for fields in corpus.fields):
         given = [fields.get(intents) for fields in corpus.fields]
     else:
@@ -139,9 +140,7 @@ def _finished(corpus: Corpus, path: Any, intents: str | None, encoding: str) -> 
     return corpus
 
 
-def _lines_beside(file: str, name: str, rows: int, encoding: str) -> list[Any]:
-    path = Path(file).expanduser()
-    beside = f"{file.rpartition('/')[0]}/{name}" if is_url(file) else (path if path.is_dir() else path.parent) / name
-    if len(lines := [text for _, text in File(beside, encoding).numbered() if text.strip()]) != rows:
-        raise ValueError(f"{beside} has {len(lines)} intents for {rows} rows. Aligned files need the same number.")
+def _intents(file: File, rows: int) -> list[Any]:
+    if len(lines := [text for _, text in file.numbered() if text.strip()]) != rows:
+        raise ValueError(f"{file} has {len(lines)} intents for {rows} rows. Aligned files need the same number.")
     return lines

@@ -8,7 +8,7 @@ from typing import Any
 
 from .base import Wanted
 from .corpus import Corpus, Origin, uncollected
-from .files import Paths, aligned_files, aligned_lines, is_url
+from .files import File, Paths, aligned_files, aligned_lines
 from .gold import Reading, Sentence, TagNames, gold_corpus
 from .grids import split_at_spaces
 from .layout import choose_columns
@@ -85,8 +85,7 @@ def file_sentences(
         )
     for file, kind in () if targets else listed(paths, encoding):
         if (file.stem, file.suffix) == ("seq", ".in") and not format:
-            words = file.name if is_url(file.name) else str(file.path)
-            sentences += _aligned_sentences(words, "seq.out".join(words.rsplit("seq.in", 1)), reading, encoding)
+            sentences += _aligned_sentences(file, file.beside(f"seq.out{file.packing}"), reading, encoding)
         else:
             sentences += _sentences(read_tables(file, wanted, format or kind), reading, wanted)
     return _reported(sentences, wanted, paths)
@@ -150,7 +149,9 @@ def header_test(token_column: Column, tag_column: Column) -> HeaderTest:
     return is_header
 
 
-def _aligned_sentences(path: str | Path, target: str | Path, reading: Reading, encoding: str) -> Iterator[Sentence]:
+def _aligned_sentences(
+    path: str | Path | File, target: str | Path | File, reading: Reading, encoding: str
+) -> Iterator[Sentence]:
     origin = Origin(str(target), "line", "aligned")
     for line, texts in aligned_lines([path, target], encoding):
         tokens, tags = map(split_at_spaces, texts)
