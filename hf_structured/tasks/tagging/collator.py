@@ -18,6 +18,7 @@ from ..collator import ANSWERS, Row
 from ..documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
 from ..open_types import ANNOTATED, SomeTypes
 from ..word_collator import RAW_COLUMNS, WordCollator
+from .limits import check_tags
 from .tag_ids import TagEncoder
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class TaggingCollator(WordCollator):
         if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
             raise ValueError("'tokens' and 'tags' must be lists of the same length")
         check_size(words=len(row["tokens"]))
+        check_tags(len(self.tags.labels), len(row["tokens"]))
         choices, repaired = self.tags(row["tags"])
         return (choices if row.get(ANNOTATED) is None else self.tags.opened(choices, row[ANNOTATED])), repaired
 
