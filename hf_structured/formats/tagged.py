@@ -14,7 +14,7 @@ from .grids import split_at_spaces
 from .layout import choose_columns
 from .names import OTHER_TAG_NAMES, SENTENCE_NAMES, SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
 from .registry import Tables, converted, listed, read_tables
-from .schemes import is_foreign, is_span_tag
+from .schemes import is_foreign, is_open, is_span_tag
 from .sentences import NO_FIELDS, normal_words, sentences_of
 from .span_rows import span_column, span_sentences, text_columns
 from .tables import Column, HeaderTest, Table, dataset_tables, has_name, is_name
@@ -127,7 +127,8 @@ def _doubt_first_row(table: Table, tokens: str, tags: str) -> None:
         return
     tag, word = labels[0], table.values(tokens)[0]
     is_unlike = has_name([word], None, TOKEN_NAMES) or "".join(set(labels[1:])).isupper() != tag.isupper()
-    if is_foreign(tag) and Counter(labels)[tag] == 1 and (is_unlike or table.format in ("csv", "xlsx")):
+    is_like_a_name = is_foreign(tag) and tag[:1].isalpha() and not is_open(tag)
+    if is_like_a_name and Counter(labels)[tag] == 1 and (is_unlike or table.format in ("csv", "xlsx")):
         raise ValueError(
             f"{table.where(0)}: {[word, tag]} may be a header. If so, set token_column and tag_column to these names; "
             "if it is a word with its tag, to their numbers."

@@ -171,4 +171,4 @@ def test_compare_and_the_folds_of_audit_read_the_models_words(tmp_path):
     settings = {"task": "ner", "model_name_or_path": out, "train_file": file, "validation_file": file, "max_steps": 2}
     plan = {"branches": {"a": {"objective": "mle"}, "b": {"objective": "hinge"}}, "seeds": [0], "split": "validation"}
     figures = hs.compare(**settings, output_dir=str(tmp_path / "compared"), use_cpu=True, compare=plan)
-    assert [branch["mean"] for branch in figures["branches"].values()] == [100, 100]
+    assert [figures["branches"][name]["scores"] for name in "ab"] == [[100], [100]]
