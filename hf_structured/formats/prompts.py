@@ -66,7 +66,8 @@ def prompt_columns(table: Table, wanted: Wanted) -> dict[str, str]:
     if wanted.input_column not in (None, "prompt") or table.format == "alpaca" or not table.named(["prompt"]):
         return {}
     columns = {"prompt": table.named(["prompt"])[0]}
-    if wanted.answers and (completion := table.find("target_column", wanted.answer_column, ["completion"])):
+    usual = ["completion"] if table.named(["completion"]) else ["chosen"]
+    if wanted.answers and (completion := table.find("target_column", wanted.answer_column, usual)):
         return columns | {"completion": completion}
     return {} if wanted.answers and table.named(("target", "references", "response", "output")) else columns
 

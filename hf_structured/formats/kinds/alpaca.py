@@ -1,6 +1,7 @@
 """Alpaca and Dolly rows: an instruction, with an input that may be empty."""
 
 from ..base import Format, Wanted
+from ..chats import SETTING_COLUMNS, check_verdict, in_setting
 from ..corpus import Record, beside
 from ..tables import Numbered, Table, cell_text, is_blank, plain_name
 
@@ -14,9 +15,17 @@ def fits(record: Record, wanted: Wanted) -> bool:
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
         cells, where = {plain_name(key): value for key, value in record.items()}, f"{table.name}, {table.unit} {line}"
-        names = [name for name in ("system", "instruction", "input", "context") if not is_blank(cells.get(name))]
+        names = [name for name in ("instruction", "input", "context") if not is_blank(cells.get(name))]
         source = "\n\n".join(cell_text(cells[name], where, f"column {name}").strip() for name in names)
-        yield line, beside({"source": source}, record)
+        setting = {name: cells[plain_name(name)] for name in SETTING_COLUMNS if plain_name(name) in cells}
+        try:
+            own = {"source": source, **setting} if wanted.messages else {"source": in_setting(source, setting)}
+            if wanted.answers:
+                check_verdict(record)
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from None
+        is_preference = "chosen" in cells and not cells.keys() & {"output", "response"}
+        yield line, beside(own | ({"output": cells["chosen"]} if is_preference else {}), record)
 
 
 FORMATS = [Format("alpaca", fits=fits, convert=convert)]

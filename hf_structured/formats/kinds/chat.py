@@ -1,62 +1,50 @@
-"""Chats: `messages`, ShareGPT's `conversations`, or a `prompt` and a `completion` that are lists of turns."""
+"""Chats: `messages`, ShareGPT's `conversations`, or a `prompt` and its answer that are lists of turns."""
 
-from typing import Any
+from collections.abc import Iterator
 
+from .. import chats
 from ..base import Format, Wanted
 from ..corpus import Record, beside
 from ..tables import Numbered, Table
 
-_KEYS = (("messages",), ("conversations",), ("conversation",), ("prompt", "completion"))
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
-
-
-def _keys(record: Record) -> list[str]:
-    for keys in _KEYS:
-        turns = record.get(keys[0])
-        if isinstance(turns, list) and turns and isinstance(turns[0], dict):
-            return [key for key in keys if record.get(key) is not None]
-    return []
-
 
 def fits(record: Record, wanted: Wanted) -> bool:
-    return wanted.pairs and wanted.input_column is None and bool(_keys(record))
+    if not wanted.pairs or wanted.input_column is not None or not (column := chats.chat_column(record)):
+        return False
+    sides = [record[column], record.get("completion"), record.get("chosen")]
+    is_printed = column != "prompt" and str(record[column]).startswith('[{"')  # a sheet's cell holds it as JSON
+    return is_printed or any(isinstance(side, list) and side and isinstance(side[0], dict) for side in sides)
 
 
-def _turn(item: Any, where: str) -> Record:
-    turn = {key: value for key, value in item.items() if value is not None} if isinstance(item, dict) else {}
-    role, content = turn.pop("role", turn.pop("from", None)), turn.pop("content", turn.pop("value", None))
-    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(role, str) or not (isinstance(content, str) or (content is None and "tool_calls" in turn)):
-        raise ValueError(f"{where}: a turn needs a role, and a content that is text: {str(item)[:80]}.")
-    return {"role": _ROLES.get(role.lower(), role.lower()), "content": content or "", **turn}
-
-
-def _source(turns: list[Record]) -> str:
-    return turns[0]["content"] if len(turns) == 1 else "\n".join(f"{t['role']}: {t['content']}" for t in turns)
+def _rows(record: Record, wanted: Wanted) -> Iterator[Record]:
+    """As pairs, each of the assistant's turns answers all the turns before it."""
+    if not (turns := chats.chat_of(record)):
+        raise ValueError("there are no messages, unlike in the rows before")
+    asked, reply = chats.last_exchange(turns)
+    if wanted.answers and reply:
+        chats.check_verdict(record)
+    column, tools = chats.chat_column(record), chats.tools_of(record)
+    used = (column, "history", *(chats.ANSWER_COLUMNS if column not in chats.CHAT_COLUMNS else ()))
+    fields = {key: value for key, value in record.items() if key not in used}
+    if wanted.messages:
+        yield beside({"messages": turns if wanted.answers else asked}, fields)
+    elif not wanted.answers:
+        yield beside({"source": chats.as_text(chats.with_tools(asked, tools))}, fields)
+    elif not any(turn["role"] == "assistant" and chats.text_of(turn).strip() for turn in turns[1:]):
+        raise ValueError("the chat has no answer of the assistant. Add one, or remove the example")
+    else:
+        for at in chats.answers_in(turns):
+            if (answer := chats.text_of(turns[at])).strip():
+                source = chats.as_text(chats.with_tools(turns[:at], tools))
+                yield beside({"source": source, "references": [answer]}, fields)
 
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
-    """As pairs, each of the assistant's turns answers all the turns before it."""
     for line, record in records:
-        where = f"{table.name}, {table.unit} {line}"
-        if not (keys := _keys(record)):
-            raise ValueError(f"{where}: there are no messages, unlike in the rows before.")
-        turns = [_turn(item, where) for key in keys for item in (record[key] if isinstance(record[key], list) else [0])]
-        fields = {key: value for key, value in record.items() if key not in keys}
-        answers = [
-            at for at, turn in enumerate(turns) if at and turn["role"] == "assistant" and turn["content"].strip()
-        ]
-        asked = turns[:-1] if len(turns) > 1 and turns[-1]["role"] == "assistant" else turns
-        if wanted.messages:
-            yield line, beside({"messages": turns if wanted.answers else asked}, fields)
-        elif not wanted.answers:
-            yield line, beside({"source": _source(asked)}, fields)
-        elif not answers:
-            raise ValueError(f"{where}: the chat has no answer of the assistant. Add one, or remove the example.")
-        else:
-            for at in answers:
-                yield line, beside({"source": _source(turns[:at]), "references": [turns[at]["content"]]}, fields)
+        try:
+            yield from ((line, row) for row in _rows(record, wanted))
+        except ValueError as error:
+            raise ValueError(f"{table.name}, {table.unit} {line}: {error}") from None
 
 
 FORMATS = [Format("chat", fits=fits, convert=convert)]

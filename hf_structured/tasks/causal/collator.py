@@ -4,13 +4,14 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...formats import chats
 from ...messages import first_few
 from ...spaces.outputs import PAD
 from ..collator import Row
 from ..generators.batch import NO_LIMIT, decoder_config, end_tokens, position_limit
 from ..generators.collator import GeneratorCollator
-from .prompts import TEMPLATE_COLUMNS, PromptEncoder
-from .rows import PROMPT_COLUMNS, conversation, prompt_column, references_of, reply_of
+from .prompts import PromptEncoder
+from .rows import COLUMNS, gold_of, prompt_column, references_of
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ class PromptCollator(GeneratorCollator):
     pad token may be the end token, or missing.
     """
 
-    columns = (*PROMPT_COLUMNS, "completion", "input", "output", "target", "references", *TEMPLATE_COLUMNS)
-    gold_columns = "'completion', last message of the assistant, 'output', 'references'"
+    columns = COLUMNS
+    gold_columns = "'completion', last message of the assistant (with a weight above 0), 'output', 'references'"
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -49,35 +50,42 @@ class PromptCollator(GeneratorCollator):
         return {"input_ids": prompt + completion, "attention_mask": [1] * (len(prompt) + len(completion))}
 
     def encode(self, row: Row) -> dict[str, Any]:
-        references, chat = references_of(row), reply_of(row)
-        gold = row.get("target") or (chat and chat[1]) or next(iter(references), None)
+        references, replies = gold_of(row)
+        gold = row.get("target") or next(iter(replies), None)
         prompt, outputs = self.encoder.encode(references.prompt, row, [] if gold is None else [gold])
         completion = outputs[0] if outputs else []
         features = self._checked(prompt, completion)
         if completion or self.has_reward:
             references.ids = outputs
+            if isinstance(gold, dict):
+                references[0] = self.written(gold, completion)
             features |= {"labels": [PAD] * len(prompt) + completion, "references": references}
         return features
+
+    def written(self, reply: chats.Message, ids: list[int]) -> str:
+        """A reply as the model's output reads: the template writes its calls and its reasoning."""
+        is_plain = not reply.keys() & {"tool_calls", "reasoning_content"}
+        return reply["content"] if is_plain else self.tokenizer.decode(ids, skip_special_tokens=True)
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         batch = super().__call__(rows)
         for row, references in zip(rows, batch.get("references", ()), strict=False):
             if len(references) > 1 and self.is_text(row):  # here, since a survey would spend most of its time on it
-                _, references.ids = self.encoder.encode(references.prompt, row, list(references))
+                _, references.ids = self.encoder.encode(references.prompt, row, gold_of(row)[1])
         return batch
 
     def training_rows(self, row: Row) -> list[Row]:
-        """Each of the assistant's turns is a row. A reward's columns tell of the last, so it gets only that one."""
+        """Each answer that is learnt is a row. A reward's columns tell of the last, so it gets only that one."""
         try:
-            found = None if "input_ids" in row or self.has_reward else conversation(row)
+            messages = None if "input_ids" in row or self.has_reward else chats.chat_of(row)
         except ValueError:  # the survey reports it, with the row's number
             return [row]
-        if found is None or not found[0] or found[0][-1]["role"] != "assistant":
+        if not messages or len(messages) == 1 or messages[-1]["role"] != "assistant":
             return super().training_rows(row)
-        messages, given = found
-        turns = [index for index in range(given, len(messages) - 1) if messages[index]["role"] == "assistant"]
-        rest = {key: value for key, value in row.items() if key not in ("target", "references")}
-        return [*({**rest, "messages": messages[: index + 1]} for index in turns), *super().training_rows(row)]
+        answers = chats.answers_in(messages)
+        rest = {key: value for key, value in row.items() if key not in ("target", "references", "history")}
+        earlier = [{**rest, "messages": messages[: at + 1]} for at in answers[:-1]]
+        return earlier + super().training_rows(row) if answers else []
 
     def _remark(self, rows: Iterator[tuple[int, dict[str, Any]]]) -> None:
         cut = self.encoder.cut or NO_LIMIT

@@ -1,25 +1,17 @@
 """Prompts and completions as token ids."""
 
-import json
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from jinja2 import TemplateError
-
+from ...formats.chats import Row, chat_column, in_setting, with_setting
 from ...formats.texts import checked_text
 from ..generators.batch import special_ids
-from ..generators.rows import OTHER_COLUMNS, columns_of
-from .rows import Message, Row, prompt_column, reply_of, text_of
+from ..generators.rows import columns_of
+from .rows import prompt_column
+from .template import PLAIN_TEMPLATE, ChatTemplate
 
 CHAT, PLACE = "chat", "{prompt}"
-PLAIN_TEMPLATE = (
-    "{% for message in messages %}{{ message['role'] | capitalize }}:\n{{ message['content'] }}"
-    "{{ eos_token if message['role'] == 'assistant' }}{{ '\\n\\n' }}{% endfor %}"
-    "{{ 'Assistant:\\n' if add_generation_prompt }}"
-)
-TEMPLATE_COLUMNS = ("tools", "chat_template_kwargs", OTHER_COLUMNS)
-_MARK = "MARKOFTHEREPLY"
 
 
 def check_format(prompt_format: Any) -> None:
@@ -35,13 +27,13 @@ class PromptEncoder:
         given = options["chat_template"]
         self.template = PLAIN_TEMPLATE if given == "plain" else given or None
         self.has_template = bool(self.template or getattr(tokenizer, "chat_template", None))
-        self.model_ends = list(end_tokens)
+        self.chat, self.model_ends = ChatTemplate(tokenizer, self.template), list(end_tokens)
 
     def format_for(self, row: Row) -> str:
         """A `prompt` is written to be continued. A source or an instruction needs something after it."""
         if self.prompt_format:
             return self.prompt_format
-        if reply_of(row):
+        if chat_column(row):
             return CHAT
         return PLACE if prompt_column(row) == "prompt" else CHAT if self.has_template else f"{PLACE}\n"
 
@@ -54,31 +46,11 @@ class PromptEncoder:
         encoded = self.tokenizer("a", return_special_tokens_mask=True)
         return encoded["input_ids"][: [*encoded["special_tokens_mask"], 0].index(0)]
 
-    def _rendered(self, messages: list[Message], row: Row, **options: Any) -> str:
-        if not self.has_template:
-            raise ValueError(
-                "A conversation needs a chat template, and the tokenizer has none. Use the model's instruction-tuned "
-                "version, or set chat_template to plain or to a Jinja template."
-            )
-        columns = columns_of(row)
-        tools = json.loads(columns["tools"]) if isinstance(columns.get("tools"), str) else columns.get("tools")
-        options |= {"tools": tools, **(columns.get("chat_template_kwargs") or {})}
-        try:
-            return self.tokenizer.apply_chat_template(messages, chat_template=self.template, tokenize=False, **options)
-        except (TemplateError, TypeError) as error:
-            raise ValueError(f"The chat template refuses this conversation: {error}") from None
-
-    @cached_property
-    def _closing(self) -> str:
-        """What the template writes after the assistant's words."""
-        turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": _MARK}]
-        return self._rendered(turns, {}).rpartition(_MARK)[2]
-
     @cached_property
     def turn_end(self) -> int | None:
         """The token that ends the assistant's turn, if the template has one."""
         markers = {*special_ids(self.tokenizer), *self.model_ends} - {self.tokenizer.unk_token_id} | {*self.text_end}
-        return next((token for token in self._ids(self._closing) if token in markers), None)
+        return next((token for token in self._ids(self.chat.closing) if token in markers), None)
 
     @property
     def text_end(self) -> list[int]:
@@ -87,27 +59,27 @@ class PromptEncoder:
 
     def encode(self, prompt: Any, row: Row, replies: list[Any]) -> tuple[list[int], list[list[int]]]:
         """The ids of the prompt, and of each reply, a text or a message, with its end token."""
+        columns = columns_of(row)
         if isinstance(prompt, str) and (shape := self.format_for(row)) != CHAT:
-            text = shape.replace(PLACE, prompt)
+            text = shape.replace(PLACE, in_setting(prompt, columns))
             ids = self._ids(text)
             outputs = [self._ended(self._following(text, ids, reply), self.text_end) for reply in replies]
             return self._shortened(ids if ids[: len(self._opening)] == self._opening else self._opening + ids), outputs
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-        text = self._rendered(messages, row, add_generation_prompt=True)
+        if not self.has_template:
+            raise ValueError(
+                "A conversation needs a chat template, and the tokenizer has none. Use the model's instruction-tuned "
+                "version, or set chat_template to plain or to a Jinja template."
+            )
+        messages = with_setting([{"role": "user", "content": prompt}], columns) if isinstance(prompt, str) else prompt
+        text = self.chat.prompt(messages, columns)
         ids, end = self._ids(text), self.text_end if self.turn_end is None else [self.turn_end]
-        written = (self._reply_text(messages, row, text, reply) for reply in replies)
+        written = (self._within_turn(self.chat.reply(messages, columns, text, reply)) for reply in replies)
         return self._shortened(ids), [self._ended(self._following(text, ids, reply), end) for reply in written]
 
-    def _reply_text(self, messages: list[Message], row: Row, prompt: str, reply: Any) -> str:
-        """The reply as the template writes it, up to the end of the turn."""
-        reply = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
-        whole = self._rendered([*messages, reply], row)
-        if not whole.startswith(prompt):  # the template prompts with something that it leaves out of a finished turn
-            return text_of(reply)
-        text = whole[len(prompt) :]
+    def _within_turn(self, text: str) -> str:
         if self.turn_end is not None and (marker := self.tokenizer.convert_ids_to_tokens(self.turn_end)) in text:
             return text.rpartition(marker)[0]
-        return text.removesuffix(self._closing)
+        return text.removesuffix(self.chat.closing)
 
     def _following(self, prompt: str, ids: list[int], completion: str) -> list[int]:
         """The completion's tokens after the prompt's. Alone, some tokenizers would begin it with a space."""

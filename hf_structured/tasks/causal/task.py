@@ -1,6 +1,7 @@
 """The text-generation task."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ...formats.corpus import Corpus
@@ -10,8 +11,8 @@ from ..base import Report, lazily
 from ..findings import finding
 from ..generators.rows import keeping_columns
 from ..generators.task import Generator, GeneratorPredictor
-from ..predictor import Option
-from .rows import references_of
+from ..predictor import Option, Record
+from .rows import WRITTEN, gold_of, references_of, reply_of
 
 
 class CompletionPredictor(GeneratorPredictor):
@@ -21,6 +22,16 @@ class CompletionPredictor(GeneratorPredictor):
         "max_prompt_length": Option("load", int, "longer prompts lose their beginning"),
     }
     keeps_messages = True
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        """A gold reply is scored as the model's template writes it, so its row is given that text."""
+        records = super().records(pipe, corpus, file)
+        for row in corpus.rows:
+            prompt, reply = reply_of(row) or (None, None)
+            if reply and reply.keys() & {"tool_calls", "reasoning_content"}:
+                _, (ids,) = pipe.collator.encoder.encode(prompt, row, [reply])
+                row[WRITTEN] = pipe.collator.written(reply, ids)
+        return records
 
 
 class TextGeneration(Generator):
@@ -37,7 +48,7 @@ class TextGeneration(Generator):
         return {"messages" if isinstance(prompt, list) else "source" if "source" in row else "prompt": prompt}
 
     def references_of(self, row: Mapping[str, Any]) -> References:
-        return references_of(row)
+        return gold_of(row)[0]
 
     def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
         """The form of a prompt, and the tokens that end a completion. An adapter saves no generation config."""
@@ -70,9 +81,9 @@ class TextGeneration(Generator):
         collator = self.collator(model, tokenizer)
         prompts, totals, refusals = [], [], []
         for row in corpus.rows:
-            references = references_of(row)
             try:
-                prompt, outputs = collator.encoder.encode(references.prompt, row, list(references))
+                references, replies = gold_of(row)
+                prompt, outputs = collator.encoder.encode(references.prompt, row, replies)
                 refusals.append("")
             except ValueError as error:
                 prompt, outputs = [], []
