@@ -137,7 +137,7 @@ class ChatTemplate:
         prompt, marked, whole = (
             self._rendered(chat, columns, len(chat) == 1).partition(_QUESTION["content"])[2] for chat in chats
         )
-        shared = commonprefix([prompt, marked.partition(_MARK)[0], whole])
+        shared = commonprefix([prompt, marked.partition(_MARK)[0], whole])  # noqa: RUF071
         if shared.rfind("<") > shared.rfind(">"):  # they part within a tag
             shared = shared.rpartition("<")[0]
         text = whole[len(shared) :]
