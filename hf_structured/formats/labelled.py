@@ -10,7 +10,7 @@ from .files import Paths, aligned_files, aligned_lines
 from .names import CLASS_NAMES, CLASSIFIED_NAMES
 from .registry import Tables, converted, listed, read_tables
 from .remarks import warn_of_twins
-from .tables import Column, class_name, dataset_tables, has_name, is_name, record_tables
+from .tables import Column, class_name, dataset_tables, has_name, is_blank, is_name, record_tables
 
 
 def read_labelled(
@@ -22,7 +22,7 @@ def read_labelled(
     format: str | None = None,
     encoding: str = "utf-8",
 ) -> Corpus:
-    """Rows of `text` and `label` (a string), from tables or aligned files.
+    """Rows of `text`, any `text_pair`, and `label` (a string), from tables or aligned files.
 
     Args:
         path: A file, a folder, an archive, a URL, a pattern, or a list of these.
@@ -82,7 +82,9 @@ def _labels(files: Iterable[Tables], wanted: Wanted) -> Corpus:
                 if column in table.class_names:
                     label = class_name(label, table.class_names[column], table.where(index))
                 row = {"text": table.text(index, texts), "label": label}
-                rows.add(row, line, table.fields(index, {texts, column}), table.origin)
+                if "text_pair" not in (texts, column) and not is_blank(table.values("text_pair")[index]):
+                    row["text_pair"] = table.text(index, "text_pair")
+                rows.add(row, line, table.fields(index, {texts, column, "text_pair"}), table.origin)
     corpus = rows.done()
     if all(re.fullmatch(r"-?\d+(\.0)?", row["label"]) for row in corpus.rows):
         for row in corpus.rows:

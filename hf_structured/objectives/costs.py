@@ -163,6 +163,11 @@ class Hamming(TokenCost):
         return wrong * self.recall_weight ** ((predicted == outside).float() - (gold == outside).float())
 
 
+def _check_prices(prices: Tensor, diagonal: Tensor) -> None:
+    if diagonal.any() or not (prices.isfinite() & (prices >= 0)).all():
+        raise ValueError("CostMatrix needs finite costs of at least 0, and 0 where the prediction is the gold")
+
+
 @dataclass(frozen=True)
 class CostMatrix(TokenCost):
     """Σ matrix[gold, predicted] over positions.
@@ -179,41 +184,52 @@ class CostMatrix(TokenCost):
         object.__setattr__(self, "_tables", {})
 
     def check(self, traits: Traits) -> None:
-        size = len(self._table(traits.labels))
+        table = self._table(traits.labels)
+        size = len(traits.labels if isinstance(table, tuple) else table)
         if size != traits.size:
             raise ValueError(f"CostMatrix is {size} by {size}, but the model has {traits.size} labels")
 
     def per_token(self, gold: Tensor, predicted: Tensor, context: Context) -> Tensor:
         table = self._table(context.labels)
         # float64 costs keep a float64 chain exact, but not every device has the type.
-        return (table if gold.is_cpu else table.to(gold.device, torch.float32))[gold, predicted]
+        dtype = torch.float64 if gold.is_cpu else torch.float32
+        if not isinstance(table, tuple):
+            return table.to(gold.device, dtype)[gold, predicted]
+        listed, prices = table[0].to(gold.device), table[1].to(gold.device, dtype)
+        places = torch.searchsorted(listed, pairs := (gold * len(context.labels) + predicted).contiguous())
+        return prices[places].where(listed[places] == pairs, (gold != predicted).to(dtype) * self.default)
 
-    def _table(self, labels: tuple[str, ...]) -> Tensor:
+    def _table(self, labels: tuple[str, ...]) -> Tensor | tuple[Tensor, Tensor]:
         tables = vars(self)["_tables"]
-        if labels not in tables:
-            named = isinstance(self.matrix, Mapping)
-            table = self._from_names(labels) if named else torch.as_tensor(self.matrix, dtype=torch.float64).cpu()
+        if labels not in tables and isinstance(self.matrix, Mapping):
+            tables[labels] = self._from_names(labels)
+        elif labels not in tables:
+            table = torch.as_tensor(self.matrix, dtype=torch.float64).cpu()
             if table.dim() != 2 or table.shape[0] != table.shape[1]:
                 raise ValueError(f"CostMatrix must be square, not {list(table.shape)}")
-            if table.diagonal().any() or not (table.isfinite() & (table >= 0)).all():
-                raise ValueError("CostMatrix needs finite costs of at least 0, and 0 where the prediction is the gold")
+            _check_prices(table, table.diagonal())
             tables[labels] = table.detach()
         return tables[labels]
 
-    def _from_names(self, labels: tuple[str, ...]) -> Tensor:
-        table = self.default * (1 - torch.eye(len(labels), dtype=torch.float64))
+    def _from_names(self, labels: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+        """The named pairs as gold · labels + predicted, in order, and their prices. No square table is made."""
+        ids, size = {label: index for index, label in enumerate(labels)}, len(labels)
+        table = {size * size: float(self.default)}  # beyond every pair, so that each search ends within the list
         for key, entry in self.matrix.items():
             if isinstance(entry, Mapping):
                 priced = [([str(key), str(predicted)], price) for predicted, price in entry.items()]
             else:
                 priced = [(re.split(r"\s*(?:->|→)\s*", str(key)), entry)]
             for names, price in priced:
-                if len(names) != 2 or not set(names) <= set(labels):
+                if len(names) != 2 or not set(names) <= ids.keys():
                     raise ValueError(
                         f"CostMatrix: {'->'.join(names)!r} is not gold->predicted for the model's labels {list(labels)}"
                     )
-                table[labels.index(names[0]), labels.index(names[1])] = float(price)
-        return table
+                table[ids[names[0]] * size + ids[names[1]]] = float(price)
+        pairs = torch.tensor(sorted(table))
+        prices = torch.tensor([table[pair] for pair in sorted(table)], dtype=torch.float64)
+        _check_prices(prices, prices[pairs // size == pairs % size])
+        return pairs, prices
 
 
 @dataclass(frozen=True, kw_only=True)

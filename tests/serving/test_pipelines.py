@@ -89,9 +89,7 @@ def test_a_classifier(tmp_path):
     model, exported = (hs.pipeline("text-classification", folder) for folder in (source, export))
     for inputs in ("ann a", TEXTS):
         for options in ({}, {"top_k": None}, {"top_k": 1}):
-            assert exported(inputs, **options) == approximately(
-                model(inputs, truncation=True, max_length=64, **options)
-            )
+            assert exported(inputs, **options) == approximately(model(inputs, **options))
     texts = written(tmp_path / "texts.txt", "\n".join(TEXTS))
     assert hs.predict(export, texts) == approximately(hs.predict(source, texts))
     (expected,) = model("Ada Lovelace visited Paris.")

@@ -1,45 +1,43 @@
 """Labelled texts as batches."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any
 
-from ...messages import first_few
+from ...formats.texts import checked_text
 from ...spaces.context import Traits
 from ..collator import Collator, Row
 
-logger = logging.getLogger(__name__)
+ENCODING = {"return_special_tokens_mask": True, "verbose": False}
+"""The tokenizer's options: a text of any length is kept whole, with the markers that part a pair."""
 
 
 class TextCollator(Collator):
-    """Rows with `text` and `label`, a name or the model's id. A text is cut at the model's window."""
+    """Rows with `text`, perhaps a `text_pair`, and `label`, a name or the model's id."""
 
-    columns = ("text", "label")
+    columns = ("text", "text_pair", "label")
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
-        self.window = model.window
+        self.ids = {label: index for index, label in reversed([*enumerate(self.traits.labels)])}
 
     def features(self, row: Row) -> dict[str, Any]:
         features = super().features(row)
         if "label" in row:
             label, labels = row["label"], self.traits.labels
-            if label not in (labels if isinstance(label, str) else range(len(labels))):
+            if label not in (self.ids if isinstance(label, str) else range(len(labels))):
                 raise ValueError(f"The label {label!r} is not among the model's: {list(labels)}")
-            features["labels"] = labels.index(label) if isinstance(label, str) else int(label)
+            features["labels"] = self.ids[label] if isinstance(label, str) else int(label)
         return features
 
     def encode(self, row: Row) -> dict[str, Any]:
-        return dict(self.tokenizer(row["text"], truncation=True, max_length=self.window))
+        pair = row.get("text_pair") or None
+        return dict(self.tokenizer(checked_text(row["text"]), pair and checked_text(pair), **ENCODING))
 
-    def _length(self, row: Row) -> int:
-        features = self.features(row)
-        if "labels" not in features:
+    def _check(self, row: Row) -> None:
+        if "labels" not in self.features(row):
             raise ValueError(f"There is no 'label'; the row has {list(row)}")
-        return len(features.get("input_ids", ()))
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        full = [number for number, length in self._numbered(rows, self._length) if length >= self.window]
-        if full:
-            logger.warning("%d texts reach the model's window and are cut there (rows %s).", len(full), first_few(full))
+        for _ in self._numbered(rows, self._check):
+            pass
         return self.traits

@@ -1,37 +1,51 @@
 """Classification of whole texts: a chain with one position."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
+import numpy as np
+import torch
 from torch import Tensor
+from transformers.modeling_outputs import SequenceClassifierOutput
 
 from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput
-from ...models.windows import native_window
+from ...models.sharding import is_sharded
+from ...models.window_plan import TOKENS_AT_ONCE
+from ...models.windows import check_window, native_window, read_windows
 from ...objectives.base import Loss
 from ...objectives.presets import Presets
-from ...spaces.chain.space import LinearChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
+from .space import Choice
+from .windows import windows_of
 
 
 class ClassifierHead(Head):
-    """Adds no weights. `labels` and the result of `decode` are `[batch]`."""
+    """Adds no weights. `labels` and the result of `decode` are `[batch]`.
+
+    The logits of a row longer than `window` are the mean of its windows'. Only a pair's windows need to know where its
+    texts part, from `special_tokens_mask` or else from `token_type_ids`.
+    """
 
     task = "text-classification"
     head_name = "classifier"
     stock_auto = "AutoModelForSequenceClassification"
     our_auto = "hf_structured.AutoStructuredModelForSequenceClassification"
     presets: ClassVar[Presets] = {"perceptron": {"mle_weight": 0.5}, "summed_perceptron": {"mle_weight": 0.5}}
+    defaults: ClassVar[dict[str, Any]] = {"window": None}
+    extra_inputs = ("special_tokens_mask",)
 
     def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
         if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
             raise ValueError("The classifier picks one of two or more labels; a binary task has two in id2label")
         super().__init__(config, *args, **kwargs)
+        if self.options["window"] is not None:
+            check_window(self, self.options["window"])
 
     @property
     def window(self) -> int:
-        """A text is cut at this many tokens."""
-        return native_window(self)
+        """The most tokens that the backbone reads at once."""
+        return self.options["window"] or native_window(self)
 
     @property
     def traits(self) -> Traits:
@@ -39,21 +53,50 @@ class ClassifierHead(Head):
             "classifier", len(self.labels), exact=True, history=False, labels=self.labels, presets=self.presets
         )
 
+    def _pooled_logits(self, tokens: Tensor, special: Tensor | None, inputs: dict[str, Any]) -> Tensor:
+        mask, types = inputs.get("attention_mask"), inputs.get("token_type_ids")
+        pieces, length = [], tokens.shape[1]
+        for row, kept in enumerate(np.ones(tokens.shape[:2], bool) if mask is None else mask.bool().cpu().numpy()):
+            is_marker = np.zeros(kept.sum(), bool) if special is None else special[row].bool().cpu().numpy()[kept]
+            if special is None and types is not None and kept.any():  # a separator closes each text
+                is_marker[[0, *np.flatnonzero(np.diff(types[row].cpu().numpy()[kept])), -1]] = True
+            windows = np.flatnonzero(kept)[windows_of(is_marker, self.window)]
+            # A short row is filled with its own padding, by which a decoder finds its last token.
+            fill = kept.argmin() - length
+            pieces.append(np.pad(windows, [(0, 0), (0, self.window - windows.shape[1])], constant_values=fill))
+        counts = [len(windows) for windows in pieces]
+        rows, columns = np.repeat(np.arange(len(counts)), counts), np.concatenate(pieces)
+        at_once = len(rows) if is_sharded(self) else max(1, TOKENS_AT_ONCE // self.window)
+        if getattr(self.config.get_text_config(), "pad_token_id", None) is None:  # a decoder then takes no batch
+            at_once = 1
+        places = (torch.from_numpy(array).to(tokens.device) for array in (rows, columns))
+        logits = read_windows(self.stock_forward, inputs, next(places), next(places), at_once)
+        return torch.stack([part.mean(0) for part in logits.split(counts)])
+
+    def _output(self, labels: Tensor | None, special: Tensor | None, inputs: dict[str, Any]) -> Any:
+        tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
+        if tokens is None or tokens.shape[1] <= self.window:
+            return self.stock_forward(labels=labels, **inputs)
+        logits = self._pooled_logits(tokens, special, inputs)
+        loss: Any = None if labels is None else torch.nn.functional.cross_entropy(logits, labels.view(-1))
+        return SequenceClassifierOutput(loss, cast("torch.FloatTensor", logits))
+
     def forward(
         self,
         labels: Tensor | None = None,
+        special_tokens_mask: Tensor | None = None,
         objective: Loss | None = None,
         context: Context | None = None,
         decoding: dict[str, Any] | None = None,
         **inputs: Any,
     ) -> Any:
         if objective is None and decoding is None:
-            return self.stock_forward(labels=labels, **inputs)
-        logits = self.stock_forward(**inputs).logits
+            return self._output(labels, special_tokens_mask, inputs)
+        logits = self._output(None, special_tokens_mask, inputs).logits
         results = {} if decoding is None else {"decoded": logits.argmax(-1)}
         if objective is not None and labels is not None:
-            gold, size = labels.view(-1, 1), logits.shape[-1]
-            chain = LinearChain(logits[:, None], logits.new_zeros(size, size), mask=gold != PAD)
+            gold = labels.view(-1, 1)
+            chain = Choice(logits, gold != PAD)
             chain.context = self._context(context)
             results |= self._losses(chain, gold, objective, chain.mask.sum(1))
         return StructuredOutput(**results)

@@ -1,6 +1,5 @@
 """The classification task."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,22 +8,26 @@ from typing import Any
 
 from ...formats.corpus import Corpus
 from ...formats.labelled import labelled_rows, read_labelled
+from ...formats.tables import is_blank
 from ..base import Report, Task, lazily
 from ..errors.base import Analysis, lines_of
 from ..errors.labels import class_errors
-from ..findings import input_fit, token_ids
+from ..findings import input_fit
 from ..predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
 from ..scores import Scores, Tally, label_table, match_tally, micro_f1
 
-logger = logging.getLogger(__name__)
-
 _EMPTY = {"label": "", "score": None}  # the answer to a blank text
+
+
+def _texts_of(row: Record) -> Record:
+    return {"text": row["text"]} | ({} if is_blank(row.get("text_pair")) else {"text_pair": str(row["text_pair"])})
 
 
 class ClassPredictor(Predictor):
     options = Predictor.options | {
         "text_column": Option("input", int | str, "the texts, by name or counted from 1"),
         "label_column": Option("gold", int | str, "the classes"),
+        "window": Option("load", int, "tokens that the backbone reads at once"),
     }
     answer_key = "label"
 
@@ -34,15 +37,12 @@ class ClassPredictor(Predictor):
         return corpus
 
     def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
-        texts, window = [row["text"] for row in corpus.rows], pipe.model.window
-        lengths = [len(ids) for ids in token_ids(pipe.tokenizer, texts)]
-        if cut := sum(length > window for length in lengths):
-            logger.warning("%d texts are cut at the model's window of %d tokens.", cut, window)
-        order = sorted(range(len(texts)), key=lambda index: -lengths[index])
+        rows = zip(corpus.rows, corpus.fields, strict=True)
+        inputs = [_texts_of({**fields, **row}) for row, fields in rows]
+        order = sorted(range(len(inputs)), key=lambda index: -sum(map(len, inputs[index].values())))
         size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
-        found = pipe((texts[index] for index in order), batch_size=size, truncation=True, max_length=window)
-        results = ((index, result if texts[index] else _EMPTY) for index, result in zip(order, found, strict=True))
-        return ((index, {"text": texts[index], **result}) for index, result in results)
+        found = zip(order, pipe((inputs[index] for index in order), batch_size=size), strict=True)
+        return ((at, inputs[at] | (result if any(inputs[at].values()) else _EMPTY)) for at, result in found)
 
     def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
         return class_errors(lines_of(corpus), records, self.task.gold_answers(corpus))
@@ -60,7 +60,10 @@ class Classification(Task):
         from transformers import TextClassificationPipeline
         from transformers.trainer_utils import unwrap_peft_model
 
-        return TextClassificationPipeline(model=unwrap_peft_model(model), **options)  # it checks the class's name
+        from .collator import ENCODING
+
+        # It checks the class's name.
+        return TextClassificationPipeline(model=unwrap_peft_model(model), **ENCODING | options)
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         labels = {row["label"] for corpus in splits.values() for row in corpus.rows}
@@ -86,5 +89,6 @@ class Classification(Task):
         return {"labels": dict(Counter(self.gold_answers(corpus)).most_common())}
 
     def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        lengths = [len(ids) for ids in token_ids(tokenizer, [row["text"] for row in corpus.rows])]
-        return input_fit(corpus, [*map(self.words, corpus.rows)], tokenizer, lengths, model.window, "which are cut")
+        lengths = [len(tokenizer(**_texts_of(row), verbose=False)["input_ids"]) for row in corpus.rows]
+        words = [*map(self.words, corpus.rows)]
+        return input_fit(corpus, words, tokenizer, lengths, model.window, "which are read in overlapping windows")
