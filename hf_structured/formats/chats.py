@@ -102,12 +102,12 @@ def _turns(given: Any) -> Iterator[Message]:
     thought = _taken(turn, "reasoning_content", "thinking", "reasoning") or found["reasoning_content"]
     if not isinstance(thought, str):
         raise ValueError(f"A message's 'reasoning_content' must be text, not {str(thought)[:80]}")
-    if (weight := _taken(turn, "weight", "train", "training", "loss")) not in (None, 0, 1):
+    if (weight := _taken(turn, "weight", "train", "training", "loss")) not in (None, 0, 1, "0", "1"):
         raise ValueError(f"A message's 'weight' is 1 to learn it, or 0 only to read it; not {weight!r}")
     message = {key: value for key, value in (found | {"reasoning_content": thought}).items() if value}
     yield from results
     if message or not results:
-        yield {"role": role, "content": "", **message, **turn, **({"weight": 0} if weight == 0 else {})}
+        yield {"role": role, "content": "", **message, **turn, **({"weight": 0} if weight in (0, "0") else {})}
 
 
 def messages_of(value: Any, role: str) -> list[Message]:

@@ -8,7 +8,7 @@ from ...formats import chats
 from ...messages import first_few
 from ...spaces.outputs import PAD
 from ..collator import Row
-from ..generators.batch import NO_LIMIT, decoder_config, end_tokens, position_limit
+from ..generators.batch import NO_LIMIT, decoder_config, end_tokens, limit_advice, position_limit
 from ..generators.collator import GeneratorCollator
 from .prompts import PromptEncoder
 from .rows import COLUMNS, gold_of, prompt_column, references_of
@@ -30,6 +30,7 @@ class PromptCollator(GeneratorCollator):
         super().__init__(model, tokenizer)
         self.pad_id = self.pad_id if 0 <= self.pad_id < self.traits.size else 0
         self.limit = position_limit(decoder_config(model))
+        self.advice = limit_advice(decoder_config(model))
         self.encoder = PromptEncoder(tokenizer, model.options, end_tokens(model))
 
     def is_text(self, row: Row) -> bool:
@@ -45,7 +46,7 @@ class PromptCollator(GeneratorCollator):
             sizes = f"{len(prompt):,} tokens" + (f" and the completion {len(completion):,}" if completion else "")
             raise ValueError(
                 f"The prompt has {sizes}, and the model reads {self.limit:,} in all. "
-                "Shorten the row, or set max_prompt_length to cut the prompt's beginning."
+                f"Shorten the row, or set max_prompt_length to cut the prompt's beginning.{self.advice}"
             )
         return {"input_ids": prompt + completion, "attention_mask": [1] * (len(prompt) + len(completion))}
 

@@ -76,8 +76,6 @@ class TextGeneration(Generator):
         return (prompt if isinstance(prompt, str) else " ".join(str(turn["content"]) for turn in prompt)).split()
 
     def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        from ..generators.batch import NO_LIMIT
-
         collator = self.collator(model, tokenizer)
         prompts, totals, refusals = [], [], []
         for row in corpus.rows:
@@ -90,7 +88,7 @@ class TextGeneration(Generator):
                 refusals.append(str(error))
             prompts.append(len(prompt))
             totals.append(len(prompt) + max(map(len, outputs), default=1))
-        window = None if collator.limit == NO_LIMIT else collator.limit
+        window = collator.limit
         beyond = f"rows whose prompt and completion pass the model's window of {window} tokens, which train refuses"
         cause = next(filter(None, refusals), "")
         return {
