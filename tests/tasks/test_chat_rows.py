@@ -166,6 +166,14 @@ def test_a_null_argument_that_is_meant_stays(way, tmp_path):
             "<think> |r\n</think>\n\na$",
         ),
         (TEMPLATE.replace("c.function.arguments | tojson", "'' + c.function.arguments"), calling(), CALL[19:]),
+        (TEMPLATE.replace("'' + m.content", "m.content[0].text"), said(), "|a$"),
+        (
+            TEMPLATE.replace("{% if m.reasoning_content %}(", "{% if m.role == 'assistant' %}<think>").replace(
+                "}}){", "}}</think>{"
+            ),
+            said("<think>r</think>a"),
+            "|<think>r</think>a$",
+        ),
     ],
 )
 def test_templates_with_ways_of_their_own(template, reply, expected, tmp_path):

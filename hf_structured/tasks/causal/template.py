@@ -34,6 +34,10 @@ def _with_text_arguments(message: Message) -> Message:
     return _with_functions(message, ({**f, "arguments": json.dumps(f["arguments"], ensure_ascii=False)} for f in given))
 
 
+def _in_parts(message: Message) -> Message:
+    return {**message, "content": [{"type": "text", "text": message["content"]}]}
+
+
 def _thought(reply: Message) -> str:
     return (reply.get("reasoning_content") or reply["content"].rpartition(_CLOSE)[0].replace(_OPEN, "", 1)).strip()
 
@@ -62,11 +66,18 @@ class ChatTemplate:
     @cached_property
     def closing(self) -> str:
         """What the template writes after the assistant's words."""
-        return self._apply([_QUESTION, {"role": "assistant", "content": _MARK}], {}).rpartition(_MARK)[2]
+        return self._rendered([_QUESTION, {"role": "assistant", "content": _MARK}], {}).rpartition(_MARK)[2]
+
+    @cached_property
+    def _wants_parts(self) -> bool:
+        """Some multimodal templates read a content only as a list of parts."""
+        plain, parts = (_QUESTION["content"] in self._probe([turn]) for turn in (_QUESTION, _in_parts(_QUESTION)))
+        return parts and not plain
 
     @cached_property
     def _writes_system(self) -> bool:
-        return _MARK in self._probe([{"role": "system", "content": _MARK}, _QUESTION])
+        chat = [{"role": "system", "content": _MARK}, _QUESTION]
+        return _MARK in self._probe([*map(_in_parts, chat)] if self._wants_parts else chat)
 
     @cached_property
     def _writes_tools(self) -> bool:
@@ -93,6 +104,7 @@ class ChatTemplate:
             messages = [*map(_with_text_arguments, messages)]
         # Templates know a thought by either name.
         messages = [t | {"thinking": t["reasoning_content"]} if "reasoning_content" in t else t for t in messages]
+        messages = [*map(_in_parts, messages)] if self._wants_parts else messages
         given = {key: value for key, value in (columns.get("chat_template_kwargs") or {}).items() if value is not None}
         return self._apply(messages, {"add_generation_prompt": is_prompt, "tools": tools or None, **given})
 
@@ -127,6 +139,10 @@ class ChatTemplate:
         self._check([*messages, reply], columns, False)
         whole = self._rendered([*messages, reply], columns)
         text = whole[len(prompt) :] if whole.startswith(prompt) else self._continuation(reply, columns)
+        if text.count(_CLOSE) > reply["content"].count(_CLOSE) == 1 and "reasoning_content" not in reply:
+            # The template writes a thought of its own, which the one in the content should fill.
+            apart = {"reasoning_content": _thought(reply), "content": reply["content"].partition(_CLOSE)[2].lstrip()}
+            return self.reply(messages, columns, prompt, reply | apart)
         if _thought(reply) not in text:
             raise ValueError(f"The chat template leaves out the answer's reasoning ('reasoning_content'). {_ADVICE}")
         return text
@@ -140,7 +156,7 @@ class ChatTemplate:
         shared = commonprefix([prompt, marked.partition(_MARK)[0], whole])  # noqa: RUF071
         if shared.rfind("<") > shared.rfind(">"):  # they part within a tag
             shared = shared.rpartition("<")[0]
-        text = whole[len(shared) :]
+        text = whole[len(shared) :].lstrip("\n") if _OPEN in prompt else whole[len(shared) :]
         if prompt.rstrip().endswith(_OPEN):
             return text.removeprefix(_OPEN).lstrip("\n") if _CLOSE in text else f"{_thought(reply)}\n{_CLOSE}\n\n{text}"
         if _CLOSE in prompt[len(shared) :] and _CLOSE in text:
