@@ -180,6 +180,11 @@ def test_templates_with_ways_of_their_own(template, reply, expected, tmp_path):
     assert learnt([{"messages": [user(), reply]}], tmp_path, template=template) == ["[user]q$[assistant]" + expected]
 
 
+def test_a_template_may_write_the_system_only_in_a_prompt(tmp_path):
+    template = TEMPLATE.replace("if m.role in", "if (messages[-1].role == 'user' or m.role != 'system') and m.role in")
+    assert learnt([{"messages": [user(), said()], "system": "s"}], tmp_path, template=template) == [SYSTEM + PLAIN]
+
+
 def test_without_a_system_role_its_text_opens_the_first_turn(tmp_path):
     rows = [{"messages": [user(), said()], "system": "s"}]
     assert learnt(rows, tmp_path, template=TEMPLATE.replace("'system', ", "")) == ["[user]s\n\nq$[assistant]|a$"]

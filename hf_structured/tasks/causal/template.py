@@ -116,8 +116,8 @@ class ChatTemplate:
             marks[text := f"{_MARK}{len(marks)}X"] = what
             return text
 
-        marked = []
-        for at, turn in enumerate(messages, 1):
+        marked = [] if is_prompt else messages[:-1]  # of a finished chat only the reply is used
+        for at, turn in enumerate(messages[len(marked) :], len(marked) + 1):
             calls = turn.get("tool_calls", ())
             is_aside = calls and at < len(messages)  # which some drop from the history, as they do a thought
             content = turn["content"] and ("a" if is_aside else mark(f"turn {at}, whose role is {turn['role']!r}"))
