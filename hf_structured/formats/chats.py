@@ -67,7 +67,7 @@ def _call(given: Any) -> Record:
 def _parts(content: Any) -> tuple[Record, list[Message]]:
     """What a content's parts add to their message, and the tools' results among them, which are messages themselves."""
     found: Record = {"content": "", "reasoning_content": "", "tool_calls": []}
-    results = []
+    results: list[Message] = []
     for given in _listed(content):
         part = given if isinstance(given, Mapping) else {"text": given}
         kind, text = part.get("type") or "text", first_of(part, ("text", "value", "thinking", "refusal", "content"))

@@ -40,7 +40,7 @@ def _read(row: Row) -> tuple[References, Message | None]:
     prompt: Any
     if chat := reply_of(row):
         prompt, reply = [{key: item for key, item in turn.items() if key != "weight"} for turn in chat[0]], chat[1]
-        own = reply and (row.get(WRITTEN) or chats.text_of(reply))
+        own = None if reply is None else row.get(WRITTEN) or chats.text_of(reply)
         texts = [text for text in texts if text != own]
     elif column == "instruction":
         prompt = "\n\n".join(filter(None, (_text(row, name) for name in (column, *_INPUTS))))
