@@ -148,9 +148,13 @@ def test_a_run_stopped_in_format_2_resumes_without_them(tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_add_the_same_characters(tmp_path):
-    alone = train(tmp_path, "alone", max_steps=3, per_device_train_batch_size=4, dataloader_drop_last=True)
+    run = {"max_steps": 3, "dataloader_drop_last": True, "learning_rate": 1e-2}
+    alone = train(tmp_path, "alone", per_device_train_batch_size=4, **run)
+    files = dict.fromkeys(("train_file", "validation_file"), str(tmp_path / "rows.jsonl"))
+    recipe = {"task": "seq2seq", "model_name_or_path": str(tmp_path / "base"), **files, **QUICK, **run}
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
     launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-    command = ["-m", "hf_structured", "train", str(tmp_path / "alone" / "recipe.yaml")]
+    command = ["-m", "hf_structured", "train", str(tmp_path / "recipe.yaml")]
     flags = ["--output_dir", str(tmp_path / "two"), "--per_device_train_batch_size", "2", "--ddp_backend", "gloo"]
     run_together(tmp_path, [*launch, f"--master_port={free_port()}", *command, *flags])
     together = json.loads((tmp_path / "two" / "all_results.json").read_text())

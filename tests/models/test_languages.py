@@ -5,6 +5,7 @@ import string
 import pytest
 import torch
 import transformers
+from tokenizers import normalizers
 
 import hf_structured as hs
 from tests import tiny
@@ -67,13 +68,21 @@ def test_a_tokenizers_own_target_language_starts_the_output(tmp_path):
     assert model.generate(torch.tensor([[5, 2]]))[0, 1] == tokenizer_for("m2m_100").convert_tokens_to_ids("deu_Latn")
 
 
-def test_missing_and_unknown_languages_are_refused(tmp_path):
+def test_missing_languages_and_folded_characters_are_refused(tmp_path):
     save(tmp_path, "m2m_100", tokenizer_for("m2m_100"))
     for work in (lambda: train(tmp_path), lambda: hs.pipeline("translation", tmp_path / "base")("red")):
         with pytest.raises(ValueError, match="Set src_lang and tgt_lang"):
             work()
     with pytest.raises(ValueError, match="deu_Latin"):
         train(tmp_path, src_lang="eng_Latn", tgt_lang="deu_Latin")
+    folding = tokenizer_for("m2m_100", tgt_lang="deu_Latn")
+    folding.backend_tokenizer.normalizer = normalizers.NFKC()
+    model, rows = (
+        hs.AutoStructuredModelForSeq2SeqLM.from_pretrained(tmp_path / "base"),
+        [{"source": "a", "target": "tʰ"}],
+    )
+    with pytest.raises(ValueError, match="'tʰ' comes back as 'th'"):
+        hs.StructuredTrainer(model, tiny.arguments(tmp_path / "run"), train_dataset=rows, processing_class=folding)
     with pytest.raises(ValueError, match="tgt_lang is for NLLB"):
         hs.pipeline("translation", tiny.seq2seq(tgt_lang="de"), tiny.tokenizer())
 

@@ -6,8 +6,7 @@ through it under a stand-in.
 """
 
 import json
-import logging
-import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -21,8 +20,6 @@ from .languages import marks_languages
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-logger = logging.getLogger(__name__)
 
 _STAND_INS = range(0x17000, 0x187F0)  # Tangut: letters that every normaliser leaves alone
 _REPEATED_SPACE = "(?<= ) "
@@ -46,23 +43,17 @@ def add_characters(
         _add_pieces(tokenizer, lossy + unread, vocabulary_size(model.config))
     refuse_lost(tokenizer, lossy, f"they cannot be added to this {type(tokenizer).__name__}")
     grow_embeddings(model, tokenizer.init_kwargs.get(_GROWN, 0))  # also a new model's, for a tokenizer that has grown
-    if folded := [text for text, back in _round_trips(tokenizer, lossy) if _letters(back) != _letters(text)]:
-        lost = {character for text in folded for character in text if _plain(character) != character}
-        logger.warning("This tokenizer writes %s in their plain forms (NFKC).", first_few(sorted(map(repr, lost))))
 
 
 def refuse_lost(tokenizer: "PreTrainedTokenizerBase", targets: list[str], cause: str) -> None:
-    """Spacing aside, each target must come back, at least in its plain form."""
+    """Spacing aside, each target must come back."""
     for text, back in _round_trips(tokenizer, targets):
-        if _letters(_plain(back)) != _letters(_plain(text)):
+        if _letters(back) != _letters(text):
+            lost = first_few([*map(repr, Counter(_letters(text)) - Counter(back))])
             raise ValueError(
-                f"The tokenizer lacks characters of a training target, and {cause}: {text[:80]!r} comes back as "
-                f"{back[:80]!r}. Choose another model, or set add_characters to false to learn it so."
+                f"The tokenizer lacks characters of a training target ({lost}), and {cause}: {text[:80]!r} comes back "
+                f"as {back[:80]!r}. Choose another model, or set add_characters to false to learn it so."
             )
-
-
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFKC", text)
 
 
 def _letters(text: str) -> str:
@@ -83,7 +74,8 @@ def _round_trips(tokenizer: "PreTrainedTokenizerBase", targets: list[str]) -> It
 
 def _keep_folded(tokenizer: PreTrainedTokenizerFast, targets: list[str]) -> None:
     """Give a stand-in to each character that is lost before the vocabulary is asked."""
-    backend, patterns = tokenizer.backend_tokenizer, {}
+    backend = tokenizer.backend_tokenizer
+    patterns: dict[str, str | Regex] = {}
     for text, back in _round_trips(tokenizer, targets):
         patterns |= {c: c for c in set(text) - set(back) - {" "} if c not in _as_read(backend, c) or c == "▁"}
         patterns |= {" ": Regex(_REPEATED_SPACE)} if "  " in text and "  " not in back else {}
