@@ -49,7 +49,7 @@ def read_data(trainer: Any, has_own_collator: bool) -> Traits:
     for dataset in trainer.eval_dataset.values() if isinstance(trainer.eval_dataset, dict) else [trainer.eval_dataset]:
         trainer.survey("validation", dataset)
     traits = trainer.survey("training", trainer.train_dataset)
-    if traits.longest_gold:
+    if traits.longest_gold and not traits.exact:  # a lattice is as long as its source makes it
         head.learn_length(traits.longest_gold)
     return traits
 
