@@ -206,9 +206,11 @@ def _starts_with_languages(table: Table, columns: list[str], wanted: Wanted) -> 
     has_sentences = 2 * sum(" " in cell for cells in below for cell in cells) >= max(len(below), 1)
     codes = [match[1].lower() for cell in first if (match := _LANGUAGE.fullmatch(cell))]
     are_codes = len({*codes}) == 2
-    if are_codes and has_sentences and {"en", "eng"} & {*codes}:
+    has_english = not {"en", "eng"}.isdisjoint(codes)
+    if are_codes and has_english and has_sentences:
         return True
-    are_odd_codes = are_codes and max(map(len, codes)) == 2 and not any(len(cells[0]) <= 3 for cells in below)
+    is_alone = max(map(len, codes), default=0) == 2 and not any(len(cells[0]) <= 3 for cells in below)
+    are_odd_codes = are_codes and (has_english or is_alone)
     are_words = has_sentences and all(re.fullmatch(r"[^\W\d][\w-]{2,}", cell) for cell in first)
     has_twins = 20 * sum(" " not in "".join(cells) for cells in below) > len(below)
     are_usual = has_twins or {*first} <= {word for cells in below for cell in cells for word in cell.split()}

@@ -2,7 +2,7 @@
 
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -27,7 +27,7 @@ def spooled(records: Iterable[Record], key: Callable[[Record], float]) -> Iterat
             yield pickle.load(spool)
 
 
-def _shape(value: object) -> Hashable:
+def _shape(value: object) -> object:
     """What a reader may tell a field's meaning from: its type, whether it is empty, and what it holds."""
     if isinstance(value, list) and value:
         return list, _shape(value[0])
@@ -41,7 +41,7 @@ def surveyed(first: Table, others: Iterator[Table]) -> tuple[Table, Iterator[Tab
     """
     if first.records is None or (second := next(others, None)) is None:
         return first, chain([first], others)
-    shapes: dict[str, set[Hashable]] = defaultdict(set)
+    shapes: dict[str, set[object]] = defaultdict(set)
     lines, records = list(first.lines), list(first.records)
 
     def is_new(record: Record) -> bool:

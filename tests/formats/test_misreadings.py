@@ -26,6 +26,11 @@ def test_a_first_row_that_may_be_a_header_is_refused_until_an_option_settles_it(
     assert len(hs.load_pairs(path, source_column=1, target_column=2)) == 3
 
 
+def test_language_codes_above_single_words_are_not_guessed(save):
+    with pytest.raises(ValueError, match="may be a header"):
+        hs.load_pairs(save("a.tsv", "en\tswa\ndog\tmbwa\n"))
+
+
 def test_words_like_those_below_are_no_header(save):
     assert len(hs.load_pairs(save("a.tsv", "boat\tMashua\n" + PAIRS))) == 3
     assert len(hs.load_pairs(save("a.tsv", "aa\taː\nab\ta b\nabc\ta b c\n"))) == 3

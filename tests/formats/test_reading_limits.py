@@ -1,10 +1,13 @@
 """Small files that would fill the memory or the disk."""
 
+import functools
 import gzip
+import http.server
 import io
 import json
 import shutil
 import tarfile
+import threading
 import zipfile
 import zlib
 
@@ -66,6 +69,23 @@ def test_aligned_files_in_an_archive(tmp_path):
             archive.writestr(name, text)
     assert entities(hs.load_tagged(path)) == [[("LOC", "Orsk")]]
     assert [span["label"] for span in hs.load_spans(path, intents="label")[0]["spans"]] == ["IN:go", "SL:LOC"]
+
+
+def test_an_archive_and_aligned_files_at_a_url_are_downloaded_once(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/seq.in").write_text("to Orsk\n")
+    (tmp_path / "corpus/seq.out").write_text("O B-LOC\n")
+    for kind in ("zip", "gztar"):
+        shutil.make_archive(tmp_path / "all", kind, tmp_path / "corpus")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [
+            f"http://127.0.0.1:{server.server_port}/{name}?v=1" for name in ("all.zip", "all.tar.gz", "corpus/seq.in")
+        ]
+        served = [entities(hs.load_tagged(url)) for url in urls]
+        server.shutdown()
+    assert served == [entities(hs.load_tagged(url)) for url in urls] == [[[("LOC", "Orsk")]]] * 3
 
 
 def test_a_sheet_with_one_far_cell_is_refused(tmp_path):
