@@ -68,3 +68,10 @@ def test_a_late_word_keeps_its_colon_and_a_late_column_its_values(save):
     assert hs.load_tagged(save("a.txt", "en:Ada\tO\n\n" * 30_000 + "12:30\tO\n"))[-1]["tokens"] == ["12:30"]
     rows = "".join(f"{number},,Ada,O\n" for number in range(10_001))
     assert hs.load_tagged(save("a.csv", f"sentence_id,genre,word,tag\n{rows}10001,news,Ada,O\n"))[-1]["genre"] == "news"
+
+
+def test_a_late_quoted_line_break_is_not_read_as_two_rows(save):
+    path = save("a.tsv", "source\ttarget\n" + "a cat\teine Katze\n" * 17_000 + 'two lines\t"zwei\nZeilen"\n')
+    with pytest.raises(ValueError, match="Set format to csv"):
+        hs.load_pairs(path)
+    assert hs.load_pairs(path, format="csv")[-1]["references"] == ["zwei\nZeilen"]
