@@ -4,14 +4,12 @@ import glob
 import io
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO
 from urllib.parse import urlsplit
 
@@ -235,17 +233,3 @@ def aligned_files(paths: Paths, targets: Paths) -> list[tuple[str | Path, str | 
     if len(sources) != len(answers):
         raise ValueError(f"There are {len(sources)} files but {len(answers)} target files. Each needs its own.")
     return list(zip(sources, answers, strict=True))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Where to write a file or a folder, which takes the place of `path` only once it is whole."""
-    if path.exists() and not (path.is_file() or path.is_dir()):  # a device or a pipe
-        yield path
-        return
-    path = path.resolve()
-    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-        yield (draft := Path(folder) / path.name)
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
