@@ -7,13 +7,14 @@ from typing import Any
 from ..tasks import TASKS
 from ..tasks.predictor import Predictor
 from ..workflows.prediction import known_options
-from ..workflows.settings import with_recipe
+from ..workflows.settings import MAX_DEPTH, typed, with_recipe
 
 
 def read_settings(words: Sequence[str]) -> dict[str, Any]:
     """The settings in `[RECIPE.yaml] [--key value | --key=value | --key | --key.part value] …`; flags win."""
     words = list(words)
     settings = with_recipe(words.pop(0), {}) if words and not words[0].startswith("--") else {}
+    given: dict[tuple[str, ...], str] = {}
     while words:
         flag, has_value, value = words.pop(0).partition("=")
         if not flag.startswith("--"):
@@ -22,9 +23,16 @@ def read_settings(words: Sequence[str]) -> dict[str, Any]:
             value = words.pop(0) if words and not words[0].startswith("--") else "true"
         first, *parts = flag[2:].split(".")
         target, key = settings, first.replace("-", "_")
+        if len(parts) > MAX_DEPTH:
+            raise ValueError(f"--{key} is nested more than {MAX_DEPTH} deep")
+        path = (key, *parts)
+        if any(other[: len(path)] == path and (other, old) != (path, value) for other, old in given.items()):
+            raise ValueError(f"{flag} is given twice, and one would be lost. Write a list as '[a, b]'.")
+        given[path] = value
         for part in parts:
             inner = target.get(key, {})
-            target[key] = inner if isinstance(inner, dict) else {"name": inner}
+            inner = typed(key, inner, dict) if isinstance(inner, str) and inner.startswith("{") else inner
+            target[key] = dict(inner) if isinstance(inner, dict) else {"name": inner}
             target, key = target[key], part
         target[key] = value
     return settings

@@ -15,6 +15,15 @@ COMMANDS |= {"audit": audit, "calibrate": calibrate, "export": export}
 _TOLD = (ValueError, OSError, FloatingPointError, ImportError, KeyboardInterrupt)  # in one line, with no traceback
 
 
+class _StoreOnce(argparse.Action):
+    """Of a flag that is given twice, argparse would keep the last value without a word."""
+
+    def __call__(self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: object, *_: object) -> None:  # type: ignore[override]
+        if vars(parser).setdefault("given", {}).setdefault(self.dest, value) != value:
+            parser.error(f"--{self.dest} is given twice, and one would be lost")
+        setattr(found, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
@@ -26,15 +35,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
-        module.add_arguments(
-            commands.add_parser(
-                name,
-                help=module.HELP,
-                description=module.HELP,
-                allow_abbrev=False,
-                formatter_class=argparse.RawDescriptionHelpFormatter,
-            )
+        command = commands.add_parser(
+            name,
+            help=module.HELP,
+            description=module.HELP,
+            allow_abbrev=False,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        command.register("action", None, _StoreOnce)
+        module.add_arguments(command)
     if argv and getattr(COMMANDS.get(argv[0]), "TAKES_SETTINGS", False):
         arguments, settings = parser.parse_known_args(argv)
         arguments.settings = settings

@@ -16,6 +16,7 @@ from ..tasks import task_of
 from .pushes import adapter_of
 
 CARD_FILE = "README.md"
+UNEDITED_FILE = ".README.unedited.md"  # the card as we wrote it, from which a user's edits are told
 PLOT_FILE = "training.png"
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)

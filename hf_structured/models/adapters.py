@@ -3,11 +3,12 @@
 import copy
 import json
 import logging
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from huggingface_hub import CommitOperationDelete, HfApi
 from torch import nn
@@ -21,6 +22,9 @@ from transformers.utils import (
 
 from ..messages import unknown
 from .remote import read_config
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +90,9 @@ class _SaveWithHead:
     model: Any
 
     def __call__(self, save_directory: Any, **kwargs: Any) -> None:
+        # PEFT's `push_to_hub` saves to a scratch folder, and offers no other place to stop it.
+        if any(frame.f_code.co_name == "push_to_hub" for frame, _ in traceback.walk_stack(None)):
+            check_pushable(self.adapter_config)
         type(self.adapter_config).save_pretrained(self.adapter_config, save_directory, **kwargs)
         self.model.config.to_json_file(Path(save_directory) / HEAD_CONFIG_FILE)
 
@@ -128,6 +135,17 @@ def check_trainable(model: Any, output_dir: str) -> None:
         raise ValueError(f"This adapter would leave the CRF frozen. Add {lacking} to its modules_to_save.")
     if (base := config.base_model_name_or_path) and Path(base).resolve() == Path(output_dir).resolve():
         raise ValueError(f"{output_dir} holds the adapter's base model. Choose another output_dir.")
+
+
+def check_pushable(config: "PeftConfig | None") -> None:
+    """Refuse an adapter that nobody else could load, and whose config would show a local path. None passes."""
+    if config is None:
+        return
+    if not (base := config.base_model_name_or_path) or Path(base).is_absolute() or Path(base).exists():
+        raise ValueError(
+            "The adapter's base model is not on the Hub, so nobody could load the adapter from there. Push the base "
+            "model and name it by its Hub id, or push the merged model (merge_and_unload)."
+        )
 
 
 def _peft() -> Any:

@@ -1,10 +1,10 @@
 """The settings of a structured training run."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
-from transformers import SchedulerType
+from transformers import SchedulerType, TrainingArguments
 
 from ..messages import check_count, unknown
 from .compat import CompatibleArguments
@@ -62,6 +62,18 @@ class StructuredTrainingArguments(CompatibleArguments):
     token_loss_weight: float | None = _setting(
         None, "A tagger's share of token cross-entropy, for plain Transformers to read it by. Default: the head's."
     )
+
+    has_structured_trainer = False  # True while ours is being built
+
+    @property
+    def place_model_on_device(self) -> bool | None:
+        """Every trainer asks this as it is built, so here another than ours can be refused."""
+        stock = {setting.name for setting in fields(TrainingArguments)}
+        own = (setting for setting in fields(StructuredTrainingArguments) if setting.name not in stock)
+        given = [setting.name for setting in own if getattr(self, setting.name) != setting.default]
+        if given and not self.has_structured_trainer:
+            raise ValueError(f"This trainer would ignore {', '.join(given)}. Use hf_structured.StructuredTrainer.")
+        return super().place_model_on_device
 
     def check(self) -> None:
         """Refuse a bad value of our own settings. A search sets new ones for each trial."""

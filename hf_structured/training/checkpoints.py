@@ -1,17 +1,21 @@
 """Checkpoints that appear whole or not at all, and that load whole or not at all."""
 
 import json
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
-from transformers.trainer_callback import ExportableState
+from transformers.trainer_callback import ExportableState, TrainerState
 
+from ..hub.privacy import short_path
 from ..models.sharding import load_whole_weights, local_part
 from . import run_folder
+from .batches import changed
 from .ranks import on_writers
 
 
@@ -38,8 +42,11 @@ def save(trainer: Any, folder: Path) -> None:
 
     def finish() -> None:
         state.stateful_callbacks |= _exported([*trainer.callback_handler.callbacks, trainer.control])
-        state.save_to_json(str(staged / run_folder.STATE))
-        (staged / run_folder.PLAN).write_text(json.dumps(trainer.output.plan(), indent=2), encoding="utf-8")
+        with without_local_path(state):
+            state.save_to_json(str(staged / run_folder.STATE))
+        best = state.best_model_checkpoint and os.path.relpath(state.best_model_checkpoint, folder)
+        plan = trainer.output.record() | {run_folder.BEST: best}
+        (staged / run_folder.PLAN).write_text(json.dumps(plan, indent=2), encoding="utf-8")
         if not args.save_only_model:
             trainer.refresh.save(staged)
         run_folder.publish(staged, checkpoint)
@@ -49,6 +56,18 @@ def save(trainer: Any, folder: Path) -> None:
     on_writers(args, finish)
     if args.push_to_hub:
         trainer.publisher.push_checkpoint(checkpoint)
+
+
+def without_local_path(state: TrainerState) -> AbstractContextManager[None]:
+    """Inside, the state names its best checkpoint only if that lies under the current folder. The plan always does."""
+    best = state.best_model_checkpoint and short_path(state.best_model_checkpoint)
+    return changed(state, best_model_checkpoint=best if best and Path(best).is_dir() else None)
+
+
+def find_best(state: TrainerState, checkpoint: Path, plan: Mapping) -> None:
+    """From beside the checkpoint that is resumed, so that a run may be moved."""
+    if plan.get(run_folder.BEST) and (best := checkpoint.parent / plan[run_folder.BEST]).is_dir():
+        state.best_model_checkpoint = os.path.normpath(best)
 
 
 def keep_only_best(trainer: Any, folder: Path) -> None:

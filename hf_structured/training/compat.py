@@ -19,7 +19,14 @@ METHODS = (
     *("_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state"),
     *("_load_from_checkpoint", "_load_best_model", "_issue_warnings_after_load"),
 )
-VARIABLES = ("_signature_columns", "_train_batch_size", "_trial", "_internal_call", "_keys_to_ignore_on_save")
+VARIABLES: tuple[str, ...] = (
+    "_signature_columns",
+    "_train_batch_size",
+    "_trial",
+    "_internal_call",
+    "_keys_to_ignore_on_save",
+)
+VARIABLES += ("place_model_on_device",)  # public, but our arguments rely on its being read
 
 
 def check_transformers() -> None:
@@ -61,13 +68,18 @@ class CompatibleTrainer(Trainer):
         return Path(self._get_output_dir(trial))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        with self.output.saving(Path(output_dir or self.args.output_dir)) as staged:
+        folder, pickled = Path(output_dir or self.args.output_dir), self.publisher.public_arguments()
+        with self.output.saving(folder) as staged, batches.changed(self.args, **pickled):
             super().save_model(str(staged), _internal_call=True)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub(commit_message="Model save", revision=self.args.hub_revision)
 
     def save_without_push(self, folder: str | None = None) -> None:
         self.save_model(folder, _internal_call=True)
+
+    def save_state(self) -> None:
+        with checkpoints.without_local_path(self.state):
+            super().save_state()
 
     def save_training_state(self, folder: str) -> None:
         for save in (self._save_optimizer_and_scheduler, self._save_scaler, self._save_rng_state):
@@ -95,11 +107,13 @@ class CompatibleTrainer(Trainer):
         """Every `train()` calls it, once it has the model and before it reads the data. No hook follows it in time."""
         with self.search.trial_arguments(trial):
             super()._hp_search_setup(trial)
-        self._plan_again()
+        self.plan_again()
 
     def _init_training_state(self, max_steps: int, per_epoch: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
         """Nothing else says at which epoch and batch a run resumes."""
         position = super()._init_training_state(max_steps, per_epoch, epochs, checkpoint, trial)
+        if checkpoint is not None:
+            checkpoints.find_best(self.state, Path(checkpoint), self.output.saved_plan)
         if self.state.global_step >= max_steps:  # the stock loop would take one more step
             return epochs, 0
         return batches.stream_position(self, checkpoint) or position

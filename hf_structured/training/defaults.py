@@ -1,11 +1,7 @@
 """The rate, batch and length of a run that names none: enough to converge, by the size of the model and the data."""
 
-import json
 import math
-from pathlib import Path
 from typing import Any, NamedTuple
-
-from . import run_folder
 
 
 class _Size(NamedTuple):
@@ -35,8 +31,6 @@ _SCHEDULE_KEYS = (*_SCHEDULE, "structured_learning_rate")
 
 def with_defaults(options: dict[str, Any], config: Any, rows: int, has_lora: bool) -> dict[str, Any]:
     """Training arguments, with those that are not among `options` chosen for this model and this many rows."""
-    if _was_begun_with_stock_defaults(options):
-        return options
     width = getattr(config.get_text_config(), "hidden_size", 768)
     size = next(size for size in _SIZES if width <= size.widest)
     rate = _T5_RATE if "t5" in config.model_type else size.learning_rate
@@ -50,11 +44,3 @@ def with_defaults(options: dict[str, Any], config: Any, rows: int, has_lora: boo
     if not any(key.endswith(_SCHEDULE_KEYS) for key in options):  # the user's own schedule is left as it is
         defaults |= _SCHEDULE
     return defaults | options
-
-
-def _was_begun_with_stock_defaults(options: dict[str, Any]) -> bool:
-    """Whether the run goes on from a checkpoint of version 0.1, whose batches and schedule it must keep."""
-    named = options.get("resume_from_checkpoint")
-    found = [] if options.get("overwrite_output_dir") else run_folder.checkpoints(Path(options["output_dir"])).values()
-    plans = [Path(path, run_folder.PLAN) for path in ([named] if isinstance(named, str | Path) else found)]
-    return any(plan.exists() and "average_weights" not in json.loads(plan.read_bytes()) for plan in plans)

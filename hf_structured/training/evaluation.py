@@ -2,11 +2,10 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch import Tensor
@@ -14,11 +13,11 @@ from transformers.trainer_pt_utils import find_batch_size
 
 from ..formats.references import References
 from ..objectives.base import Likelihood
-from ..spaces.outputs import PAD, to_lists
+from ..spaces.outputs import to_lists
 from ..tasks import Task
 from ..tasks.collator import ANSWERS
 from ..tasks.scores import Scores, figures
-from .batches import REAL_ROWS, changed
+from .batches import REAL_ROWS
 
 logger = logging.getLogger(__name__)
 
@@ -78,27 +77,6 @@ def _task_scores(
     return {name: value for name, value in figures(scores).items() if name not in idle}, scores.get("labels", {})
 
 
-def _with_decodable_text(compute_metrics: Callable[..., Any], pad_id: int) -> Callable[..., Any]:
-    """A tokenizer fails on -100. A function that fails is called again, with the pad token there in its predictions.
-
-    The first call has -100, since other functions compare with `label_ids`, which are padded so.
-    """
-
-    def padded(ids: Any) -> Any:
-        return ids + (ids == PAD) * (pad_id - PAD)
-
-    def compute(found: Any, **settings: Any) -> Any:
-        try:
-            return compute_metrics(found, **settings)
-        except (OverflowError, IndexError, KeyError, ValueError):  # by the kind of tokenizer
-            is_array = lambda data: isinstance(data, np.ndarray | Tensor)  # noqa: E731
-            found.predictions = recursively_apply(padded, found.predictions, test_type=is_array)
-            found.elements = (found.predictions, *found.elements[1:])
-        return compute_metrics(found, **settings)
-
-    return compute
-
-
 def _add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -> None:
     """What the user's `compute_metrics` gave stays."""
     for name, value in scores.items():
@@ -121,12 +99,9 @@ class Evaluation:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        trainer, self.results, self.streamed_rows = self.trainer, [], 0
-        compute, pad_id = trainer.compute_metrics, getattr(trainer.text_tokenizer, "pad_token_id", None)
-        if compute is not None and pad_id is not None and trainer.head.traits.text:
-            compute = _with_decodable_text(compute, pad_id)
+        self.results, self.streamed_rows = [], 0
         # A data loader draws a seed, and training must not depend on when it was evaluated.
-        with torch.random.fork_rng(devices=[]), changed(trainer, compute_metrics=compute):
+        with torch.random.fork_rng(devices=[]):
             yield
 
     def gather(self, batch: dict[str, Any], results: list[Result]) -> None:

@@ -8,16 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
+from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import has_length
 from transformers.utils import CONFIG_NAME
 
 from ..hub import cards, pushes
+from ..hub.privacy import redacted
 from ..messages import first_few
 from ..models.adapters import HEAD_CONFIG_FILE
 from ..models.relabel import are_names
-from . import run_folder
+from . import fingerprints, run_folder
 from .checkpoints import is_loaded_sharded
 from .ranks import on_writers, tell
+from .resuming import differs, kept_arguments, read_plan
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +31,11 @@ _DEFINING = (
 _COMPARED = (
     *("seed", "learning_rate", "crf_learning_rate", "lr_scheduler_type", "warmup_steps", "reset_optimizer_at_switch"),
     *("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps"),
+)
+_WRITTEN = (
+    *(*pushes.MODEL_FILES, cards.CARD_FILE, cards.PLOT_FILE, run_folder.STATE, TRAINING_ARGS_NAME, "all_results.json"),
+    *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
+    *("comparison.json", "comparison.md"),
 )
 _ELSEWHERE = "Choose another output_dir, or set overwrite_output_dir to replace it."
 
@@ -41,6 +49,15 @@ def _refuse_to_replace(folder: Path) -> None:
         raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
     if run_folder.holds_model(folder):
         raise ValueError(f"{folder} holds a model, which this run would replace. {_ELSEWHERE}")
+
+
+def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
+    """Refuse a run in `folder` that would replace, move or delete a file or a model which it reads."""
+    is_beside = source.resolve().parent == folder.resolve() and source.is_file()
+    is_replaced = is_beside and any(map(source.resolve().match, _WRITTEN))
+    is_overwritten = overwrites and source.resolve() == folder.resolve()
+    if is_replaced or is_overwritten or run_folder.is_in_checkpoint(source, folder):
+        raise ValueError(f"This run reads {source}, and would replace it. Choose another output_dir.")
 
 
 def _refuse_other_labels(checkpoint: Path, head: Any) -> None:
@@ -65,6 +82,9 @@ class OutputDir(TrainerCallback):
         self.own_folder: Path | None = None  # where this trainer has run before
         self.foreign_model: Path | None = None  # another run's, which `save_model` must not replace
         self.resumed_from: Path | None = None
+        self.saved_plan: dict = {}  # of that checkpoint
+        self.source_rows: object = None  # the training rows as they were read, if a model has added to them since
+        self.inputs: dict[str, str | None] = {}  # their fingerprints
 
     def begin(self, folder: Path, resume: Any) -> str | None:
         """Make `folder` ready, and return the checkpoint to resume from."""
@@ -74,6 +94,9 @@ class OutputDir(TrainerCallback):
             raise ValueError(f"{folder} holds no whole checkpoint to resume from")
         if checkpoint is not None:
             self._check_resumable(checkpoint)
+        self.saved_plan, self.inputs = read_plan(checkpoint), self._fingerprints(checkpoint)
+        if checkpoint is not None:
+            self._refuse_other_inputs(checkpoint)
         if not _lies_in(folder, checkpoint) and any(on_writers(self.trainer.args, lambda: self._make_room(folder))):
             self.foreign_model = folder.resolve()
         self.own_folder, self.resumed_from = None if self.foreign_model else folder, checkpoint
@@ -94,8 +117,7 @@ class OutputDir(TrainerCallback):
             yield staged
             if not args.should_save:
                 return
-            if (folder / cards.CARD_FILE).exists():
-                (staged / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one
+            (staged / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one
             saved = set(pushes.files_under(staged))
         replaces_all = args.overwrite_output_dir and folder == Path(args.output_dir)
         for pattern in pushes.MODEL_FILES if replaces_all else pushes.WEIGHT_FILES if CONFIG_NAME in saved else ():
@@ -130,9 +152,42 @@ class OutputDir(TrainerCallback):
         if not run_folder.has_optimizer(checkpoint):
             logger.warning("%s holds only the model, so the optimizer and the schedule start afresh.", checkpoint)
 
+    @property
+    def _base(self) -> str:
+        """The model that the run starts from. Under `model_init` it may have been released."""
+        return getattr(self.trainer.head, "name_or_path", "") or ""
+
+    def _fingerprints(self, checkpoint: Path | None) -> dict[str, str | None]:
+        trainer, base, tokenizer = self.trainer, self._base, self.trainer.text_tokenizer
+        config = getattr(trainer.head, "config", None)
+        # A model that was loaded from the run itself is no other base.
+        own = checkpoint and checkpoint.resolve().parent in (Path(base).resolve(), Path(base).resolve().parent)
+        is_own = own and base and Path(base, TRAINING_ARGS_NAME).exists()
+        return {
+            "training rows": fingerprints.of_rows(self.source_rows or trainer.train_dataset),
+            "validation rows": fingerprints.of_rows(trainer.eval_dataset),
+            "tokenizer": tokenizer and fingerprints.of_values(sorted(tokenizer.get_vocab().items())),
+            "base model": None
+            if is_own
+            else fingerprints.of_model(base, revision=getattr(config, "_commit_hash", None)),
+        }
+
+    def _refuse_other_inputs(self, checkpoint: Path) -> None:
+        """Checkpoints of formats 1 and 2 have no fingerprints."""
+        then = self.saved_plan.get("inputs", {})
+        if changed := [name for name, now in self.inputs.items() if now and then.get(name) not in (None, now)]:
+            raise ValueError(
+                f"The run cannot resume: since {checkpoint}, there is a change in the {' and the '.join(changed)}. "
+                "Undo it, or start afresh with overwrite_output_dir or in another output_dir. To train on from those "
+                "weights, load the checkpoint as the model of a new run."
+            )
+        self.inputs = {name: now or then.get(name) for name, now in self.inputs.items()}
+
     def _make_room(self, folder: Path) -> bool:
         """Deal with what an earlier run left, and say whether its model is still there to protect."""
         trainer = self.trainer
+        if self._base and self.own_folder != folder:
+            refuse_to_lose(Path(self._base), folder, trainer.args.overwrite_output_dir)
         if trainer.args.overwrite_output_dir:
             run_folder.clear(folder)
             return False
@@ -149,21 +204,23 @@ class OutputDir(TrainerCallback):
     def plan(self) -> dict[str, Any]:
         """The settings that a resumed run is compared with."""
         trainer, args = self.trainer, self.trainer.args
-        plan = trainer.phases.record(trainer.state.max_steps) | {name: getattr(args, name) for name in _COMPARED}
+        plan = redacted(trainer.phases.record(trainer.state.max_steps))
+        plan |= {name: getattr(args, name) for name in _COMPARED}
         return plan | {
             "mle_steps": None if trainer.phases.mle_steps is None else plan["mle_steps"],
             "training rows": len(trainer.train_dataset) if has_length(trainer.train_dataset) else None,
             "rows in a step": trainer.get_total_train_batch_size(args),
         }
 
+    def record(self) -> dict[str, object]:
+        """What a checkpoint says of its run."""
+        return self.plan() | {"inputs": self.inputs, "arguments": redacted(kept_arguments(vars(self.trainer.args)))}
+
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
-        checkpoint = self.resumed_from
-        if checkpoint is None or self.trainer.is_branch or not (checkpoint / run_folder.PLAN).exists():
+        if self.trainer.is_branch or not self.saved_plan:
             return
-        then = json.loads((checkpoint / run_folder.PLAN).read_bytes())
-        self.trainer.phases = self.trainer.phases.resumed(then, args)
-        now = json.loads(json.dumps(self.plan()))
-        changed = [key for key in now if key in then and then[key] != now[key]]
+        checkpoint, then, now = self.resumed_from, redacted(self.saved_plan), json.loads(json.dumps(self.plan()))
+        changed = [key for key in now if key in then and differs(then[key], now[key])]
         changes = "; ".join(f"{key} was {json.dumps(then[key])} and is {json.dumps(now[key])}" for key in changed)
         if self.resumes_last and any(key in _DEFINING for key in changed):
             raise ValueError(

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import textwrap
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
@@ -17,8 +18,11 @@ from transformers.utils import PushInProgress
 
 from ..hub import cards, plots, pushes
 from ..hub.cards import CardDetails, Run, Scores
+from ..hub.edits import with_edits
+from ..hub.privacy import redacted
+from ..models.adapters import check_pushable, find_file
 from ..models.sharding import is_sharded
-from . import run_folder
+from . import fingerprints, refresh, run_folder
 
 logger = logging.getLogger(__name__)
 
@@ -66,11 +70,35 @@ class Publisher:
         if not trainer.is_world_process_zero():
             return
         folder = Path(trainer.args.output_dir)
-        if cards.is_foreign(written := folder / cards.CARD_FILE):
+        written, unedited = folder / cards.CARD_FILE, folder / cards.UNEDITED_FILE
+        if written.exists() and not unedited.exists():
             aside = written.rename(run_folder.unused_name(folder, "README-earlier-{}.md"))
-            logger.warning("The card replaces a README that hf_structured did not write, which is now %s.", aside)
+            logger.warning("The card replaces a README whose edits it cannot tell. That is now %s.", aside)
         with run_folder.replacing(folder) as staged:
             self._write_to(staged)
+            new = (staged / cards.CARD_FILE).read_text("utf-8")
+            (staged / cards.UNEDITED_FILE).write_text(new, "utf-8")
+            if written.exists():
+                merged = with_edits(unedited.read_text("utf-8"), written.read_text("utf-8"), new)
+                (staged / cards.CARD_FILE).write_text(merged, "utf-8")
+
+    def _take_hub_edits(self, token: str | None, revision: str | None) -> Callable[[], object]:
+        """Merge in what was edited on the Hub since the last push from here. Call the result after this one."""
+        args, repo = self.trainer.args, self.trainer.hub_model_id
+        revision, written = revision or args.hub_revision, Path(args.output_dir, cards.CARD_FILE)
+        pushed = written.with_name(f".README.pushed-{fingerprints.of_values([repo, revision])}.md")
+        hub = {"token": token or args.hub_token, "revision": revision}
+        text = written.read_text("utf-8")
+        if pushed.exists() and (remote := find_file(repo, cards.CARD_FILE, hub)):
+            text = with_edits(pushed.read_text("utf-8"), Path(remote).read_text("utf-8"), text)
+            written.write_text(text, "utf-8")
+        return lambda: pushed.write_text(text, "utf-8")
+
+    def public_arguments(self) -> dict[str, object]:
+        """Stand-ins for the training arguments that would save a secret or a local path."""
+        settings = vars(self.trainer.args).items()
+        given = {name: value for name, value in settings if type(value) in (str, dict) or isinstance(value, Path)}
+        return dict.fromkeys(given) | redacted(given)
 
     def _write_to(self, folder: Path) -> None:
         trainer, head = self.trainer, self.trainer.head
@@ -142,6 +170,7 @@ class Publisher:
 
     def push(self, message: Any, blocking: bool, token: Any, revision: str | None, private: bool | None) -> Any:
         trainer = self.trainer
+        check_pushable(pushes.adapter_of(trainer.head))
         trainer.callback_handler.on_push_begin(trainer.args, trainer.state, trainer.control)
         if trainer.hub_model_id is None:
             trainer.init_hf_repo(token=token, **({} if private is None else {"private": private}))
@@ -151,12 +180,15 @@ class Publisher:
         if not trainer.is_world_process_zero():
             return None
         self.check_push()
-        adapter, folder = pushes.adapter_of(trainer.head), Path(trainer.args.output_dir)
-        if adapter is not None and not cards.is_hub_id(adapter.base_model_name_or_path or ""):
-            logger.warning("The adapter's base model is not on the Hub, so others cannot load it. Push a merged model.")
+        folder, note_pushed = Path(trainer.args.output_dir), self._take_hub_edits(token, revision)
         card = [cards.CARD_FILE, *([cards.PLOT_FILE] if trainer.state.global_step else [])]
         files = self._model_files(folder) | {file: folder / file for file in card}
-        return self._upload(files, blocking, token, revision, message)
+        commit = self._upload(files, blocking, token, revision, message)
+        if blocking:
+            note_pushed()
+        else:
+            commit.add_done_callback(lambda future: future.cancelled() or future.exception() or note_pushed())
+        return commit
 
     def push_checkpoint(self, folder: Path) -> None:
         trainer, args = self.trainer, self.trainer.args
@@ -168,7 +200,8 @@ class Publisher:
         files = self._model_files(folder)
         if args.hub_strategy in ("checkpoint", "all_checkpoints"):
             target = "last-checkpoint" if args.hub_strategy == "checkpoint" else folder.name
-            wanted = set(pushes.files_under(folder)) - {TRAINING_ARGS_NAME, cards.CARD_FILE}
+            # The kept candidates are close to the training targets. A run that lacks them searches anew.
+            wanted = set(pushes.files_under(folder)) - {TRAINING_ARGS_NAME, cards.CARD_FILE, refresh.FILE}
             files |= {f"{target}/{file}": folder / file for file in wanted}
         self._upload(files, False, None, None, f"Training in progress, step {trainer.state.global_step}")
 

@@ -17,9 +17,12 @@ class Refresh(TrainerCallback):
 
     def __init__(self, trainer: Any) -> None:
         self.trainer, self.kept = trainer, KeptLists()
+        self.batch: dict[str, Any] = {}  # the step's, before any word is masked: a list is kept under its true source
 
     def lists_for(self, inputs: dict[str, Any], real: int | None) -> BatchLists | None:
-        return BatchLists(self.kept, self.trainer.state.global_step, inputs, real) if self.trainer.is_in_train else None
+        if not self.trainer.is_in_train:
+            return None
+        return BatchLists(self.kept, self.trainer.state.global_step, self.batch or inputs, real)
 
     def save(self, checkpoint: Path) -> None:
         if self.kept.lists:
@@ -34,4 +37,4 @@ class Refresh(TrainerCallback):
         self.kept.end_step(state.global_step, gather_object)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
-        self.kept = KeptLists()
+        self.kept, self.batch = KeptLists(), {}

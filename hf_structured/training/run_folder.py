@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 STATE = "trainer_state.json"
 PLAN = "training_plan.json"  # beside config.json, which an adapter's checkpoint lacks
+BEST = "best checkpoint"  # the plan's entry for it, from the run's folder
 UNFINISHED = ".unfinished"  # lies in a command's folder until its last result is written
 STAGING = ".saving"
 _REPLACING = ".replacing"
@@ -49,6 +50,10 @@ def has_optimizer(checkpoint: Path) -> bool:
 def holds_model(folder: Path) -> bool:
     """Anyone's, but for that of a command which has not finished."""
     return _has_weights(folder) and not (folder / UNFINISHED).exists()
+
+
+def is_in_checkpoint(path: Path, folder: Path) -> bool:
+    return any(path.resolve().is_relative_to(checkpoint.resolve()) for checkpoint in checkpoints(folder).values())
 
 
 def holds_finished_run(folder: Path) -> bool:
@@ -121,7 +126,7 @@ def rotate(folder: Path, step: int, limit: int, best: str | None, kept: int | No
 
 
 def clear(folder: Path) -> None:
-    """Delete a run's checkpoints and results. Its model stays until it is saved over, since it may be the input."""
+    """Delete a run's checkpoints and results. Its model stays until it is saved over."""
     for path in checkpoints(folder).values():
         discard(path)
     for name in (STATE, "all_results.json"):

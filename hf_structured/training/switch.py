@@ -6,6 +6,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from ..hub.privacy import redacted
 from .dropout import Site, dropout_sites, without_dropout
 from .ranks import tell
 from .schedule import TwoSchedules, move_to
@@ -31,7 +32,7 @@ class Switch(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         phases, head = self.trainer.phases, self.trainer.head
-        head.options["training"] = phases.record(state.max_steps)
+        head.options["training"] = redacted(phases.record(state.max_steps))
         head.options.pop("calibration", None)  # it was fitted to the weights as they were
         self.step = None if phases.mle_steps is None else phases.switch_step(state.max_steps)
         self.dropout_sites = [] if phases.dropout else dropout_sites(head)

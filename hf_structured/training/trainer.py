@@ -9,10 +9,11 @@ from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer, TrainerCallback
-from transformers.trainer_utils import unwrap_peft_model
+from transformers.trainer_utils import has_length, unwrap_peft_model
 
 from ..hub.cards import CardDetails
-from ..models.adapters import check_trainable
+from ..hub.pushes import adapter_of
+from ..models.adapters import check_pushable, check_trainable
 from ..models.head import Head
 from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
@@ -31,12 +32,13 @@ from .disturbance import Disturbance
 from .early_stopping import EarlyStopping
 from .evaluation import Evaluation, evaluate_batch
 from .output_dir import OutputDir
-from .phases import Phases, check_needs_no_gold
+from .phases import check_needs_no_gold
 from .publishing import Publisher
 from .ranks import tell
 from .reading import read_data, survey, survey_tokenized
 from .refresh import Refresh
 from .rehearsal import holds_user_code, rehearse
+from .resuming import resumed_phases
 from .schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
 from .search import Search
 from .switch import Switch
@@ -86,10 +88,13 @@ class StructuredTrainer(CompatibleTrainer):
             raise ValueError("compute_loss_func would bypass the structured loss. Pass objective=function instead.")
         if args.metric_for_best_model is None and args.save_strategy == "best":
             args.metric_for_best_model = "loss"  # passes the stock check; the task's metric replaces it below
-        super().__init__(model, args, data_collator, *stock_args, **stock_kwargs)
+        with changed(args, has_structured_trainer=True):
+            super().__init__(model, args, data_collator, *stock_args, **stock_kwargs)
         if not isinstance(self.head, Head):
             raise ValueError("StructuredTrainer needs a model from one of the AutoStructuredModelFor… classes")
         check_trainable(self.model, args.output_dir)
+        if args.push_to_hub:
+            check_pushable(adapter_of(self.head))
         devices.refuse_bad_setup(self)
         if not hasattr(Trainer, "loss_is_scaled_for_ga"):  # Transformers 5.17 reads this flag in its place
             self.model_accepts_loss_kwargs = True
@@ -114,8 +119,8 @@ class StructuredTrainer(CompatibleTrainer):
 
     def _plan(self) -> None:
         """Work out from the arguments what each step will do, and refuse what cannot work."""
-        args = self.args
-        self.phases = Phases.from_arguments(args, self._given_objective, self._traits, self.text_tokenizer)
+        args, saved = self.args, {} if self.is_branch else self.output.saved_plan
+        self.phases = resumed_phases(args, self._given_objective, self._traits, self.text_tokenizer, saved)
         self.disturbance.prepare()
         self.early_stopping.prepare()
         keep_best_model(self)
@@ -128,13 +133,14 @@ class StructuredTrainer(CompatibleTrainer):
             self.phases.switch_step(self.planned_steps)  # refuses a switch beyond the run
         if args.metric_for_best_model is not None and not args.prediction_loss_only:
             args.metric_for_best_model, args.greater_is_better = self.best_model_metric()
-        self._planned_for = dict(vars(args))
+        self._planned_for, self._planned_from = dict(vars(args)), self.output.saved_plan
 
-    def _plan_again(self) -> None:
-        """`model_init` has made another model, or a search or the user may have changed the arguments."""
+    def plan_again(self) -> None:
+        """`model_init` has made another model, the run resumes, or a search or the user changed the arguments."""
         if self.model_init is not None:
             self._traits = read_data(self, self._has_own_collator)
-        if self.model_init is not None or vars(self.args) != self._planned_for:
+        is_planned = vars(self.args) == self._planned_for and self.output.saved_plan == self._planned_from
+        if self.model_init is not None or not is_planned:
             self.args.metric_was_chosen |= self.args.metric_for_best_model != self._planned_for["metric_for_best_model"]
             self.args.check()
             self._plan()
@@ -260,14 +266,27 @@ class StructuredTrainer(CompatibleTrainer):
         self._micro_step, self.tally.step_loss = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
+        if self.head.traits.text and not has_length(self.train_dataset):
+            self._check_streamed_gold(batches)
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
+
+    def _check_streamed_gold(self, batches: list[dict[str, Tensor]]) -> None:
+        """A stream's rows were not read ahead, and one without a reference must not pass with a loss of zero."""
+        if any("labels" not in batch for batch in batches):
+            raise ValueError("Some of the training rows have no reference. Only a reward needs none.")
+        has_gold = torch.cat([self.head.count_gold(batch) for batch in batches]) > 0
+        if not has_gold.all() and any(batch.get("references") for batch in batches):
+            check_needs_no_gold(self.phases.objective, "Some")
+        if self.state.global_step == 0 and not self.phases.phase(0, self._max_steps) and not has_gold.any():
+            raise ValueError("The stream's first rows have no reference for the likelihood. Set mle_steps to 0.")
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
         if self.is_in_train and self.steps_taken == self._micro_step == 0 and holds_user_code(self.phases.objective):
             rehearse(self, inputs)
         self.collapse.latest.append(inputs)
+        self.refresh.batch = inputs
         self.averaging.hide()
         with self.switch.dropout():
             loss = self.disturbance.step(super().training_step, model, inputs, num_items_in_batch)
@@ -293,8 +312,6 @@ class StructuredTrainer(CompatibleTrainer):
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
         inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
-        if self.reward and not all(context.references or ()):  # a stream's rows were not read ahead
-            check_needs_no_gold(self.phases.objective, "Some")
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)

@@ -2,6 +2,7 @@
 
 import typing
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from ..formats.corpus import Corpus
@@ -14,6 +15,7 @@ from ..tasks import TASKS, Task, task_named
 from ..tasks.loading import load
 from ..tasks.open_types import ANNOTATED, annotated_for
 from ..training.arguments import StructuredTrainingArguments
+from ..training.output_dir import refuse_to_lose
 from .other_keys import refuse_other_keys
 from .settings import typed
 
@@ -86,6 +88,18 @@ class Recipe:
             splits = {"train": train, "validation": validation, **splits}
         splits = self.task.as_model_reads(splits, self.model_name_or_path, self.model_options)
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
+
+    def check_inputs(self, folder: Path) -> None:
+        """Refuse a run in `folder` that would write over what it reads."""
+        options, sources = self.training_options, self.sources
+        named = [value for key, value in vars(sources).items() if key.endswith("_file") and value]
+        names = [name for some in named for name in (some if isinstance(some, list) else [some])]
+        for name in names:
+            refuse_to_lose(Path(sources.data_dir or "").expanduser() / Path(name).expanduser(), folder, False)
+        overwrites = options.get("overwrite_output_dir", False)
+        if overwrites or not options.get("resume_from_checkpoint"):  # a run may go on with its own checkpoint as model
+            for name in (name for name in (self.model_name_or_path, self.tokenizer) if isinstance(name, str)):
+                refuse_to_lose(Path(name).expanduser(), folder, overwrites)
 
     def _input(self, row: dict[str, Any]) -> tuple[str, ...]:
         return tuple(self.task.words(row))

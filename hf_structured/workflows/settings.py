@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import os
+import reprlib
 import types
 import typing
 from enum import Enum
@@ -15,9 +16,14 @@ from typing import Any
 
 import yaml
 
+from ..hub.privacy import redacted
+
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = (str, int, float, bool)
 _NOTHING = ("null", "none", "~", "")
+_HERE = "$RECIPE_DIR/"  # begins a path from the recipe's own folder
+_ALIAS_ROOM = 100_000  # characters that a recipe's aliases may add
+MAX_DEPTH = 20
 
 SAVED_RECIPE = "training_recipe.yaml"  # in the folder of a model that `train` wrote; it is never pushed
 # For the trainings inside `compare` and `audit`.
@@ -33,21 +39,50 @@ UNATTENDED = {
 
 class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for index, (key, _) in enumerate(node.value):
-            if key.value in keys[:index]:
+        keys = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in keys:
                 raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+            keys.add(key.value)
         return super().construct_mapping(node, deep)
 
 
-def _parse(source: bytes | str, name: str) -> Any:
+def _check_size(parsed: object, name: str, room: int) -> None:
+    """An alias costs nothing until its value is walked. Each value takes one of `room`, and each character too."""
+    waiting = [(parsed, 0)]
+    while waiting:
+        value, depth = waiting.pop()
+        room -= len(value) if isinstance(value, str | list | dict) else 0
+        if room < 0:
+            raise ValueError(f"{name} repeats too much through its aliases. Write the values out.")
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+        waiting += [(item, depth + 1) for item in items]
+
+
+def _parse(source: bytes | str, name: str, alias_room: int = 0) -> Any:
     try:
-        return yaml.load(source, _TextLoader)
+        parsed = yaml.load(source, _TextLoader)
+        _check_size(parsed, name, 2 * len(source) + alias_room)
+    except RecursionError:
+        raise ValueError(f"{name} is nested more than {MAX_DEPTH} deep") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{name}{line} is not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise ValueError(f"{name} is not YAML in UTF-8: {error}") from None
+    return parsed
+
+
+def _located(value: object, folder: Path) -> object:
+    if isinstance(value, dict):
+        return {key: _located(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_located(item, folder) for item in value]
+    if isinstance(value, str) and value.startswith(_HERE):
+        return os.path.normpath(folder.resolve() / value.removeprefix(_HERE))
+    return value
 
 
 def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
@@ -56,24 +91,35 @@ def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str
         return settings
     if not (path := Path(recipe).expanduser()).is_file():
         raise FileNotFoundError(f"There is no recipe {path}")
-    if not isinstance(written := _parse(path.read_bytes(), str(path)), dict):
+    if not isinstance(written := _parse(path.read_bytes(), str(path), _ALIAS_ROOM), dict):
         raise ValueError(f"{path} must hold one 'key: value' on each line")
-    return written | settings
+    return {key: _located(value, path.parent) for key, value in written.items()} | settings
 
 
-def save_recipe(settings: dict[str, Any], folder: Path) -> None:
-    """Without tokens, and without what Python code gave as an object."""
+def save_recipe(settings: dict[str, Any], folder: Path, staged: Path | None = None) -> None:
+    """Without secrets, and without what Python code gave as an object. An absolute path is saved as from `folder`."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("{", "[")):  # a flag's value, which may hold a token or a path
+            with contextlib.suppress(ValueError):
+                parsed = _parse(value, "")
+                value = parsed if redacted(parsed) != parsed else value
         if isinstance(value, dict):
-            kept = {key: plain(item) for key, item in value.items() if key not in ("token", "hub_token")}
+            kept = {key: plain(item) for key, item in value.items()}
             return {key: item for key, item in kept.items() if item is not None}
         if isinstance(value, list | tuple):
             return [plain(item) for item in value]
         return os.fspath(value) if isinstance(value, os.PathLike) else value if type(value) in _PLAIN else None
 
-    text = yaml.safe_dump(plain(settings), allow_unicode=True, sort_keys=False)
-    (folder / SAVED_RECIPE).write_text(text, encoding="utf-8")
+    public = redacted(plain(settings), lambda path: _HERE + os.path.relpath(Path(path).resolve(), folder.resolve()))
+    text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
+    ((staged or folder) / SAVED_RECIPE).write_text(text, encoding="utf-8")
+
+
+def copy_recipe(source: Path, folder: Path, staged: Path) -> None:
+    """A model's saved recipe, if it has one, for a copy that is written to `staged` and will lie in `folder`."""
+    if (source / SAVED_RECIPE).is_file():
+        save_recipe(with_recipe(source / SAVED_RECIPE, {}), folder, staged)
 
 
 def digest(settings: Any) -> str:
@@ -89,7 +135,7 @@ def _guess(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if value.startswith(("{", "[")):
-        return _guess(_parse(value, repr(value)))
+        return _guess(_parse(value, reprlib.repr(value)))
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(value)

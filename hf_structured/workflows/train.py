@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ from ..formats.corpus import Corpus
 from ..hub.cards import CardDetails, fault_in, is_hub_id, public_name
 from ..models.adapters import with_lora
 from ..models.auto import HUB_OPTIONS
+from ..tasks import Task
 from ..tasks.loading import saved_config
 from ..training.arguments import StructuredTrainingArguments
 from ..training.defaults import with_defaults
 from ..training.progress import Progress
 from ..training.ranks import on_writers
+from ..training.resuming import checkpoint_for, read_plan, resumed_arguments
 from ..training.trainer import StructuredTrainer
 from .recipe import Recipe
 from .settings import save_recipe, with_recipe
@@ -75,11 +78,18 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
             raise ValueError(f"Training needs {key}")
     if "output_dir" not in recipe.training_options:
         raise ValueError("Training needs output_dir")
-    options = {"logging_steps": 0.02, **recipe.training_options}  # 50 points to plot
+    options = dict(recipe.training_options)
     objective = None if isinstance(options.get("objective", ""), str) else options.pop("objective")
     hub = {key: value for key, value in recipe.model_options.items() if key in HUB_OPTIONS}
     config, count = saved_config(recipe.model_name_or_path, hub), len(splits["train"].rows)  # type: ignore[arg-type]
-    args = StructuredTrainingArguments(**with_defaults(options, config, count, recipe.lora is not None))
+    recipe.check_inputs(Path(options["output_dir"]).expanduser())
+    plan = read_plan(checkpoint := checkpoint_for(options))
+    if checkpoint and "arguments" in plan:
+        args = resumed_arguments(options, plan["arguments"])
+        recipe = replace(recipe, model_options=_saved_options(recipe.task, checkpoint) | recipe.model_options)
+    else:
+        defaults = with_defaults(options, config, count, recipe.lora is not None)
+        args = StructuredTrainingArguments(**{"logging_steps": 0.02} | defaults)  # 50 points to plot
     set_seed(args.seed)  # before the new layers are drawn
     model, tokenizer = recipe.load_model(splits)
     rows = splits["train"].rows
@@ -93,9 +103,20 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
         processing_class=tokenizer,
         objective=objective,
     )
+    trainer.output.source_rows = splits["train"].rows
+    if plan:  # so that the summary shows what will run
+        trainer.output.saved_plan = plan
+        trainer.plan_again()
     if "test" in splits:
         trainer.survey("test", splits["test"].rows)
     return trainer
+
+
+def _saved_options(task: Task, checkpoint: Path) -> dict[str, object]:
+    """The head's options in a checkpoint."""
+    saved = task.auto_class.heads[0].upgraded(getattr(saved_config(checkpoint, {}), "structured", {}))
+    known = task.auto_class.option_defaults() if saved.get("task") == task.name else ()
+    return {key: value for key, value in saved.items() if key in known}
 
 
 def card_details(recipe: Recipe) -> dict[str, Any]:

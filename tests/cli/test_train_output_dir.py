@@ -2,6 +2,7 @@
 
 import errno
 import json
+import shutil
 
 import pytest
 from transformers import DefaultFlowCallback, TrainerCallback
@@ -47,7 +48,7 @@ def test_a_written_file_is_not_replaced(settings, capsys, name):
 
 
 def test_on_request_the_model_is_replaced_and_the_readme_kept_beside_it(settings, capsys):
-    folder = settings["model_name_or_path"]
+    folder = shutil.copytree(settings["model_name_or_path"], settings["output_dir"])
     (folder / "README.md").write_text("mine")
     for _ in range(2):  # our own card is simply replaced
         output_of(capsys, "train", *flags(**settings | {"output_dir": folder, "overwrite_output_dir": True}))

@@ -63,6 +63,8 @@ def run_command(folder, base, *flags, task="token-classification", rows=tiny.tag
         (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows(8, seed)))
         words += [f"--{split}_file", folder / f"{split}.jsonl"]
     words += ["--max_steps", 4, "--objective", "hinge", "--use_cpu", "--disable_tqdm", "--save_strategy", "no"]
+    for flag in {"--output_dir", "--max_steps", "--objective", "--save_strategy"} & set(flags):
+        del words[words.index(flag) : words.index(flag) + 2]
     return main([str(word) for word in (*words, *flags)])
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import huggingface_hub
 import peft
+import pytest
 import transformers
 
 import hf_structured as hs
@@ -18,6 +19,8 @@ from tests.hub.common import auto_class, behaviour, run_command, run_examples, s
 
 Tagger = hs.AutoStructuredModelForTokenClassification
 ROWS = tiny.tagged_rows(6)
+KEEPS_LISTS = {"objective_kwargs": {"search": {"refresh_every": 9}}, "save_strategy": "steps", "save_steps": 4}
+KEEPS_LISTS |= {"push_to_hub": True, "hub_always_push": True, "hub_strategy": "checkpoint", "generation_max_length": 4}
 
 
 def hub_card(repo):
@@ -123,6 +126,44 @@ def merged_then_adapter(folder):
         assert run_command(folder, push_base(folder), "--push_to_hub", "--hub_model_id", "then-adapter", *flags) == 0
     expected = behaviour(Tagger.from_pretrained(folder / "out"), ROWS)
     assert behaviour(Tagger.from_pretrained("user/then-adapter"), ROWS) == expected
+
+
+def local_adapter(folder):
+    base = save_backbone(folder / "base")
+    with contextlib.redirect_stderr(io.StringIO()) as printed:
+        assert run_command(folder, base, "--push_to_hub", "--hub_model_id", "local", "--lora.r", 2) == 1
+    assert "base model is not on the Hub" in printed.getvalue() and not list((folder / "out").iterdir())
+    model = peft.get_peft_model(Tagger.from_pretrained(base, id2label=tiny.TAGS), peft.LoraConfig())
+    for push in (
+        lambda: model.push_to_hub("user/local"),
+        trainer(folder / "run", model, hub_model_id="local").push_to_hub,
+    ):
+        with pytest.raises(ValueError, match="base model is not on the Hub"):
+            push()
+    assert not huggingface_hub.list_repo_files("user/local")
+
+
+def canaries(folder):
+    flags = ["--push_to_hub", "--hub_model_id", "canary", "--hub_token", "hf_CANARY", "--hub_always_push"]
+    flags += ["--hub_strategy", "all_checkpoints", "--save_strategy", "best", "--load_best_model_at_end"]
+    assert run_command(folder, save_backbone(folder / "base"), *flags) == 0
+    run = trainer(folder / "kept", tiny.seq2seq(), tiny.pair_rows, **KEEPS_LISTS, hub_model_id="kept")
+    run.train()
+    run.push_to_hub()
+    assert (folder / "kept" / "checkpoint-4" / "candidates.pt").exists()
+
+
+def edited_card(folder):
+    run = trainer(folder, hub_model_id="edited")
+    run.push_to_hub()
+    (folder / "README.md").write_text((folder / "README.md").read_text() + "\nAdded here.\n")
+    on_hub = hub_card("user/edited").replace("## Use", "Added on the Hub.\n\n## Use")
+    huggingface_hub.upload_file(path_or_fileobj=on_hub.encode(), path_in_repo="README.md", repo_id="user/edited")
+    run.train()
+    for _ in range(2):
+        run.push_to_hub()
+        card = hub_card("user/edited")
+        assert [card.count(text) for text in ("Added here.", "Added on the Hub.", "those of step 4")] == [1, 1, 1]
 
 
 def refused_before_training(folder):

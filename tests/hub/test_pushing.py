@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hub")]
 
 SCENARIOS = ["models", "stock_class", "from_trainer", "to_branch", "from_command", "peft_model", "tutorial"]
 SCENARIOS += ["adapter_then_merged", "merged_then_adapter", "refused_before_training"]
-SCENARIOS += ["chat_adapter"]
+SCENARIOS += ["chat_adapter", "local_adapter", "canaries", "edited_card"]
 BESIDE = {"tokenizer.json", "tokenizer_config.json", "README.md", "training.png"}
 FULL = {"config.json", "model.safetensors", "modeling_structured.py", *BESIDE}
 ADAPTER = {"adapter_config.json", "adapter_model.safetensors", "structured_config.json", *BESIDE}
@@ -61,6 +61,14 @@ def test_the_command_pushes_its_scores_and_no_local_path(hub, name, files):
     assert metadata(repo)["base_model"] == "user/base"
     splits = [result["dataset"]["split"] for result in metadata(repo)["model-index"][0]["results"]]
     assert splits == ["validation", "test"]
+
+
+def test_no_commit_holds_a_token_a_local_path_or_candidates(hub):
+    files = [file for repo in hub.repos.values() for tree in repo.trees.values() for file in tree.items()]
+    assert "checkpoint-2/trainer_state.json" in hub.repos["user/canary"].files()
+    assert "last-checkpoint/optimizer.pt" in hub.repos["user/kept"].files()
+    assert not {name for name, data in files if hub.root.name.encode() + b"/" in data or b"CANARY" in data}
+    assert not {name for name, _ in files if name.endswith("candidates.pt")}
 
 
 def test_a_push_to_a_branch_leaves_main_alone(hub):

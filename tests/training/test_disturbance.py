@@ -233,9 +233,6 @@ def test_defaults_follow_the_model_and_the_data(tmp_path):
     assert [chosen(base, rows) for rows in (20, 3394, 10**6)] == [(5e-5, 40), (5e-5, 4), (5e-5, 3)]
     assert (chosen(base, 20, lora=True)[0], chosen(transformers.T5Config(), 20)[0]) == (5e-4, 3e-4)
     assert chosen(base, 20, learning_rate=1.0, num_train_epochs=2) == (1.0, 2)
-    (tmp_path / "checkpoint-2").mkdir()
-    (tmp_path / "checkpoint-2/training_plan.json").write_text('{"max_steps": 8}')  # as version 0.1 wrote it
-    assert chosen(base, 20) == (None, None)
 
 
 def test_the_default_rate_rises_holds_and_falls(tmp_path):

@@ -201,7 +201,8 @@ def test_compute_metrics_can_decode_the_predictions_or_compare_them_with_the_lab
     rows, texts = tiny.pair_rows(12, seed=1), []
 
     def decoding(found):
-        texts.extend(tiny.tokenizer().batch_decode(found.predictions, skip_special_tokens=True))
+        outputs = [row[row != -100] for row in found.predictions]
+        texts.extend(tiny.tokenizer().batch_decode(outputs, skip_special_tokens=True))
         return {}
 
     trainer.compute_metrics = decoding

@@ -14,11 +14,12 @@ from ... import __version__
 from ...formats.references import Completion
 from ...hub.cards import CARD_FILE
 from ...messages import unknown
+from ...models.auto import HUB_OPTIONS
 from ...spaces.context import Traits
 from ...tasks import TASKS
 from ...tasks.base import Baseline
 from ...tasks.scores import Tally, total
-from ...training import run_folder
+from ...training import fingerprints, run_folder
 from ...training.auto import AUTO, auto_settings
 from ...training.branches import BranchTrainer
 from ...training.schedule import has_two_schedules
@@ -67,6 +68,8 @@ class Comparison:
         if "output_dir" not in settings:
             raise ValueError("compare needs output_dir")
         self.folder = Path(settings["output_dir"])
+        self.recipe.check_inputs(self.folder)
+        self._bases: dict[str, str | None] = {}
         seeds = typed("compare.seeds", options["seeds"], list[str])
         self.seeds = list(dict.fromkeys(typed("compare.seeds", seed, int) for seed in seeds))
         self.branches = self._branches(options["branches"])
@@ -156,9 +159,25 @@ class Comparison:
         key = self._result_file(self.branches[name], seed).stem
         return self.folder / "models" / f"{'_'.join(words)}-{self.split}-{key}"  # its card has that split's scores
 
+    def _base(self, name: str) -> str | None:
+        """The fingerprint of a branch's base model, which the digest of its settings knows only by name."""
+        if self._bases.get(name) is None:
+            recipe = Recipe.from_settings({key: value for key, value in self.branches[name].items() if key != _ZEROED})
+            hub = {key: value for key, value in recipe.model_options.items() if key in HUB_OPTIONS}
+            self._bases[name] = fingerprints.of_model(recipe.model_name_or_path or "", **hub)
+        return self._bases[name]
+
     def _is_done(self, name: str, seed: int) -> bool:
-        model = self._model_folder(name, seed)
-        return self._result_file(self.branches[name], seed).exists() and (not model or (model / CARD_FILE).exists())
+        model, file = self._model_folder(name, seed), self._result_file(self.branches[name], seed)
+        if not file.exists():
+            return False
+        then = json.loads(file.read_bytes()).get("base model")
+        if then and self._base(name) not in (None, then):
+            raise ValueError(
+                f"The comparison in {self.folder} cannot go on: since it trained {name}, there is a change in the "
+                "base model. Undo it, or choose another output_dir."
+            )
+        return not model or (model / CARD_FILE).exists()
 
     def _answers(self, trainer: BranchTrainer) -> dict[str, dict[str, Any]]:
         """For both held-out splits, so that the test is scored later from the very models that were chosen on dev."""
@@ -174,7 +193,11 @@ class Comparison:
         settings, model = self.branches[name], self._model_folder(name, seed)
         trainer = self._trainer(settings, seed, scratch)
         seconds = trainer.finish(self._warm_up(settings, seed, trainer))
-        result = {"training": trainer.head.options["training"], "seconds_per_step": seconds}
+        result = {
+            "training": trainer.head.options["training"],
+            "seconds_per_step": seconds,
+            "base model": self._base(name),
+        }
         result["answers"] = self._answers(trainer)
         if model:
             trainer.args.output_dir = str(model)
