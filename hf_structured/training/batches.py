@@ -63,7 +63,11 @@ class _StreamBatches(IterableDataset):
                 return
             own = shared[self.rank * self.size : (self.rank + 1) * self.size]
             repeats = shared[:1] * (min(self.size, len(shared)) - len(own))
-            yield {**self.collate(own + repeats), REAL_ROWS: len(own)}
+            try:
+                batch = self.collate(own + repeats)
+            except KeyError as error:
+                raise ValueError(f"A streamed row lacks {error}: it has no reference, or other columns.") from error
+            yield {**batch, REAL_ROWS: len(own)}
 
 
 class _SeededGroups(LengthGroupedSampler):

@@ -108,6 +108,7 @@ class OutputDir(TrainerCallback):
         args = self.trainer.args
         if folder.name == run_folder.STAGING:  # a checkpoint, which is renamed as a whole
             yield folder
+            (folder / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
             return
         if folder.resolve() == self.foreign_model and not args.overwrite_output_dir:
             raise ValueError(

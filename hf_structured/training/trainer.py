@@ -19,6 +19,7 @@ from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..objectives.presets import reward_of
 from ..spaces.context import Context, Traits
+from ..spaces.outputs import PAD
 from ..tasks import Task, task_of
 from ..tasks.collator import ANSWERS, Collator
 from . import devices
@@ -275,7 +276,7 @@ class StructuredTrainer(CompatibleTrainer):
         """A stream's rows were not read ahead, and one without a reference must not pass with a loss of zero."""
         if any("labels" not in batch for batch in batches):
             raise ValueError("Some of the training rows have no reference. Only a reward needs none.")
-        has_gold = torch.cat([self.head.count_gold(batch) for batch in batches]) > 0
+        has_gold = torch.cat([(batch["labels"] != PAD).any(-1) for batch in batches])
         if not has_gold.all() and any(batch.get("references") for batch in batches):
             check_needs_no_gold(self.phases.objective, "Some")
         if self.state.global_step == 0 and not self.phases.phase(0, self._max_steps) and not has_gold.any():

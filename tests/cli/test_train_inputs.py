@@ -25,7 +25,7 @@ def test_a_repeated_flag_is_refused(capsys, words):
 
 
 def test_a_flag_adds_to_a_mapping_and_leaves_its_aliases_alone(tmp_path):
-    assert read_settings(["--lora", "{r: 2}", "--lora.lora_alpha", "4"]) == {"lora": {"r": "2", "lora_alpha": "4"}}
+    assert read_settings(["--lora", "{r: 2}", "--lora.lora_alpha", "4"]) == {"lora": {"r": 2, "lora_alpha": "4"}}
     recipe = written(tmp_path / "recipe.yaml", "a: &shared {r: 2}\nb: *shared\n")
     assert read_settings([str(recipe), "--a.r", "3"]) == {"a": {"r": "3"}, "b": {"r": "2"}}
 
