@@ -13,9 +13,6 @@ from ..spaces.outputs import PAD
 Loss = Callable[[Space, Tensor], Tensor]
 """Any function `(space, gold) -> loss [batch]` can be trained on."""
 
-LATER_SETTING = {"later": True}
-"""Metadata of a field that older checkpoints lack. Its default is left out of records, so that they still resume."""
-
 
 def one_for_each_row(losses: object, gold: Tensor) -> Tensor:
     """Anything else would be broadcast over the batch without a word."""

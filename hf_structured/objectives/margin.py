@@ -10,7 +10,7 @@ from ..messages import unknown
 from ..spaces.base import Space
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD, lengths, sum_steps
-from .base import LATER_SETTING, Objective
+from .base import Objective
 from .costs import Cost, Hamming, TokenCost, require_positive
 from .hypotheses import Candidates
 from .likelihood import require_steps
@@ -53,7 +53,7 @@ class Hinge(SearchingObjective):
 
     cost: Cost = field(default_factory=Hamming)
     search: Search | None = None
-    positive: str = field(default="gold", kw_only=True, metadata=LATER_SETTING)
+    positive: str = field(default="gold", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

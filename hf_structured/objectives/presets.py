@@ -10,7 +10,7 @@ from typing import Any
 from ..messages import unknown
 from ..spaces.context import Traits
 from ..spaces.decoder.space import SELF_NORMALIZATION
-from .base import LATER_SETTING, Likelihood, Objective
+from .base import Likelihood, Objective
 from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne, is_reward_function
 from .likelihood import GlobalLikelihood, SoftmaxMargin, TeacherForcing
 from .margin import Hinge, Perceptron, SummedPerceptron, TokenHinge
@@ -185,11 +185,7 @@ def describe(value: Any) -> Any:
     """`value` as JSON, in the form that `build` reads. Users' own classes and functions appear by name only."""
     names = {cls: name for table in NAMES.values() for name, cls in table.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        settings = {
-            field.name: describe(getattr(value, field.name))
-            for field in fields(value)
-            if field.metadata != LATER_SETTING or getattr(value, field.name) != field.default
-        }
+        settings = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
         return {"name": names.get(type(value), type(value).__name__), **settings}
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}

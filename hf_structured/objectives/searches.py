@@ -12,7 +12,7 @@ from ..spaces.base import ExactSpace, Space, TokenCosts
 from ..spaces.context import Traits
 from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import from_lists, to_lists
-from .base import LATER_SETTING, Objective
+from .base import Objective
 from .costs import Cost, TokenCost, ZeroOne, as_cost
 from .hypotheses import Candidates, WholeSpace
 from .kept_lists import BatchLists
@@ -51,7 +51,7 @@ class Beam:
     k: int = 4
     normalize_length: bool = field(default=False, kw_only=True)
     early_update: bool = field(default=False, kw_only=True)
-    refresh_every: int = field(default=1, kw_only=True, metadata=LATER_SETTING)
+    refresh_every: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
         check_count(f"{type(self).__name__}: k", self.k)

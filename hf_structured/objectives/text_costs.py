@@ -8,7 +8,6 @@ from typing import Any
 from ..formats.references import bleu_tokenizer
 from ..messages import unknown
 from ..spaces.context import Context, Traits
-from .base import LATER_SETTING
 from .costs import Cost, require_zero_on_gold
 
 
@@ -99,7 +98,7 @@ class BLEU(ReferenceCost):
     `tokenize` names a tokenizer of sacrebleu's. By default the script of each row's references chooses it.
     """
 
-    tokenize: str | None = field(default=None, kw_only=True, metadata=LATER_SETTING)
+    tokenize: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -19,14 +19,7 @@ METHODS = (
     *("_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state"),
     *("_load_from_checkpoint", "_load_best_model", "_issue_warnings_after_load"),
 )
-VARIABLES: tuple[str, ...] = (
-    "_signature_columns",
-    "_train_batch_size",
-    "_trial",
-    "_internal_call",
-    "_keys_to_ignore_on_save",
-)
-VARIABLES += ("place_model_on_device",)  # public, but our arguments rely on its being read
+VARIABLES = ("_signature_columns", "_train_batch_size", "_trial", "_internal_call", "_keys_to_ignore_on_save")
 
 
 def check_transformers() -> None:
@@ -34,7 +27,7 @@ def check_transformers() -> None:
     codes = [method.__code__ for method in vars(Trainer).values() if inspect.isfunction(method)]
     used = {name for code in codes for name in (*code.co_names, *code.co_varnames)}
     gone = [name for name in METHODS if not hasattr(Trainer, name)]
-    gone += [name for name in (*METHODS, *VARIABLES) if name not in used]
+    gone += [name for name in (*METHODS, *VARIABLES, "place_model_on_device") if name not in used]
     if gone or not hasattr(TrainingArguments, "_VALID_DICT_FIELDS"):
         raise ImportError(
             f"Transformers {transformers.__version__} has no {', '.join(gone) or '_VALID_DICT_FIELDS'}, which the "

@@ -1,9 +1,8 @@
 """Which loss each step of a run takes. The step number alone decides, so a resumed run agrees."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 from ..objectives.base import Likelihood, Loss, Mixture, check_objective
 from ..objectives.costs import Cost
@@ -12,9 +11,6 @@ from ..objectives.roll_ins import RollIn
 from ..objectives.searches import Search
 from ..spaces.context import Traits
 from .auto import with_auto
-
-if TYPE_CHECKING:
-    from .arguments import StructuredTrainingArguments
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -90,12 +86,6 @@ class Phases:
         is_named = objective is None and args.objective in NAMES["objective"]
         shares = args.average_weights or 0.0, _token_loss_weight(args.token_loss_weight, traits, is_named)
         return cls(warm_up, chosen, mle_weight, mle_steps, dropout, *disturbances, *shares)
-
-    def resumed(self, plan: Mapping[str, Any], args: "StructuredTrainingArguments") -> "Phases":
-        """A run keeps the token loss that it began with, unless the arguments name one. Formats 1 and 2 had none."""
-        if args.token_loss_weight is not None:
-            return self
-        return replace(self, token_loss_weight=plan.get("token_loss_weight", 0.0))
 
     def switch_step(self, max_steps: int) -> int:
         """How many steps the warm-up has."""
