@@ -71,16 +71,15 @@ def test_generated_text_stays_aligned_with_its_input(tmp_path, capsys):
     assert "in.txt, line 2: The source has 71 tokens" in mistake_of(capsys, "predict", folder, file)
 
 
-def test_classes_come_with_their_scores_and_a_cut_is_reported(tmp_path, capsys, caplog):
+def test_classes_come_with_their_scores_from_the_whole_text(tmp_path, capsys):
     folder, texts = lookup.saved(tiny.classifier(), tmp_path / "model"), ["ann", "rome " * 69 + "b", "a b"]
     file = written(tmp_path / "in.csv", "id,body\n" + "".join(f"7,{text}\n" for text in texts))
     found = records(output_of(capsys, "predict", folder, file, "--text_column", "body"))
-    expected = hs.pipeline("text-classification", folder)(texts, truncation=True, max_length=64)
+    expected = hs.pipeline("text-classification", folder)(texts)
     assert [(row["text"], row["label"]) for row in found] == [
         (t, e["label"]) for t, e in zip(texts, expected, strict=True)
     ]
     assert [row["score"] for row in found] == pytest.approx([row["score"] for row in expected])
-    assert "1 texts are cut" in caplog.text
     assert "text_column" in mistake_of(capsys, "predict", folder, file)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ...spaces.base import ExactSpace
 from ...spaces.chain.kernels import reference
 from ...spaces.chain.space import LinearChain
 from ...spaces.outputs import PAD, draw
@@ -13,6 +14,8 @@ class Choice(LinearChain):
 
     Its `transitions` are a view of one zero. The compiled kernels would copy that out, so the plain programs run.
     """
+
+    likelihood = ExactSpace.likelihood
 
     def __init__(self, logits: Tensor, mask: Tensor) -> None:
         """`logits` are `[batch, classes]` and `mask` is `[batch, 1]`."""
