@@ -15,24 +15,32 @@ ROWS = [{"input_ids": list(source), "attention_mask": [1] * len(source), "labels
 STEPS, RATE = 5, 0.2
 
 
+def with_run_ons(cost):
+    """An output that is cut beyond the gold's length also pays what an empty one would."""
+    return lambda y, gold: cost(y, gold) + (cost((1,), gold) if y[-1] != 1 and len(y) > len(gold) else 0)
+
+
+edits, mismatches = with_run_ons(levenshtein), with_run_ons(hamming)
+
+
 def hinge(table, gold, gold_score, cost):
     return (max(score + cost(y, gold) for y, score in table.items() if y != gold) - gold_score).relu()
 
 
 def softmax_margin(table, gold, gold_score):
-    return log_sum([gold_score, *(s + levenshtein(y, gold) for y, s in table.items() if y != gold)]) - gold_score
+    return log_sum([gold_score, *(s + edits(y, gold) for y, s in table.items() if y != gold)]) - gold_score
 
 
 CASES = {
-    "ranking": (hs.Ranking, hs.EditDistance(), {}, lambda table, y, _: ranking(table, y, levenshtein, 0.001)),
+    "ranking": (hs.Ranking, hs.EditDistance(), {}, lambda table, y, _: ranking(table, y, edits, 0.001)),
     "cheapest": (
         hs.Hinge,
         hs.EditDistance(),
         {"positive": "cheapest"},
-        lambda t, y, _: cheapest_hinge(t, y, levenshtein),
+        lambda t, y, _: cheapest_hinge(t, y, edits),
     ),
     "softmax_margin": (hs.SoftmaxMargin, hs.EditDistance(), {}, softmax_margin),
-    "costs in the search": (hs.Hinge, hs.Hamming(), {}, lambda *given: hinge(*given, hamming)),
+    "costs in the search": (hs.Hinge, hs.Hamming(), {}, lambda *given: hinge(*given, mismatches)),
 }
 
 
