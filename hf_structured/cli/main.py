@@ -18,7 +18,7 @@ _TOLD = (ValueError, OSError, FloatingPointError, ImportError, KeyboardInterrupt
 class _StoreOnce(argparse.Action):
     """Of a flag that is given twice, argparse would keep the last value without a word."""
 
-    def __call__(self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: object, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, found: argparse.Namespace, value: object, *_: object) -> None:
         if vars(parser).setdefault("given", {}).setdefault(self.dest, value) != value:
             parser.error(f"--{self.dest} is given twice, and one would be lost")
         setattr(found, self.dest, value)

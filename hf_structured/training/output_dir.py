@@ -51,6 +51,10 @@ def _refuse_to_replace(folder: Path) -> None:
         raise ValueError(f"{folder} holds a model, which this run would replace. {_ELSEWHERE}")
 
 
+def _is_of_run(model: Path, folder: Path) -> bool:
+    return model.resolve() == folder.resolve() or run_folder.is_in_checkpoint(model, folder)
+
+
 def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
     """Refuse a run in `folder` that would replace, move or delete a file or a model which it reads."""
     is_beside = source.resolve().parent == folder.resolve() and source.is_file()
@@ -162,8 +166,7 @@ class OutputDir(TrainerCallback):
         trainer, base, tokenizer = self.trainer, self._base, self.trainer.text_tokenizer
         config = getattr(trainer.head, "config", None)
         # A model that was loaded from the run itself is no other base.
-        own = checkpoint and checkpoint.resolve().parent in (Path(base).resolve(), Path(base).resolve().parent)
-        is_own = own and base and Path(base, TRAINING_ARGS_NAME).exists()
+        is_own = checkpoint is not None and _is_of_run(Path(base), checkpoint.parent)
         return {
             "training rows": fingerprints.of_rows(self.source_rows or trainer.train_dataset),
             "validation rows": fingerprints.of_rows(trainer.eval_dataset),

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from transformers.trainer import TRAINING_ARGS_NAME
 
@@ -128,7 +128,7 @@ def resumed_phases(
             setattr(args, key, plan.get(key, 0))  # what a plan does not name came later, and was off
     if objective is None and name in NAMES["objective"]:
         settings = {key: value for key, value in saved.items() if key not in NAMES or _is_built_in(key, value)}
-        for key, value in (args.objective_kwargs or {}).items():
+        for key, value in cast(dict, args.objective_kwargs or {}).items():
             settings[key] = refined(settings.get(key), value) if key in NAMES else value
         args.objective, args.objective_kwargs = name, settings
     presets = {key: value for key, value in traits.presets.items() if key not in NAMES["objective"]}

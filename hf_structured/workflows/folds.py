@@ -22,6 +22,7 @@ from ..tasks import TASKS, task_named, trained_task
 from ..tasks.loading import saved_config
 from ..tasks.open_types import ANNOTATED
 from ..tasks.span_predictor import SpanPredictor
+from ..training import fingerprints
 from ..training.progress import Progress
 from .prediction import check_marks_spans, open_span_predictor, whole_rows
 from .recipe import Recipe
@@ -115,8 +116,10 @@ class Folds:
     def trained(self) -> Iterator[tuple[Any, SpanPredictor, list[int]]]:
         """Each fold's model, its predictor and the rows that it left out. Those in `output_dir` are used again."""
         progress = io.StringIO() if self.given.get("quiet") else sys.stderr
+        start = Path(self.recipe.model_name_or_path or "").expanduser()  # a folder's weights may have changed
+        key = digest([self.settings, self.corpus.rows, start.is_dir() and fingerprints.of_model(str(start))])
         with tempfile.TemporaryDirectory() as scratch:
-            root = Path(self.folder or scratch).expanduser() / f"folds-{digest([self.settings, self.corpus.rows])}"
+            root = Path(self.folder or scratch).expanduser() / f"folds-{key}"
             for number, held in enumerate(self.parts, 1):
                 folder = root / f"{number}-of-{len(self.parts)}"
                 if not (folder / _DONE).exists():

@@ -96,7 +96,7 @@ def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str
     return {key: _located(value, path.parent) for key, value in written.items()} | settings
 
 
-def save_recipe(settings: dict[str, Any], folder: Path, staged: Path | None = None) -> None:
+def save_recipe(settings: dict[str, Any], folder: Path) -> None:
     """Without secrets, and without what Python code gave as an object. An absolute path is saved as from `folder`."""
 
     def plain(value: Any) -> Any:
@@ -113,13 +113,7 @@ def save_recipe(settings: dict[str, Any], folder: Path, staged: Path | None = No
 
     public = redacted(plain(settings), lambda path: _HERE + os.path.relpath(Path(path).resolve(), folder.resolve()))
     text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
-    ((staged or folder) / SAVED_RECIPE).write_text(text, encoding="utf-8")
-
-
-def copy_recipe(source: Path, folder: Path, staged: Path) -> None:
-    """A model's saved recipe, if it has one, for a copy that is written to `staged` and will lie in `folder`."""
-    if (source / SAVED_RECIPE).is_file():
-        save_recipe(with_recipe(source / SAVED_RECIPE, {}), folder, staged)
+    (folder / SAVED_RECIPE).write_text(text, encoding="utf-8")
 
 
 def digest(settings: Any) -> str:

@@ -89,7 +89,8 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
         recipe = replace(recipe, model_options=_saved_options(recipe.task, checkpoint) | recipe.model_options)
     else:
         defaults = with_defaults(options, config, count, recipe.lora is not None)
-        args = StructuredTrainingArguments(**{"logging_steps": 0.02} | defaults)  # 50 points to plot
+        defaults.setdefault("logging_steps", 0.02)  # 50 points to plot
+        args = StructuredTrainingArguments(**defaults)
     set_seed(args.seed)  # before the new layers are drawn
     model, tokenizer = recipe.load_model(splits)
     rows = splits["train"].rows

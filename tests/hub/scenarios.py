@@ -154,7 +154,7 @@ def canaries(folder):
 
 
 def edited_card(folder):
-    run = trainer(folder, hub_model_id="edited")
+    run = trainer(folder, hub_model_id="edited", overwrite_output_dir=True)
     run.push_to_hub()
     (folder / "README.md").write_text((folder / "README.md").read_text() + "\nAdded here.\n")
     on_hub = hub_card("user/edited").replace("## Use", "Added on the Hub.\n\n## Use")

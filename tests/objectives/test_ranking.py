@@ -104,10 +104,7 @@ def test_the_cheapest_positive_by_name_gets_a_search_that_fits(head):
     assert describe(objective)["positive"] == "cheapest"
 
 
-def test_new_settings_at_their_defaults_leave_the_released_record():
-    record = describe(hs.Hinge(search=hs.Beam()))
-    assert record.keys() == {"name", "cost", "search"}
-    assert record["search"] == {"name": "beam", "k": 4, "normalize_length": False, "early_update": False}
+def test_a_record_names_the_refresh():
     assert describe(replace(hs.Beam(), refresh_every=5))["refresh_every"] == 5
 
 

@@ -104,6 +104,17 @@ def test_other_presets_do_not_change_a_resumed_run(tmp_path, monkeypatch):
     assert weights(resumed.model).equal(weights(unbroken.model))
 
 
+def test_a_record_that_lacks_an_objectives_later_fields_resumes(tmp_path):
+    settings = {"extras": {"objective": hs.Hinge(search=hs.Beam())}, **SAVING}
+    trained(tmp_path, **settings)
+    plan = json.loads((file := tmp_path / "checkpoint-4" / "training_plan.json").read_text())
+    del plan["objective"]["positive"], plan["objective"]["search"]["refresh_every"]
+    file.write_text(json.dumps(plan))
+    assert trained(tmp_path, resume=True, **settings).state.global_step == 4
+    with pytest.raises(ValueError, match="other settings"):
+        trained(tmp_path, resume=True, **settings | {"extras": {"objective": hs.Hinge(search=hs.Beam(2))}})
+
+
 def test_a_checkpoint_cannot_name_code_to_import(tmp_path, monkeypatch):
     stop(settings := tagging_settings(tmp_path) | SAVING | {"objective": "hinge"}, monkeypatch)
     plan = json.loads((file := tmp_path / "out" / "checkpoint-2" / "training_plan.json").read_text())

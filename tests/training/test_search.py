@@ -27,6 +27,7 @@ TRIALS = [
     {"adversarial_step": 0.5},
     {"word_masking": 0.5},
     {"average_weights": 0.5},
+    {"token_loss_weight": 0.9},
     {},  # nothing is left from the trials before
 ]
 TESTED_APART = {"generation_num_beams", "generation_max_length", "early_stopping_patience", "overwrite_output_dir"}
