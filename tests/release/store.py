@@ -11,8 +11,6 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import peft
-import spacy
 import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -79,6 +77,8 @@ def store_trained(name, model, rows, tokenizer=None):
 
 
 def store_models():
+    import peft
+
     narrow_t5 = tiny.config("t5", d_model=16, d_kv=8, d_ff=16)
     seq2seq = hs.AutoStructuredModelForSeq2SeqLM.from_config
     store_trained("tagger", new_tagger(), tiny.tagged_rows)
@@ -101,6 +101,8 @@ def store_models():
 
 
 def store_derived():
+    import spacy
+
     unseen = tiny.tagged_rows(40, seed=1)
     write_rows("dev.jsonl", [*unseen, *({**row, "tags": ["O"] * len(row["tags"])} for row in unseen[:8])])
     hs.calibrate("word_list", "dev.jsonl", "calibrated", beta=1)

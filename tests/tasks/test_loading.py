@@ -10,7 +10,7 @@ import transformers
 import hf_structured as hs
 from tests import tiny
 from tests.cli.workspace import tagging_settings, write_columns
-from tests.release.stored import space_mark_tokenizer
+from tests.release.store import space_mark_tokenizer
 
 
 def test_training_refuses_a_folder_without_a_tokenizer_until_one_is_named(tmp_path):
