@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CORPORA ?=
 PYTEST := $(BIN)/pytest -q $(if $(CORPORA),--corpora=$(CORPORA))
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench gpu
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -29,3 +29,9 @@ lint: $(VENV)/installed
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.chain --threads 1
 	$(if $(CORPORA),$(BIN)/python -m benchmarks.steps --corpora=$(CORPORA),@echo 'Whole steps need CORPORA=FOLDER.')
+
+# It installs nothing: PYTHON must have torch with CUDA, transformers, numba and pytest.
+gpu:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("make gpu needs an NVIDIA GPU, and torch finds none.")'
+	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest -q -m 'gpu and not slow' tests/gpu tests/kernels; status=$$?; \
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.gpu && exit $$status

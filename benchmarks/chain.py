@@ -1,16 +1,17 @@
 """The linear chain beside pytorch-crf and torch-struct: `python -m benchmarks.chain [--threads N]`.
 
 Every library gets the same random scores and full-length rows, and must give the same answers before it is timed.
+A peer that is not installed is left out.
 """
 
 import argparse
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 
 import torch
-import torch_struct
-import torchcrf
 from torch import Tensor
 
 import hf_structured as hs
@@ -19,8 +20,13 @@ from benchmarks.timing import hardware, markdown_table, median_seconds, megabyte
 Shape = tuple[int, int, int]
 SHAPES = [(32, 128, 9), (32, 128, 45), (16, 512, 17), (16, 128, 256), (1, 32, 9)]
 TEN_TIMES = [(32, 1280, 9), (320, 128, 9)]  # the first shape's length, then its batch
-OURS, PEERS = "hf_structured", ["pytorch-crf", "torch-struct"]
+OURS, MODULES = "hf_structured", {"pytorch-crf": "torchcrf", "torch-struct": "torch_struct"}
+PEERS = [name for name, module in MODULES.items() if find_spec(module)]
 TORCH_STRUCT_LIMIT = 2e9  # bytes in its batch × length × tags³ intermediate
+
+
+def _struct_chain(edges: Tensor):
+    return import_module("torch_struct").LinearChainCRF(edges)
 
 
 class Problem:
@@ -32,14 +38,14 @@ class Problem:
         self.emissions = torch.randn(shape, device=device, requires_grad=True)
         self.tags = torch.randint(tags, (batch, length), device=device)
         self.mask = torch.ones(batch, length, dtype=torch.bool, device=device)
-        self.crf = torchcrf.CRF(tags, batch_first=True).to(device)
-        self.scores = self.emissions, self.crf.transitions, self.crf.start_transitions, self.crf.end_transitions
-        for table in self.scores[1:]:
-            torch.nn.init.normal_(table)
+        moves = [torch.nn.Parameter(torch.randn(size, device=device)) for size in ((tags, tags), tags, tags)]
+        self.scores = self.emissions, *moves
+        if "pytorch-crf" in PEERS:
+            self.crf = import_module("torchcrf").CRF(tags, batch_first=True)
+            self.crf.transitions, self.crf.start_transitions, self.crf.end_transitions = moves
 
     def _our_loss(self) -> Tensor:
-        chain = hs.LinearChain(*self.scores, self.mask)
-        return (chain.log_partition() - chain.score(self.tags)).sum()
+        return hs.LinearChain(*self.scores, self.mask).likelihood(self.tags).sum()
 
     def _edges(self) -> Tensor:
         """torch-struct's input: [batch, length − 1, next tag, previous tag]."""
@@ -52,16 +58,17 @@ class Problem:
     def _torch_struct_loss(self) -> Tensor:
         edges = self._edges()
         gold = edges.flatten(2).gather(2, (self.tags[:, 1:] * self.shape[2] + self.tags[:, :-1])[:, :, None])
-        return torch_struct.LinearChainCRF(edges).partition.sum() - gold.sum()
+        return _struct_chain(edges).partition.sum() - gold.sum()
 
     def _torch_struct_paths(self) -> Tensor:
-        chosen = torch_struct.LinearChainCRF(self._edges().detach()).argmax.flatten(2).argmax(2)
+        chosen = _struct_chain(self._edges().detach()).argmax.flatten(2).argmax(2)
         return torch.cat([chosen[:, :1] % self.shape[2], chosen // self.shape[2]], 1)
 
     def _that_fit(self, functions: list[Callable]) -> dict[str, Callable]:
         batch, length, tags = self.shape
         fits = 4 * batch * length * tags**3 <= TORCH_STRUCT_LIMIT
-        return dict(zip([OURS, *PEERS], functions if fits else functions[:-1], strict=False))
+        named = dict(zip([OURS, *MODULES], functions, strict=True))
+        return {name: named[name] for name in (OURS, *PEERS) if fits or name != "torch-struct"}
 
     def likelihoods(self) -> dict[str, Callable]:
         def with_gradient(loss: Callable[[], Tensor]) -> Callable:
@@ -98,13 +105,13 @@ class Problem:
         torch.testing.assert_close(exact.score(ours), exact.score(theirs), rtol=1e-6, atol=0)
 
 
-def _measure(functions: dict[str, Callable], check: Callable, device: str) -> list[str]:
+def _measure(functions: dict[str, Callable], check: Callable, device: str, budget: float) -> list[str]:
     ours, peaks, answers = functions[OURS](), {}, []
     for name, function in functions.items():
         # A peer's call can take many seconds, so one serves to check it, to warm it up and to weigh it.
         peaks[name] = peak_bytes(lambda function=function: answers.append(function()), device)
         check(ours, answers.pop())
-    seconds = median_seconds(functions, budget=0.3, limit=1.5)
+    seconds = median_seconds(functions, budget=budget, limit=1.5)
     times = [milliseconds(seconds[OURS])]
     for peer in PEERS:
         speed_up = f" ({seconds[peer] / seconds[OURS]:,.0f}×)" if peer in seconds else ""
@@ -112,7 +119,7 @@ def _measure(functions: dict[str, Callable], check: Callable, device: str) -> li
     return [*times, *(megabytes(peaks.get(name)) for name in (OURS, *PEERS))]
 
 
-def report(shapes: Iterable[Shape], device: str) -> None:
+def report(shapes: Iterable[Shape], device: str, budget: float = 0.3) -> None:
     warnings.filterwarnings("ignore", message=".*arg_constraints.*")  # torch-struct predates that check
     small = Problem((2, 4, 3), device)
     for function in *small.likelihoods().values(), *small.decoders().values():
@@ -125,7 +132,7 @@ def report(shapes: Iterable[Shape], device: str) -> None:
         ("Viterbi", Problem.decoders, Problem.check_paths),
     ):
         rows = [
-            ["×".join(map(str, problem.shape)), *_measure(functions(problem), partial(check, problem), device)]
+            ["×".join(map(str, problem.shape)), *_measure(functions(problem), partial(check, problem), device, budget)]
             for problem in problems
         ]
         print(f"\n### {title}\n\n{markdown_table(header, rows)}", flush=True)

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
 
 from .context import Context, Traits
@@ -124,16 +125,24 @@ class ExactSpace(Space):
     def shifted(self, scores: Tensor) -> Self:
         """The same space with `scores`, shaped as `marginals()`, added to its choices."""
 
+    def argmax(self) -> Tensor:
+        """The best output of each row; all -100 for a row that has none."""
+        return self.topk(1)[0].squeeze(1)
+
+    def restricted(self, allowed: Tensor) -> Self:
+        """The space of those outputs that keep to `allowed`, boolean and shaped as `marginals()`."""
+        return self.shifted(torch.where(allowed, 0, -torch.inf))
+
     def mark_nan(self, losses: Tensor) -> Tensor:
-        return losses.masked_fill(self.log_partition().isnan(), float("nan"))  # a subclass may know a quicker way
+        return losses.masked_fill(self.log_partition().isnan(), torch.nan)  # a subclass may know a quicker way
 
     def gold_score(self, gold: Tensor) -> Tensor:
         """S(Y*) as a likelihood counts it: a space with partial labels sums over the gold set."""
         return self.score(gold)
 
     def log_prob(self, outputs: Tensor) -> Tensor:
-        log_partition = self.log_partition()
-        return self.score(outputs) - (log_partition if outputs.dim() == 2 else log_partition[:, None])
+        scores, log_partition = self.score(outputs), self.log_partition()
+        return scores - (log_partition if scores.dim() == 1 else log_partition[:, None])
 
     def likelihood(self, gold: Tensor) -> Tensor:
         return self.log_partition() - self.gold_score(gold) if gold.dim() == 2 else -self.log_prob(gold)
@@ -144,4 +153,4 @@ class ExactSpace(Space):
         if costs is None:
             return self.topk(k)
         outputs, scores = self.shifted(self.position_costs(gold, costs)).topk(k)
-        return outputs, scores - costs(gold[:, None], outputs).sum(-1)
+        return outputs, scores - costs(gold[:, None], outputs).flatten(2).sum(2)

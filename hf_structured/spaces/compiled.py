@@ -11,18 +11,22 @@ import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numba
+import numpy as np
 from numba.core import caching, event
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
 
 logger = logging.getLogger(__name__)
+
+Array = np.ndarray
 
 # Kernels allocate nothing, so they need no reference counts, which cost an atomic operation for each row view.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PATIENCE = 1.0  # seconds of compiling, after which the user is told
 _WORK_PER_THREAD = 4_000_000  # multiply-adds; waking a thread for fewer takes longer than it saves
-_KERNELS: set[Any] = set()
+_KERNELS: set[Dispatcher] = set()
 
 
 @functools.cache
@@ -33,11 +37,11 @@ def _say_once(message: str) -> None:
 class _Cache(caching.FunctionCache):
     """A cache that only ever saves time: what cannot be read is compiled again, and what cannot be written is not."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         self._cache_file.__class__ = _CheckedFiles
 
-    def load_overload(self, *arguments: Any) -> Any:
+    def load_overload(self, *arguments: object) -> CompileResult | None:
         try:
             return super().load_overload(*arguments)
         except Exception:  # unpickling a damaged file can raise anything
@@ -46,7 +50,7 @@ class _Cache(caching.FunctionCache):
                 self.flush()
             return None
 
-    def save_overload(self, *arguments: Any) -> None:
+    def save_overload(self, *arguments: object) -> None:
         try:
             super().save_overload(*arguments)
         except Exception as error:
@@ -56,11 +60,11 @@ class _Cache(caching.FunctionCache):
 class _CheckedFiles(caching.IndexDataCacheFile):
     """Damaged machine code would still unpickle, and then crash the process. Pickle ignores a checksum at the end."""
 
-    def _dump(self, value: Any) -> bytes:
+    def _dump(self, value: object) -> bytes:
         data = super()._dump(value)
         return data + zlib.crc32(data).to_bytes(4)
 
-    def _load_data(self, name: str) -> Any:
+    def _load_data(self, name: str) -> object:
         data = Path(self._data_path(name)).read_bytes()
         if zlib.crc32(data[:-4]).to_bytes(4) != data[-4:]:
             raise ValueError(f"{name} does not match its checksum")
@@ -72,14 +76,14 @@ class _Notice(event.Listener):
 
     timer: threading.Timer
 
-    def on_start(self, started: Any) -> None:
+    def on_start(self, started: event.Event) -> None:
         if (compiling := started.data["dispatcher"]) in _KERNELS:
             after = "Later runs reuse them." if compiling.stats.cache_path else "Set NUMBA_CACHE_DIR to keep them."
             message = f"Compiling CPU kernels, which takes some seconds for each. {after}"
             self.timer = threading.Timer(_PATIENCE, _say_once, [message])
             self.timer.start()
 
-    def on_end(self, ended: Any) -> None:
+    def on_end(self, ended: event.Event) -> None:
         if ended.data["dispatcher"] in _KERNELS:
             self.timer.cancel()
 
@@ -89,16 +93,16 @@ event.register("numba:compile", _Notice())
 
 @functools.cache
 def _version(folder: Path) -> int:
-    sources = [Path(__file__), Path(__file__).with_name("simd.py"), *sorted(folder.glob("*.py"))]
+    sources = [*map(Path(__file__).with_name, ("compiled.py", "kbest.py", "simd.py")), *sorted(folder.glob("*.py"))]
     return zlib.crc32(b"".join(path.read_bytes() for path in sources))
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+def subroutine(function: Callable[..., object]) -> Dispatcher:
     """Compile a function that only kernels call."""
     return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """Compile on first use, and keep the result on disk if any cache folder is writable."""
     # Numba watches only the kernel's own file; a new name makes it notice changes in the neighbours that it calls.
     function.__qualname__ += f"_{_version(Path(function.__code__.co_filename).parent):08x}"
@@ -115,7 +119,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hf_structured")
 
 
-def over_rows(run: Callable[..., None], shape: Sequence[int], scratch: Callable[[], tuple], *arguments: Any) -> None:
+def over_rows(run: Dispatcher, shape: Sequence[int], scratch: Callable[[], tuple], *arguments: object) -> None:
     """Call `run(first_row, stop_row, *arguments, *scratch())` over the batch, on up to torch's number of threads.
 
     Rows do not interact, so the result is the same for any number of threads.

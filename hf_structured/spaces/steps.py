@@ -1,10 +1,11 @@
 """Reduce step logits to the few numbers that a loss needs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from .derivatives import FunctionCtx
 from .outputs import PAD
 
 
@@ -17,7 +18,7 @@ class PickAndNormalize(torch.autograd.Function):
     """`(logits.gather(targets), logits.logsumexp())` whose backward allocates one `[steps, size]` tensor, not five."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(ctx: FunctionCtx[None], logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = logits.log_softmax(-1)
         # Read the normaliser at the largest logit: a target's own may be -inf.
         log_normalizers = logits.amax(-1) - log_probs.amax(-1)
@@ -26,7 +27,7 @@ class PickAndNormalize(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, target_grad: Tensor, normalizer_grad: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: FunctionCtx[None], target_grad: Tensor, normalizer_grad: Tensor) -> tuple[Tensor, None]:
         log_probs, targets = ctx.saved_tensors
         return log_probs.exp().mul_(normalizer_grad[:, None]).scatter_add_(-1, targets, target_grad), None
 

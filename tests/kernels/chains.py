@@ -4,6 +4,8 @@ from math import inf
 
 import torch
 
+import hf_structured as hs
+
 KINDS = ["plain", "holed", "constrained", "huge", "huge_constrained", "far_apart", "strided", "one_word", "one_tag"]
 
 
@@ -36,6 +38,10 @@ def random_chain(kind="holed", seed=0, shape=(6, 5, 3), dtype=torch.float64):
         scores = [torch.stack([table, table], -1)[..., 0] for table in scores]
         mask = mask.T.contiguous().T
     return *[table.requires_grad_() for table in scores], mask
+
+
+def viterbi(*chain):
+    return hs.LinearChain(*chain).argmax()
 
 
 def gradients(output, chain):

@@ -11,8 +11,7 @@ import numba
 import pytest
 
 from hf_structured.spaces import compiled
-from hf_structured.spaces.chain import kernels
-from tests.kernels.chains import random_chain
+from tests.kernels.chains import random_chain, viterbi
 
 
 @pytest.fixture
@@ -79,7 +78,7 @@ def test_only_a_slow_compilation_is_announced_and_only_once(new_kernel, monkeypa
 
 @pytest.mark.slow
 def test_a_second_process_loads_the_one_kernel_that_it_needs():
-    kernels.viterbi(*random_chain())
+    viterbi(*random_chain())
     script = """
 import sys, torch, hf_structured as hs
 hs.LinearChain(torch.zeros(1, 2, 3).double(), torch.zeros(3, 3)).argmax()

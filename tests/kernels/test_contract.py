@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from hf_structured.spaces.chain import kernels
 from hf_structured.spaces.chain.kernels import reference
-from tests.kernels.chains import KINDS, gradients, random_chain
+from tests.kernels.chains import KINDS, gradients, random_chain, viterbi
 from tests.oracles import enumerate_chain
 
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("ignore::RuntimeWarning:triton")]
@@ -58,6 +58,17 @@ def test_path_scores(kind):
     assert_close(gradients(found[legal], chain), gradients(expected[legal], chain))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_likelihood(kind):
+    chain = random_chain(kind, shape=(6, 4, 3))
+    chain = chain[0][:-1], *chain[1:4], chain[4][:-1]  # a constrained last row has no path
+    rows = enumerate_chain(*chain)
+    gold = torch.tensor([row.ranked()[-1][0] for row in rows])
+    found = kernels.likelihood(chain, gold[:, None])
+    expected = torch.stack([row.log_partition() - row.score(path) for row, path in zip(rows, gold, strict=True)])
+    assert_close((found, gradients(found, chain)), (expected, gradients(expected, chain)), rtol=1e-9, atol=1e-9)
+
+
 @pytest.mark.parametrize("k", [1, 2, 30])
 @pytest.mark.parametrize("kind", [*KINDS, "tied"])
 def test_best_paths(kind, k):
@@ -77,7 +88,7 @@ def test_best_paths(kind, k):
 def test_viterbi_breaks_ties_alike_everywhere(kind):
     """Of the best paths it takes the one with the lowest tags, read from the end."""
     chain = random_chain(kind)
-    for row, path in zip(enumerate_chain(*chain), kernels.viterbi(*chain).tolist(), strict=True):
+    for row, path in zip(enumerate_chain(*chain), viterbi(*chain).tolist(), strict=True):
         expected = min(row.ranked(), key=lambda pair: (-pair[1], pair[0][::-1]), default=[(-100,) * 5])[0]
         assert tuple(path) == expected
 
@@ -113,7 +124,7 @@ def test_a_sample_inverts_each_tags_distribution_given_the_later_tags(kind):
                 assert below <= numbers[t] * total <= through
 
 
-@pytest.mark.parametrize("name", [*SUMS, "path_scores"])
+@pytest.mark.parametrize("name", [*SUMS, "path_scores", "likelihood"])
 def test_second_derivatives(name):
     chain = random_chain(shape=(2, 3, 2))
     tags = torch.tensor([[[0, 1, 1]], [[1, 0, 1]]])
@@ -122,9 +133,11 @@ def test_second_derivatives(name):
         first = torch.autograd.grad(values.square().sum(), chain[:4], create_graph=True)
         return torch.autograd.grad(sum(gradient.sin().sum() for gradient in first), chain[:4])
 
-    if name == "path_scores":
+    if name in ("path_scores", "likelihood"):
         found = kernels.path_scores(*chain, tags)
         expected = torch.stack([row.score(path[0]) for row, path in zip(enumerate_chain(*chain), tags, strict=True)])
+        if name == "likelihood":
+            found, expected = kernels.likelihood(chain, tags), enumerated("log_partition", chain) - expected
     else:
         found, expected = getattr(kernels, name)(*chain), enumerated(name, chain)
     assert_close(curvature(found), curvature(expected))
@@ -157,13 +170,14 @@ def test_nan_reaches_the_result(table):
 
 
 @pytest.mark.parametrize("tag", [-100, 3, 2**40])
-def test_tag_out_of_range(backend, tag):
+@pytest.mark.parametrize("ask", [lambda chain, tags: kernels.path_scores(*chain, tags)[:, 0], kernels.likelihood])
+def test_tag_out_of_range(backend, tag, ask):
     chain, tags = random_chain("plain", shape=(2, 2, 3)), torch.tensor([[[0, 1]], [[tag, 1]]])
     if backend == "numba":
         with pytest.raises(ValueError, match=f"Tag {tag} at row 1, position 0 is outside 0..2"):
-            kernels.path_scores(*chain, tags)
+            ask(chain, tags)
     else:
-        assert kernels.path_scores(*chain, tags).isnan().tolist() == [[False], [True]]
+        assert ask(chain, tags).isnan().tolist() == [False, True]
 
 
 def test_a_path_that_underflows_and_then_wins():
@@ -201,7 +215,7 @@ def test_long_rows_in_float32(backend):
     total = kernels.log_partition(*chain)
     assert total.item() == pytest.approx(emissions.double().logsumexp(2).sum().item() + (length - 1) * log(2), rel=3e-7)
     assert_close(torch.autograd.grad(total.sum(), emissions)[0], emissions.softmax(2), rtol=0, atol=1e-4)
-    chosen = emissions.gather(2, kernels.viterbi(*chain)[:, :, None])
+    chosen = emissions.gather(2, viterbi(*chain)[:, :, None])
     assert (emissions.amax(2, keepdim=True) - chosen).max() < 1e-4
 
 

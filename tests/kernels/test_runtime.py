@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from hf_structured.spaces import compiled
 from hf_structured.spaces.chain import kernels
 from hf_structured.spaces.chain.kernels import dispatch, reference
-from tests.kernels.chains import gradients, random_chain
+from tests.kernels.chains import gradients, random_chain, viterbi
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_backend_that_fails_is_tried_once_and_torch_takes_over(outcome, cause,
     monkeypatch.setattr(dispatch, "_load_backend", lambda device_type: broken)
     chain = random_chain()
     assert torch.equal(kernels.log_partition(*chain), reference.log_partition(*chain))
-    assert torch.equal(kernels.viterbi(*chain), reference.viterbi(*chain))
+    assert torch.equal(viterbi(*chain), reference.topk(*chain, 1)[0][:, 0])
     (notice,) = caplog.messages
     assert broken.expectations.call_count == 1 and cause in notice and "plain torch" in notice
 
@@ -100,9 +100,9 @@ def test_a_row_ignores_what_the_one_before_left_in_scratch_space():
 def test_a_forked_child_can_use_threads(two_threads, monkeypatch):
     monkeypatch.setattr(compiled, "_WORK_PER_THREAD", 1)
     chain = random_chain()
-    expected = kernels.viterbi(*chain).tolist()
+    expected = viterbi(*chain).tolist()
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: sys.exit(kernels.viterbi(*chain).tolist() != expected), daemon=True
+        target=lambda: sys.exit(viterbi(*chain).tolist() != expected), daemon=True
     )
     child.start()
     child.join(60)

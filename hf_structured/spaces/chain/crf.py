@@ -7,12 +7,18 @@ from .space import LinearChain
 
 
 class CRF(nn.Module):
-    """Transition, start and end scores for any model's emissions. They begin at zero.
+    """A linear-chain conditional random field (Lafferty, McCallum and Pereira 2001) over any model's emissions.
+
+    It learns `transitions` `[num_tags, num_tags]`, and `start` and `end` `[num_tags]`. They begin at zero.
 
     Example:
-        chain = crf(emissions, mask)
-        loss = (chain.log_partition() - chain.score(tags)).mean()
-        best = chain.argmax()
+        >>> import torch
+        >>> from hf_structured import CRF
+        >>> chain = CRF(num_tags=2)(torch.tensor([[[2.0, 0.0], [0.0, 1.0]]]))
+        >>> chain.argmax()
+        tensor([[0, 1]])
+        >>> round(chain.likelihood(torch.tensor([[0, 1]])).item(), 3)  # the loss
+        0.44
     """
 
     def __init__(self, num_tags: int) -> None:

@@ -12,10 +12,13 @@ from ..context import Context, Traits
 from ..outputs import PAD
 from . import kernels
 from . import steps as chain_steps
+from .kernels.dispatch import check_shapes
 
 
 class LinearChain(ExactSpace):
     """S(y) = start[y₁] + Σ emissions[t, yₜ] + Σ transitions[yₜ₋₁, yₜ] + end[yₙ], over the kept positions.
+
+    p(y) is in proportion to exp S(y) (Lafferty, McCallum and Pereira 2001), and every answer is exact.
 
     Args:
         emissions: `[batch, length, tags]`. Computed in float32, or in float64 if given so, under any autocast.
@@ -23,6 +26,13 @@ class LinearChain(ExactSpace):
         start, end: `[tags]`, zero by default.
         mask: `[batch, length]`. Holes, left padding and empty rows are fine: transitions join consecutive
             kept positions, and returned tags are -100 at the others.
+
+    Example:
+        >>> import torch
+        >>> from hf_structured import LinearChain
+        >>> emissions = torch.tensor([[[2.0, 0.0], [0.0, 1.0]]])
+        >>> LinearChain(emissions, transitions=torch.tensor([[0.0, -3.0], [0.0, 0.0]])).argmax()
+        tensor([[0, 0]])
     """
 
     def __init__(
@@ -33,26 +43,14 @@ class LinearChain(ExactSpace):
         end: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> None:
-        if emissions.dim() != 3:
-            raise ValueError(f"emissions must be [batch, length, tags], not {list(emissions.shape)}")
-        batch, length, tags = emissions.shape
-        for name, tensor, shape in (
-            ("transitions", transitions, (tags, tags)),
-            ("start", start, (tags,)),
-            ("end", end, (tags,)),
-            ("mask", mask, (batch, length)),
-        ):
-            if tensor is not None and tensor.shape != shape:
-                raise ValueError(
-                    f"{name} must be {list(shape)} for emissions of {list(emissions.shape)}, not {list(tensor.shape)}"
-                )
         dtype = torch.float64 if emissions.dtype == torch.float64 else torch.float32
         self.emissions = emissions.to(dtype)
         self.transitions = transitions.to(dtype)
-        self.start = self.emissions.new_zeros(tags) if start is None else start.to(dtype)
-        self.end = self.emissions.new_zeros(tags) if end is None else end.to(dtype)
-        self.mask = emissions.new_ones((batch, length), dtype=torch.bool) if mask is None else mask.bool()
+        self.start = self.emissions.new_zeros(emissions.shape[-1:]) if start is None else start.to(dtype)
+        self.end = self.emissions.new_zeros(emissions.shape[-1:]) if end is None else end.to(dtype)
+        self.mask = emissions.new_ones(emissions.shape[:2], dtype=torch.bool) if mask is None else mask.bool()
         self.context = Context()
+        check_shapes(*self._tensors)
 
     @property
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -77,14 +75,13 @@ class LinearChain(ExactSpace):
         """log Σ exp S(y), `[batch]`."""
         return kernels.log_partition(*self._tensors)
 
-    def argmax(self) -> Tensor:
-        """The Viterbi path, `[batch, length]`."""
-        return kernels.viterbi(*self._tensors)
+    def likelihood(self, gold: Tensor) -> Tensor:
+        """log_partition() - score(gold), and faster than the two."""
+        self._check_shape(gold)
+        return kernels.likelihood(self._tensors, gold.long().unsqueeze(1)) if gold.dim() == 2 else -self.log_prob(gold)
 
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
         """The best paths `[batch, k, length]` and their scores `[batch, k]`, -inf where a row has fewer than `k`."""
-        if k < 1:
-            raise ValueError(f"k must be at least 1, not {k}")
         return kernels.topk(*self._tensors, k)
 
     def marginals(self) -> Tensor:
@@ -117,12 +114,8 @@ class LinearChain(ExactSpace):
 
     def shifted(self, scores: Tensor) -> Self:
         chain = copy.copy(self)
-        chain.emissions = self.emissions + scores
+        chain.emissions = self.emissions + scores.to(self.emissions.dtype)
         return chain
-
-    def restricted(self, allowed: Tensor) -> Self:
-        """The chain of those paths that keep to `allowed`, boolean `[batch, length, tags]`."""
-        return self.shifted(torch.zeros_like(self.emissions).masked_fill_(~allowed, -torch.inf))
 
     def constraints(self) -> "LinearChain":
         """The chain on which every legal path scores zero."""
@@ -165,3 +158,5 @@ class PartiallyLabelledChain(LinearChain):
 
     def gold_score(self, gold: Tensor) -> Tensor:
         return self.restricted(self.allowed).log_partition()
+
+    likelihood = ExactSpace.likelihood

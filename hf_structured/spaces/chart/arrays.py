@@ -1,19 +1,19 @@
 """A chart on NumPy arrays, computed by the Numba kernels. It needs no torch."""
 
-from collections.abc import Callable
-from math import inf, nan, prod
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from math import inf, nan
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..compiled import over_rows
-from ..simd import EXP_FLOOR, VECTOR_BYTES
+from ..compiled import Array, Dispatcher, over_rows
+from ..simd import EXP_FLOOR, LANES, aligned
 from . import batches
-from .labels import LANES, LOGS, LOGS_BY_CHILD, SHIFTS, SPANS_AT_ONCE, WEIGHTS, WEIGHTS_BY_CHILD
+from .labels import LOGS, LOGS_BY_CHILD, SHIFTS, SPANS_AT_ONCE, WEIGHTS, WEIGHTS_BY_CHILD
 from .walks import most_choices
 
 PAD = -100
-Array = np.ndarray
 _MOST_LANES = 2 * LANES  # of float32
 
 
@@ -21,20 +21,10 @@ class ForcedSpan(ValueError):
     """The recurrence measures each label against "no span", so that must not score -inf."""
 
 
-def _aligned(*shape: int, fill: float | None = None) -> Array:
-    """Float64, with rows of whole vectors that start on a cache line."""
-    shape = (*shape[:-1], -(-shape[-1] // LANES) * LANES)
-    memory = np.empty(8 * prod(shape) + VECTOR_BYTES, np.uint8)
-    array = np.ndarray(shape, np.float64, memory, -memory.ctypes.data % VECTOR_BYTES)
-    if fill is not None:
-        array.fill(fill)
-    return array
-
-
 def _rule_tables(rules: Array | None, labels: int) -> tuple[Array, Array]:
-    tables, shifts = _aligned(4, 0 if rules is None else labels, labels, fill=0), _aligned(labels, fill=-inf)
+    tables, shifts = aligned(4, 0 if rules is None else labels, labels), aligned(labels)
+    tables[:WEIGHTS], tables[WEIGHTS:], shifts[:] = -inf, 0, -inf
     if rules is not None:
-        tables[:WEIGHTS] = -inf
         logs, weights = tables[LOGS, :, :labels], tables[WEIGHTS, :, :labels]
         logs[:, 1:] = rules[:, 1:]
         shifts[:labels] = logs.max(1)
@@ -58,7 +48,8 @@ class ArrayChart:
         rooted: For all rows, or `[batch]`.
     """
 
-    def __init__(self, scores: Array, rules: Array | None, lengths: Any, rooted: Any) -> None:
+    def __init__(self, scores: Array, rules: Array | None, lengths: ArrayLike, rooted: ArrayLike) -> None:
+        self.scores, self.rules = scores, rules
         self.shape = rows, length, width, labels = scores.shape
         if rules is None and (width - 1) * labels < _MOST_LANES:  # the last span needs room for a vector after it
             scores = np.pad(scores, [(0, 0), (0, _MOST_LANES), (0, 0), (0, 0)])
@@ -77,15 +68,15 @@ class ArrayChart:
         self._ruled, self._widest = tables.shape[1], min(length, width)  # no labels are ruled if there are no rules
 
     def _summed(self, *rows: int) -> Array:
-        return _aligned(*rows, 2, 0 if self._ruled else self._widest, self.shape[1])
+        return aligned(*rows, 2, 0 if self._ruled else self._widest, self.shape[1])
 
     def _tables(self) -> tuple[Array, Array, Array]:
         _, length, _, labels = self.shape
-        work = _aligned(SHIFTS + 1, labels, fill=-inf)
-        work[SHIFTS] = self._shifts
-        return _aligned(3 * self._widest + 1, length * max(self._ruled, 1) + 2 * LANES), np.empty(length + 1), work
+        work = aligned(SHIFTS + 1, labels)
+        work[:SHIFTS], work[SHIFTS] = -inf, self._shifts
+        return aligned(3 * self._widest + 1, length * max(self._ruled, 1) + 2 * LANES), np.empty(length + 1), work
 
-    def _run(self, kernel: Any, scratch: Callable[[], tuple], *arguments: Any) -> None:
+    def _run(self, kernel: Dispatcher, scratch: Callable[[], tuple], *arguments: object) -> None:
         rows, length, _, _ = self.shape
         over_rows(kernel, (rows, length * self._widest // 2, self._ruled), scratch, self._batch, *arguments)
 
@@ -94,11 +85,11 @@ class ArrayChart:
         (rows, length, width, _), labels, dtype = self.shape, self._ruled * gradient, self._batch.scores.dtype
         totals, summed = np.empty(rows), self._summed(rows)
         marginals, counts = np.zeros((rows, length, width, labels), dtype), np.zeros((rows, labels, labels), dtype)
-        chances = np.empty((rows, *summed.shape[2:]))
+        chances = np.zeros((rows, *summed.shape[2:]))
 
         def scratch() -> tuple[Array, ...]:
             tables, padded = self._tables(), len(self._shifts) if labels else 0
-            return *tables, _aligned(*tables[0].shape), _aligned(2, SPANS_AT_ONCE, padded), _aligned(padded, padded)
+            return *tables, aligned(*tables[0].shape), aligned(2, SPANS_AT_ONCE, padded), aligned(padded, padded)
 
         def weighted(weights: Array) -> Array:
             if labels:
@@ -114,23 +105,23 @@ class ArrayChart:
         counts[np.isnan(_checked(totals))] = nan
         return Expectations(totals, counts, weighted)
 
-    def outputs(self, k: int, uniforms: Array | None = None, filled: Any = None) -> tuple[Array, Array]:
+    def outputs(self, k: int, uniforms: Array | None = None, filled: Sequence[Array] = ()) -> tuple[Array, Array]:
         """The `k` best outputs and their scores, or samples for `uniforms` `[batch, k, most_choices(length)]`.
 
         `filled` gives the totals, tables and tops of all rows, if they were computed elsewhere.
         """
         rows, length, width, labels = self.shape
         outputs, regrets = np.full((rows, k, length, width), PAD, np.int64), np.zeros((rows, k))
-        totals = np.empty(rows) if filled is None else filled[0]
+        totals = filled[0] if filled else np.empty(rows)
         draws = np.empty((rows, 0, 0)) if uniforms is None else uniforms
 
         def scratch() -> tuple[Array, ...]:
             table, tops, work = self._tables()
-            chart = (table[None], tops[None]) if filled is None else filled[1:]
+            chart = filled[1:] or (table[None], tops[None])
             lists = (np.empty(shape, np.int64) for shape in ((k, most_choices(length)), (k, 3), (length + 2, 4)))
             return *chart, work, self._summed(), *lists, np.empty(max(width, labels, 2))
 
-        self._run(batches.search, scratch, filled is not None, draws, totals, regrets, outputs)
+        self._run(batches.search, scratch, bool(filled), draws, totals, regrets, outputs)
         return outputs, _checked(totals)[:, None] - regrets
 
 

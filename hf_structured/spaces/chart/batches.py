@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import kernel, subroutine
+from ..compiled import Array, kernel, subroutine
 from .inside import inside, outside
 from .labels import baseline, spread_labels, sum_labels
 from .walks import derive, write_empty
-
-Array = np.ndarray
 
 
 class Batch(NamedTuple):
@@ -66,7 +64,7 @@ def spread(
 @kernel
 def search(
     first: int, stop: int, batch: Batch, is_filled: bool, uniforms: Array, totals: Array, regrets: Array,
-    outputs: Array, tables: Array, tops: Array, work: Array, summed: Array, choices: Array, origins: Array,
+    outputs: Array, tables: Array, tops: Array, work: Array, summed: Array, choices: Array, branches: Array,
     stack: Array, values: Array,
 ) -> None:  # fmt: skip
     """`tables` and `tops` hold one row as scratch or, if `is_filled`, all rows, whose `totals` are then given."""
@@ -77,7 +75,7 @@ def search(
         if -inf < totals[index] < inf:
             derive(
                 batch.scores[index], length, batch.rooted[index], batch.rules, tables[own], tops[own], uniforms[index],
-                choices, origins, stack, values, regrets[index], outputs[index],
+                choices, branches, stack, values, regrets[index], outputs[index],
             )  # fmt: skip
         elif totals[index] != -inf:  # any output will do, so that the NaN reaches the loss
             for output in outputs[index]:

@@ -8,12 +8,9 @@ from math import exp as scalar_exp
 from math import inf
 from math import log as scalar_log
 
-import numpy as np
-
-from ..compiled import subroutine
-from ..simd import lane_max, load, maximum, splat, store, where_less
+from ..compiled import Array, subroutine
+from ..simd import LANES, exp, lane_max, load, log, maximum, splat, store, where_less
 from .labels import (
-    LANES,
     LOWEST,
     MASS,
     NEGLIGIBLE,
@@ -28,9 +25,6 @@ from .labels import (
     span_terms,
     through_rules,
 )
-from .vectors import exp, log
-
-Array = np.ndarray
 
 G, C, F = range(3)
 _BLOCK = 4 * LANES  # starts; whole vectors, so that no run reaches into the next block
@@ -150,12 +144,6 @@ def _share_pieces(table: Array, masses: Array, kind: int, width: int, parents: i
 
 
 @subroutine
-def _copy(values: Array, out: Array) -> None:
-    for at in range(len(out)):
-        out[at] = values[at]
-
-
-@subroutine
 def _add(values: Array, out: Array) -> None:
     for at in range(len(out)):
         out[at] += values[at]
@@ -166,8 +154,8 @@ def outside(
     scores: Array, length: int, rooted: bool, rules: Array, table: Array, tops: Array, work: Array,
     masses: Array, held: Array, products: Array, chances: Array, marginals: Array, counts: Array,
 ) -> None:  # fmt: skip
-    """After `inside` with a finite result: with rules, write the `marginals` of the spans that fit and the `counts`
-    of the rules; without, the `chances` `[width, start]` that a span is there.
+    """After `inside` with a finite result, and given zeros: with rules, write the `marginals` of the spans that fit and
+    the `counts` of the rules; without, the `chances` `[width, start]` that a span is there.
 
     `masses` is shaped as `table`, and gets the probability of each entry. Its last row is for the top level.
     """
@@ -193,14 +181,14 @@ def outside(
             stop, inner, spans = min(begin + block, length - width + 1), row(G, width), row(C, width)
             _share_pieces(table, masses, F, width, parents, begin * parents, stop * parents)
             if not labels:
-                _copy(masses[spans, begin:], chances[width - 1, begin:stop])
+                _add(masses[spans, begin:], chances[width - 1, begin:stop])
                 _add(masses[spans, begin:], masses[inner, begin:stop])
             for start in range(begin, stop if labels else 0):
                 at, cell = start * parents, marginals[start, width - 1]
                 span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
                 chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
                 _add(work[SHARES], masses[inner, at : at + parents])
-                _copy(work[SHARES], cell)
+                _add(work[SHARES], cell)
                 cell[0], slot = max(1 - chance, 0.0), slot + 1
                 if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
                     add_held(held, slot, products)

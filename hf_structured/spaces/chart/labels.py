@@ -9,13 +9,16 @@ from math import log as scalar_log
 
 import numpy as np
 
-from ..compiled import subroutine
+from ..compiled import Array, subroutine
 from ..simd import (
+    LANES,
     add_four_sum_products,
+    exp,
     lane_max,
     lane_sum,
     lanes,
     load,
+    log,
     max_sum,
     maximum,
     splat,
@@ -23,11 +26,7 @@ from ..simd import (
     sum_product,
     where_less,
 )
-from .vectors import exp, log
 
-Array = np.ndarray
-
-LANES = 8
 LOWEST = -1e300
 NEGLIGIBLE = 1e-30  # a probability; dropping it keeps denormal numbers, which are slow, out of the gradient
 LOGS, LOGS_BY_CHILD, WEIGHTS, WEIGHTS_BY_CHILD = range(4)  # planes of `rules`; a weight is exp(log - shift[parent])

@@ -1,12 +1,8 @@
 """What given outputs are made of: their spans' labels, and the rules between those spans. It needs no torch."""
 
-from typing import Any
-
 import numpy as np
 
-from ..compiled import kernel
-
-Array = np.ndarray
+from ..compiled import Array, kernel
 
 
 @kernel
@@ -77,7 +73,7 @@ class Outputs:
                 f"0..{labels - 1}. Give every span that fits the sentence a label, and 0 where there is no span."
             )
 
-    def scores(self, scores: Any, rules: Array | None) -> Array:
+    def scores(self, scores: Array, rules: Array | None) -> Array:
         """`[batch, k]`, float64."""
         totals = np.where(self.is_legal, 0.0, -np.inf)
         _visit(self.outputs, self.lengths, scores, totals, False)

@@ -23,7 +23,8 @@ class SpanChart(ExactSpace):
     """All sets of labelled spans of which no two cross. S(y) = Σ scores[i, w, y[i, w]] + Σ rules[parent, child].
 
     An output is `[batch, length, width]`: a label for each span that fits the sentence, and -100 elsewhere. A span's
-    parent is the label of the smallest span around it, or 0 if there is none.
+    parent is the label of the smallest span around it, or 0 if there is none. Sums and marginals come from the
+    inside-outside algorithm (Baker 1979), over scores of labelled spans as in Stern, Andreas and Klein 2017.
 
     Args:
         scores: `[batch, length, width, labels]`; `[b, i, w, l]` scores label l on the words i to i + w, both
@@ -33,9 +34,14 @@ class SpanChart(ExactSpace):
         rooted: Whether an output needs a span over the whole sentence; for all rows, or `[batch]`.
 
     Example:
-        chart = SpanChart(scores, rules, mask)
-        loss = (chart.log_partition() - chart.score(gold)).mean()
-        best = chart.argmax()
+        >>> import torch
+        >>> from hf_structured import SpanChart
+        >>> scores = torch.zeros(1, 2, 2, 2)  # two words, so three spans, and one label
+        >>> SpanChart(scores).log_partition().exp().round()  # each span is there or not
+        tensor([8.])
+        >>> scores[0, :, :, 1] = torch.tensor([[-1.0, 2.0], [1.0, 0.0]])
+        >>> SpanChart(scores).argmax().tolist()  # both words, and the second within them
+        [[[0, 1], [1, -100]]]
     """
 
     def __init__(
@@ -56,10 +62,13 @@ class SpanChart(ExactSpace):
         dtype = torch.float64 if scores.dtype == torch.float64 else torch.float32
         self.scores, self.rules = scores.to(dtype), None if rules is None else rules.to(dtype)
         self.mask = scores.new_ones((batch, length), dtype=torch.bool) if mask is None else mask.bool()
-        if mask is not None and (self.mask[:, 1:] > self.mask[:, :-1]).any():
-            raise ValueError("A chart's mask must have its words first and its padding on the right, with no holes.")
-        self.lengths = self.mask.sum(1)
+        has_holes = (self.mask[:, 1:] > self.mask[:, :-1]).any(1)
+        self.lengths = self.mask.sum(1).masked_fill(has_holes, -1)
+        if isinstance(rooted, bool):  # a copy from the host would wait for the device
+            rooted = self.mask.new_full((), rooted)
         self.rooted = torch.as_tensor(rooted, dtype=torch.bool, device=scores.device).expand(batch)
+        if dispatch.is_fused(self._given):
+            dispatch.check_lengths(self.lengths)
         self.context, self._is_flat = Context(), False
 
     @property
@@ -83,14 +92,8 @@ class SpanChart(ExactSpace):
         return self._summed(dispatch.log_partition)
 
     def mark_nan(self, losses: Tensor) -> Tensor:
-        starts, widths = (torch.arange(size, device=losses.device) for size in self.scores.shape[1:3])
-        fits = starts[:, None] + widths < self.lengths[:, None, None]
         broken = self.scores.isnan().any(3) | (self.rules is not None and self.rules.isnan().any())
-        return losses.masked_fill((broken & fits).flatten(1).any(1), torch.nan)
-
-    def argmax(self) -> Tensor:
-        """The best output, `[batch, length, width]`; all -100 for a row that has none."""
-        return self.topk(1)[0][:, 0]
+        return losses.masked_fill((broken & self._given.fits).flatten(1).any(1), torch.nan)
 
     @torch.no_grad()
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
@@ -98,7 +101,8 @@ class SpanChart(ExactSpace):
         if k < 1:
             raise ValueError(f"k must be at least 1, not {k}")
         asked, outputs, scores = dispatch.answer(lambda chart: (chart, *dispatch.search(chart, k)), self._given)
-        if asked.scores is not self.scores:  # a stand-in, which also ranks the outputs that lack a forced span
+        if asked.scores is not self.scores or not dispatch.is_fused(asked):
+            # A softened chart also ranks the outputs that lack a forced span.
             lacking = ((outputs == 0) & (self.scores[:, None, ..., 0] == -inf)).flatten(2).any(2) & ~scores.isnan()
             outputs, scores = outputs.masked_fill(lacking[..., None, None], PAD), scores.masked_fill(lacking, -inf)
         return self._laid_out(outputs, 2, PAD), scores.to(self.scores.dtype)
@@ -118,10 +122,6 @@ class SpanChart(ExactSpace):
         """-Σ p(y) log p(y), `[batch]`."""
         return dispatch.entropy(self._given).to(self.scores.dtype)
 
-    def log_prob(self, outputs: Tensor) -> Tensor:
-        scores, log_partition = self.score(outputs), self.log_partition()
-        return scores - (log_partition if scores.dim() == 1 else log_partition[:, None])
-
     def likelihood(self, gold: Tensor) -> Tensor:
         """log_partition() - score(gold), and faster than the two."""
         if (gold := self._boxed(gold)).dim() == 4:
@@ -134,10 +134,6 @@ class SpanChart(ExactSpace):
             scores = scores[:, :-1].unflatten(1, self.scores.shape[1:3])
         chart.scores = self.scores + scores.to(self.scores.dtype)
         return chart
-
-    def restricted(self, allowed: Tensor) -> Self:
-        """The chart of those outputs that keep to `allowed`, boolean and shaped as the scores."""
-        return self.shifted(torch.where(allowed, 0, -inf))
 
     def constraints(self) -> Self:
         """The chart on which every legal output scores zero."""
@@ -201,15 +197,11 @@ class SpanChart(ExactSpace):
         table = torch.nn.functional.pad(costs(labels[:, None], labels).to(self.scores.dtype), (0, 0, 0, 1))
         return torch.nn.functional.embedding(gold.where(gold != PAD, len(labels)), table)
 
+    @torch.no_grad()
     def beam(
         self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
     ) -> tuple[Tensor, Tensor]:
-        chart = self._laid_out_as(gold)
-        if costs is None:
-            return chart.topk(k)
-        with torch.no_grad():
-            outputs, scores = chart.shifted(self.position_costs(gold, costs)).topk(k)
-        return outputs, scores - costs(gold[:, None], outputs).flatten(2).sum(2)
+        return ExactSpace.beam(self._laid_out_as(gold), k, gold, costs)
 
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
         payoff = self._laid_out_as(gold).constraints().shifted(-self.position_costs(gold, costs))

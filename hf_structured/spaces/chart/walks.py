@@ -5,13 +5,10 @@ A derivation is the list of choices made at its nodes, top down and left to righ
 
 from math import exp, inf
 
-import numpy as np
-
-from ..compiled import subroutine
+from ..compiled import Array, subroutine
+from ..kbest import OPTION, PARENT, STEP, offer
 from .inside import C, F, G, first, row
 from .labels import LOGS, clear
-
-Array = np.ndarray
 
 TOP = 3  # a node's kind, beside G, C and F
 
@@ -67,18 +64,6 @@ def _draw(values: Array, top: float, uniform: float) -> int:
 
 
 @subroutine
-def _offer(regrets: Array, origins: Array, regret: float, rank: int, step: int, option: int) -> None:
-    """Put a derivation that leaves that of `rank` at `step` into the sorted list, in place of the last."""
-    place = len(regrets) - 1
-    while regrets[place - 1] > regret:
-        regrets[place] = regrets[place - 1]
-        for part in range(3):
-            origins[place, part] = origins[place - 1, part]
-        place -= 1
-    regrets[place], origins[place, 0], origins[place, 1], origins[place, 2] = regret, rank, step, option
-
-
-@subroutine
 def write_empty(output: Array, length: int) -> None:
     for start in range(length):
         clear(output[start, : length - start])
@@ -87,7 +72,7 @@ def write_empty(output: Array, length: int) -> None:
 @subroutine
 def derive(
     scores: Array, length: int, rooted: bool, rules: Array, table: Array, tops: Array, uniforms: Array,
-    choices: Array, origins: Array, stack: Array, values: Array, regrets: Array, outputs: Array,
+    choices: Array, branches: Array, stack: Array, values: Array, regrets: Array, outputs: Array,
 ) -> None:  # fmt: skip
     """Write `outputs` `[k, length, width]`: samples from a chart of sums or, with no `uniforms`, the k best of maxima.
 
@@ -101,12 +86,12 @@ def derive(
         if regrets[rank] == inf:
             return
         write_empty(outputs[rank], length)
-        source, turn = (0, -1) if sampling or rank == 0 else (origins[rank, 0], origins[rank, 1])
+        source, turn = (0, -1) if sampling or rank == 0 else (branches[rank, PARENT], branches[rank, STEP])
         depth, step = _push(stack, 0, C if rooted else TOP, 0, 0, length), 0
         while depth:
             depth -= 1
             if step <= turn:
-                chosen = choices[source, step] if step < turn else origins[rank, 2]
+                chosen = choices[source, step] if step < turn else branches[rank, OPTION]
             else:
                 count, chosen = _options(stack[depth], scores, rules, table, tops, values), 0
                 for option in range(count):
@@ -116,7 +101,7 @@ def derive(
                 for option in range(0 if sampling else count):
                     regret = regrets[rank] + (values[chosen] - values[option])
                     if option != chosen and regret < regrets[-1]:
-                        _offer(regrets, origins, regret, rank, step, option)
+                        offer(regrets, branches, regret, rank, step, option)
             choices[rank, step] = chosen
             step += 1
             kind, parent, start, width = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]

@@ -4,15 +4,14 @@ All take `emissions [batch, length, states]` and `edges [batch, length - 1, stat
 `edges[:, t, i, j]` scores state i at t, then j at t + 1. Forbidden is -inf. Every row needs a legal path.
 """
 
+from collections.abc import Iterable
 from math import inf
 
 import torch
 from torch import Tensor
 
-
-def _logsumexp(scores: Tensor, dim: int) -> Tensor:
-    # An unreachable state would have a NaN gradient. At this floor it has none, and still weighs exactly zero.
-    return scores.clamp(min=torch.finfo(scores.dtype).min / 4).logsumexp(dim)
+from ..outputs import draw
+from ..semirings import RecordedLog, peak
 
 
 def _messages(emissions: Tensor, edges: Tensor) -> Tensor:
@@ -20,7 +19,7 @@ def _messages(emissions: Tensor, edges: Tensor) -> Tensor:
     # The empty sum gives `edges` a zero gradient where there is one position; DDP refuses a missing one.
     messages = [torch.zeros_like(emissions[:, 0]) + edges[:, :0].sum()]
     for emission, edge in zip(emissions.unbind(1), edges.unbind(1), strict=False):
-        messages.append(_logsumexp((messages[-1] + emission)[:, :, None] + edge, 1))
+        messages.append(RecordedLog.sum((messages[-1] + emission)[:, :, None] + edge, 1))
     return torch.stack(messages, 1)
 
 
@@ -43,23 +42,28 @@ def path_scores(emissions: Tensor, edges: Tensor, paths: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def topk(emissions: Tensor, edges: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The best paths `[batch, k, length]` and their scores `[batch, k]`, which are -inf past the last legal one."""
+def topk(emissions: Tensor, edges: Tensor | Iterable[Tensor], k: int) -> tuple[Tensor, Tensor]:
+    """The best paths `[batch, k, length]` and their scores `[batch, k]`, which are -inf past the last legal one.
+
+    `edges` may come one position at a time.
+    """
 
     def select(scores: Tensor) -> tuple[Tensor, Tensor]:
         return scores.max(-1, keepdim=True) if k == 1 else scores.topk(k)
 
     best = torch.nn.functional.pad(emissions[:, 0, :, None], (0, k - 1), value=-inf)  # k prefixes for each state
-    pointers = []
-    for emission, edge in zip(emissions.unbind(1)[1:], edges.unbind(1), strict=True):
-        best, pointer = select((best[:, None] + edge.mT[..., None]).flatten(2))
+    pointers, shifts = [], [torch.zeros_like(best[:, :1, :1])]  # the shifts keep float32 accurate on long rows
+    steps = edges.unbind(1) if isinstance(edges, Tensor) else edges
+    for emission, edge in zip(emissions.unbind(1)[1:], steps, strict=True):
+        shifts.append(peak(best, (1, 2)))
+        best, pointer = select(((best - shifts[-1])[:, None] + edge.mT[..., None]).flatten(2))
         best = best + emission[:, :, None]
         pointers.append(pointer.flatten(1))
     scores, last = select(best.flatten(1))
     path = [last]
     for pointer in reversed(pointers):
         path.append(pointer.gather(1, path[-1]))
-    return torch.stack(path[::-1], 2) // k, scores
+    return torch.stack(path[::-1], 2) // k, scores + torch.cat(shifts, 1).sum(1)
 
 
 @torch.no_grad()
@@ -71,7 +75,5 @@ def sample(emissions: Tensor, edges: Tensor, uniforms: Tensor) -> Tensor:
         scores = forward[:, position, None].expand(-1, uniforms.shape[1], -1)
         if path:
             scores = scores + edges[:, position].mT.take_along_dim(path[-1][..., None], 1)
-        cumulative = scores.softmax(2).cumsum(2)
-        below = cumulative < (1 - uniforms[:, :, position, None]) * cumulative[:, :, -1:]
-        path.append(below.sum(2))
+        path.append(draw(scores, uniforms[:, :, position]))
     return torch.stack(path[::-1], 2)

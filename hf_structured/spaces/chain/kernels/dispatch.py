@@ -8,12 +8,13 @@ import functools
 import importlib
 import logging
 import os
-from typing import Any
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
 
-from . import gradients, reference
+from ...derivatives import Tensors, attach
+from . import reference
 from .operators import differentiable, opaque
 from .reference import Chain
 
@@ -23,13 +24,24 @@ _BACKENDS = {"cpu": ".cpu", "cuda": ".cuda"}
 _TRIED_FIRST = ("cuda",)  # Triton may import, and still lack a C compiler or a recent GPU
 
 
+class Backend(Protocol):
+    """A module of fused kernels. `cpu` says what each gives."""
+
+    def expectations(self, chain: Chain, marginals: bool, counts: bool, gold: Tensor | None = None) -> Tensors: ...
+    def covariances(self, chain: Chain, costs: Tensor) -> Tensors: ...
+    def sample(self, chain: Chain, uniforms: Tensor) -> Tensor: ...
+    def best_paths(self, chain: Chain, k: int) -> tuple[Tensor, Tensor]: ...
+    def score_paths(self, chain: Chain, tags: Tensor) -> Tensor: ...
+    def count_paths(self, chain: Chain, tags: Tensor, weights: Tensor) -> Tensors: ...
+
+
 def _fall_back(error: Exception) -> None:
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     logger.warning("Triton cannot run here (%s). The CRF uses plain torch, which is slower.", cause)
 
 
 @functools.cache
-def _load_backend(device_type: str) -> Any:
+def _load_backend(device_type: str) -> Backend | None:
     if device_type not in _BACKENDS or os.environ.get("HF_STRUCTURED_REFERENCE_KERNELS") == "1":
         return None
     if device_type == "cuda":
@@ -38,11 +50,11 @@ def _load_backend(device_type: str) -> Any:
         except Exception as error:
             _fall_back(error)
             return None
-    return importlib.import_module(_BACKENDS[device_type], __package__)
+    return cast(Backend, importlib.import_module(_BACKENDS[device_type], __package__))
 
 
 @functools.cache
-def _runs_on(backend: Any, device: torch.device) -> bool:
+def _runs_on(backend: Backend, device: torch.device) -> bool:
     """Whether the backend counts the four paths of a tiny chain."""
     sizes = [1, 2, 2], [2, 2], [2], [2]
     emissions, *moves = (torch.zeros(size, dtype=torch.float32, device=device) for size in sizes)
@@ -56,30 +68,49 @@ def _runs_on(backend: Any, device: torch.device) -> bool:
     return True
 
 
-def _backend(chain: Chain, per_path: Tensor | None = None) -> Any:
-    """The fused backend for this chain, or None for the reference. Kernels check no bounds, so this must."""
-    emissions, transitions, start, end, mask = chain
-    shape, device, dtype = emissions.shape, emissions.device, emissions.dtype
-    if len(shape) != 3 or shape[2] == 0:
+def check_shapes(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> None:
+    if len(shape := emissions.shape) != 3 or shape[2] == 0:
         raise ValueError(f"emissions must be [batch, length, tags] with at least one tag, not {list(shape)}.")
     batch, length, tags = shape
     if (transitions.shape, start.shape, end.shape, mask.shape) != ((tags, tags), (tags,), (tags,), (batch, length)):
         raise ValueError(
             f"Emissions of shape {list(shape)} need transitions {[tags, tags]}, start and end {[tags]} and a mask "
-            f"{[batch, length]}, not {', '.join(str(list(tensor.shape)) for tensor in chain[1:])}."
+            f"{[batch, length]}, not {', '.join(str(list(table.shape)) for table in (transitions, start, end, mask))}."
         )
+
+
+def _backend(chain: Chain, per_path: Tensor | None = None) -> Backend | None:
+    """The fused backend for this chain, or None for the reference. Kernels check no bounds, so this must."""
+    check_shapes(*chain)
+    emissions, transitions, start, end, mask = chain
+    (batch, length), device, dtype = mask.shape, emissions.device, emissions.dtype
     same_precision = dtype == transitions.dtype == start.dtype == end.dtype
     if not same_precision or dtype not in (torch.float32, torch.float64) or mask.dtype != torch.bool:
         found = ", ".join(str(tensor.dtype) for tensor in chain)
         raise ValueError(f"Scores must be all float32 or all float64, and the mask boolean, not {found}.")
     if not device == transitions.device == start.device == end.device == mask.device:
         raise ValueError(f"Move the transitions, start, end and mask to {device}, where the emissions are.")
-    if per_path is not None and (per_path.ndim != 3 or per_path.shape[::2] != shape[:2] or per_path.device != device):
+    if per_path is not None and (per_path.ndim != 3 or per_path.shape[::2] != mask.shape or per_path.device != device):
         raise ValueError(
             f"Paths must be [{batch}, k, {length}] on {device}, not {list(per_path.shape)} on {per_path.device}."
         )
     backend = _load_backend(device.type) if batch and length else None
     return None if backend and device.type in _TRIED_FIRST and not _runs_on(backend, device) else backend
+
+
+def _split(per_position: Tensor, per_table: Tensor) -> Tensors:
+    """Backends return the gradients in the transitions, start and end as the rows of one table."""
+    return per_position, per_table[:-2], per_table[-2], per_table[-1]
+
+
+def _weighted(grad: Tensor, marginals: Tensor, counts: Tensor) -> Tensors:
+    """The gradient of a sum over paths is found with its value, while each row is in cache. This only scales it."""
+    weights = grad.view(-1, 1, 1)
+    return _split(marginals * weights, (counts * weights).sum(0))
+
+
+def _wants_gradient(chain: Chain) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in chain)
 
 
 @differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape[0]))
@@ -88,8 +119,8 @@ def log_partition(emissions: Tensor, transitions: Tensor, start: Tensor, end: Te
     chain = emissions, transitions, start, end, mask
     if (backend := _backend(chain)) is None:
         return reference.log_partition(*chain)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in chain):
-        return gradients.LogPartition.apply(backend, *chain)
+    if _wants_gradient(chain):
+        return attach(backend.expectations(chain, True, True), reference.log_partition, chain, _weighted)
     return backend.expectations(chain, False, False)[0]
 
 
@@ -103,7 +134,19 @@ def path_scores(
         raise ValueError(f"Tags must be integers, not {tags.dtype}.")
     if (backend := _backend(chain, tags)) is None or tags.shape[1] == 0:
         return reference.path_scores(*chain, tags)
-    return gradients.PathScores.apply(backend, *chain, tags.long())
+
+    def pull_back(grad: Tensor, *kept: Tensor) -> Tensors:
+        return _split(*backend.count_paths(kept[:5], kept[5], grad))
+
+    given = *chain, tags.long()
+    return attach((backend.score_paths(chain, given[5]), *given), reference.path_scores, given, pull_back)
+
+
+def likelihood(chain: Chain, gold: Tensor) -> Tensor:
+    """The log partition less the score of the int64 tags `gold [batch, 1, length]`: one kernel when training."""
+    if not torch.compiler.is_compiling() and _wants_gradient(chain) and (backend := _backend(chain, gold)):
+        return attach(backend.expectations(chain, True, True, gold), reference.likelihood, (*chain, gold), _weighted)
+    return log_partition(*chain) - path_scores(*chain, gold)[:, 0]
 
 
 @differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape))
@@ -112,7 +155,8 @@ def marginals(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor
     chain = emissions, transitions, start, end, mask
     if (backend := _backend(chain)) is None:
         return reference.marginals(*chain)
-    return gradients.Marginals.apply(backend, *chain)
+    found = backend.expectations(chain, True, False)[1], *chain
+    return attach(found, reference.marginals, chain, lambda grad, *kept: _split(*backend.covariances(kept, grad)))
 
 
 @differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape[0]))
@@ -123,8 +167,8 @@ def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, 
     return reference.entropy(*chain)
 
 
-def _empty_topk(emissions: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    (batch, length, _), k = emissions.shape, rest[-1]
+def _empty_topk(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, k: int) -> Tensors:
+    batch, length = mask.shape
     return emissions.new_empty(batch, k, length, dtype=torch.int64), emissions.new_empty(batch, k)
 
 
@@ -145,16 +189,11 @@ def topk(
     return backend.best_paths(chain, k)
 
 
-def viterbi(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
-    """The best path, [batch, length]: -100 where masked, and throughout a row with no legal path."""
-    return topk(emissions, transitions, start, end, mask, 1)[0].squeeze(1)
-
-
 @opaque(lambda *given: given[-1].new_empty(given[-1].shape, dtype=torch.int64))
 def sample(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, uniforms: Tensor
 ) -> Tensor:
-    """Exact samples [batch, k, length], as a function of `uniforms` in [0, 1) of that shape. Padded like `viterbi`."""
+    """Exact samples [batch, k, length], as a function of `uniforms` in [0, 1) of that shape. Padded like `topk`."""
     chain = emissions, transitions, start, end, mask
     if (backend := _backend(chain, uniforms)) is None:
         return reference.sample(*chain, uniforms)

@@ -5,19 +5,21 @@ An eager call skips the operator, whose dispatch would cost as much as a small c
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from ...derivatives import FunctionCtx, when_traced
+
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _SCORES = 4  # the leading arguments that take a gradient: emissions, transitions, start and end
 
 
-def _operator(name: str, function: Callable[..., Any], empty: Callable[..., Any]) -> Any:
+def _operator(name: str, function: Callable[..., object], empty: Callable[..., object]) -> torch.library.CustomOpDef:
     @functools.wraps(function)
-    def run(*arguments: Any) -> Any:
+    def run(*arguments: object) -> object:
         return tree_map(Tensor.contiguous, function(*arguments))  # the compiler relies on the strides of `empty`
 
     operator = torch.library.custom_op(f"hf_structured::chain_{name}", run, mutates_args=())
@@ -25,24 +27,16 @@ def _operator(name: str, function: Callable[..., Any], empty: Callable[..., Any]
     return operator
 
 
-def _when_traced(traced: Callable[..., Any], eager: _Function) -> _Function:
-    @functools.wraps(eager)
-    def call(*arguments: Any) -> Any:
-        return (traced if torch.compiler.is_compiling() else eager)(*arguments)
-
-    return cast(_Function, call)
-
-
-def opaque(empty: Callable[..., Any]) -> Callable[[_Function], _Function]:
+def opaque(empty: Callable[..., object]) -> Callable[[_Function], _Function]:
     """For a function without gradient. `empty` takes its arguments, and gives empty tensors shaped as its result."""
 
     def decorate(function: _Function) -> _Function:
         operator = _operator(function.__name__, function, empty)
 
-        def detached(*arguments: Any) -> Any:
+        def detached(*arguments: Tensor) -> object:
             return operator(*[scores.detach() for scores in arguments[:_SCORES]], *arguments[_SCORES:])
 
-        return _when_traced(detached, function)
+        return when_traced(detached, function)
 
     return decorate
 
@@ -62,15 +56,15 @@ def differentiable(empty: Callable[..., Tensor]) -> Callable[[_Function], _Funct
         def empty_gradients(grad: Tensor, arguments: list[Tensor]) -> list[Tensor]:
             return [table.new_empty(table.shape) for table in arguments[:_SCORES]]
 
-        def save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        def save(ctx: FunctionCtx[None], inputs: tuple[Tensor, ...], output: Tensor) -> None:
             ctx.save_for_backward(*inputs)
 
-        def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        def backward(ctx: FunctionCtx[None], grad: Tensor) -> tuple[Tensor | None, ...]:
             return *pull_back(grad, list(ctx.saved_tensors)), *[None] * (len(ctx.saved_tensors) - _SCORES)
 
         operator = _operator(function.__name__, function, empty)
         pull_back = _operator(f"{function.__name__}_backward", gradients, empty_gradients)
         operator.register_autograd(backward, setup_context=save)
-        return _when_traced(operator, function)
+        return when_traced(operator, function)
 
     return decorate

@@ -5,63 +5,36 @@ shifted to a maximum of zero at each position, which keeps float32 accurate on l
 so autocast and TF32 change nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import inf, nan
-from typing import Any
 
 import torch
 from torch import Tensor
 
-IGNORE = -100
-Chain = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]  # emissions, transitions, start, end, mask
+from ...derivatives import attach
+from ...lattice import kernels as lattice
+from ...outputs import PAD
+from ...semirings import RecordedLog, peak
+
+Chain = tuple[Tensor, ...]  # emissions, transitions, start, end, mask
 
 
-def partial_gradients(function: Callable[..., Tensor], inputs: Sequence[Tensor], grad: Tensor) -> tuple[Tensor, ...]:
-    """Run `function` again inside a backward pass and differentiate it, keeping the graph if that pass is recorded."""
-    recorded = torch.is_grad_enabled()
-    with torch.enable_grad():
-        # New nodes make these partial derivatives, even where one input was computed from another.
-        fresh = [x.view_as(x) if recorded and x.requires_grad else x.detach().requires_grad_() for x in inputs]
-        return torch.autograd.grad(function(*fresh), fresh, grad, create_graph=recorded)
-
-
-class _Recomputed(torch.autograd.Function):
+def _checkpointed(step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """Runs one step again in the backward pass, so that autograd keeps none of its [batch, tags, tags] temporaries."""
-
-    @staticmethod
-    def forward(ctx: Any, step: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        ctx.step = step
-        ctx.save_for_backward(*inputs)
-        return step(*inputs)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *partial_gradients(ctx.step, ctx.saved_tensors, grad)
-
-
-def _shift(scores: Tensor, dim: int | tuple[int, ...]) -> Tensor:
-    """The maximum along `dim` as a constant, or zero where everything is forbidden."""
-    top = scores.detach().amax(dim, keepdim=True)
-    return top.masked_fill(top == -inf, 0)
-
-
-def _logsumexp(scores: Tensor, dim: int) -> Tensor:
-    """Like torch's, but with a zero gradient where everything is forbidden."""
-    shift = _shift(scores, dim)
-    total = (scores - shift).exp().sum(dim)
-    empty = total == 0
-    return (total.masked_fill(empty, 1).log() + shift.squeeze(dim)).masked_fill(empty, -inf)
+    with torch.no_grad():
+        value = step(*inputs)
+    return attach((value,), step, inputs)
 
 
 def _softmax(scores: Tensor, dim: int) -> Tensor:
     """Like torch's, but all zeros where everything is forbidden."""
-    weights = (scores - _shift(scores, dim)).exp()
+    weights = (scores - peak(scores, dim)).exp()
     total = weights.sum(dim, keepdim=True)
     return weights / total.masked_fill(total == 0, 1)
 
 
 def _advance(message: Tensor, transitions: Tensor) -> Tensor:
-    return _logsumexp(message[:, :, None] + transitions, 1)
+    return RecordedLog.sum(message[:, :, None] + transitions, 1)
 
 
 def _mixture_entropy(scores: Tensor, entropies: Tensor) -> Tensor:
@@ -96,32 +69,20 @@ class _Packed:
         values = values.masked_fill(~self.live[:, :, None], fill)
         return torch.empty_like(values).scatter(1, self.order[:, :, None].expand_as(values), values)[:, : self.length]
 
-    def unpack_paths(self, reversed_tags: list[Tensor], scores: Tensor) -> Tensor:
-        """Paths [batch, k, length] from their [batch, k] columns, last first. Those that score -inf are blanked."""
-        tags = torch.stack(reversed_tags[::-1], 1).masked_fill(scores[:, None] == -inf, IGNORE)
-        return self.unpack(tags, IGNORE).transpose(1, 2).contiguous()
+    def unpack_paths(self, tags: Tensor, scores: Tensor) -> Tensor:
+        """Paths [batch, k, length] from packed `tags` [batch, length, k]. Those that score -inf are blanked."""
+        tags = tags.masked_fill(scores[:, None] == -inf, PAD)
+        return self.unpack(tags, PAD).transpose(1, 2).contiguous()
 
-    def forward(self, transitions: Tensor, start: Tensor) -> tuple[list[Tensor], Tensor]:
-        """Shifted forward messages, held still past each row's end, and the shifts [batch, length, 1]."""
-        alphas: list[Tensor] = []
-        shifts = []
+    def forward(self, transitions: Tensor, start: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """Shifted forward messages, held still past each row's end; each before its emission; and the shifts' sum."""
+        alphas, arrivals, shifts = [torch.zeros_like(self.emissions[:, 0])], [], []
         for emission, live in zip(self.emissions.unbind(1), self.live[:, :, None].unbind(1), strict=True):
-            if alphas:
-                alpha = torch.where(live, _Recomputed.apply(_advance, alphas[-1], transitions) + emission, alphas[-1])
-            else:
-                alpha = torch.where(live, start + emission, 0)
-            shifts.append(_shift(alpha, 1))
+            arrivals.append(_checkpointed(_advance, alphas[-1], transitions) if shifts else start.expand_as(emission))
+            alpha = torch.where(live, arrivals[-1] + emission, alphas[-1])
+            shifts.append(peak(alpha, 1))
             alphas.append(alpha - shifts[-1])
-        return alphas, torch.stack(shifts, 1)
-
-    def backward(self, transitions: Tensor, end: Tensor) -> Tensor:
-        """Shifted backward messages [batch, length, tags]."""
-        betas = [torch.where(self.nonempty[:, None], end, 0)]
-        for emission, live in zip(self.emissions.unbind(1)[:0:-1], self.live.unbind(1)[:0:-1], strict=True):
-            beta = _Recomputed.apply(_advance, betas[-1] + emission, transitions.T)
-            beta = torch.where(live[:, None], beta, betas[-1])
-            betas.append(beta - _shift(beta, 1))
-        return torch.stack(betas[::-1], 1)
+        return alphas[1:], arrivals, torch.cat(shifts, 1).sum(1)
 
     def close(self, alpha: Tensor, transitions: Tensor, end: Tensor) -> Tensor:
         """The last message plus the end scores."""
@@ -131,8 +92,8 @@ class _Packed:
 
 def log_partition(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     rows = _Packed(emissions, mask)
-    alphas, shifts = rows.forward(transitions, start)
-    total = _logsumexp(rows.close(alphas[-1], transitions, end), 1) + shifts.sum((1, 2))
+    alphas, _, shift = rows.forward(transitions, start)
+    total = RecordedLog.sum(rows.close(alphas[-1], transitions, end), 1) + shift
     return total.masked_fill(~rows.nonempty, 0)
 
 
@@ -150,19 +111,23 @@ def path_scores(
     return scores.masked_fill((given != path).any(1), nan)
 
 
+def likelihood(*chain_and_gold: Tensor) -> Tensor:
+    return log_partition(*chain_and_gold[:-1]) - path_scores(*chain_and_gold)[:, 0]
+
+
 def marginals(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
-    rows = _Packed(emissions, mask)
-    alphas, _ = rows.forward(transitions, start)
-    betas = rows.backward(transitions, end)
-    return rows.unpack(_softmax(torch.stack(alphas, 1) + betas + transitions[:0].sum(), 2), 0)
+    rows, mirrored = _Packed(emissions, mask), _Packed(emissions.flip(1), mask.flip(1))
+    alphas = rows.unpack(torch.stack(rows.forward(transitions, start)[0], 1), -inf)
+    betas = mirrored.unpack(torch.stack(mirrored.forward(transitions.T, end)[1], 1), 0).flip(1)
+    return _softmax(alphas + betas + transitions[:0].sum(), 2)
 
 
 def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     rows = _Packed(emissions, mask)
-    alphas, _ = rows.forward(transitions, start)
+    alphas = rows.forward(transitions, start)[0]
     entropies = torch.zeros_like(alphas[0])  # of the prefix, given its last tag
     for alpha, live in zip(alphas[:-1], rows.live[:, :, None].unbind(1)[1:], strict=True):
-        entropies = torch.where(live, _Recomputed.apply(_advance_entropy, alpha, transitions, entropies), entropies)
+        entropies = torch.where(live, _checkpointed(_advance_entropy, alpha, transitions, entropies), entropies)
     return _mixture_entropy(rows.close(alphas[-1], transitions, end), entropies).masked_fill(~rows.nonempty, 0)
 
 
@@ -170,38 +135,21 @@ def entropy(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, 
 def topk(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, k: int
 ) -> tuple[Tensor, Tensor]:
-    def select(scores: Tensor) -> tuple[Tensor, Tensor]:
-        return scores.max(-1, keepdim=True) if k == 1 else scores.topk(k)
-
     rows = _Packed(emissions, mask)
-    batch, length, tags = rows.emissions.shape
-    best = emissions.new_full((batch, tags, k), -inf)  # the k best prefixes that end in each tag
-    best[:, :, 0] = start + rows.emissions[:, 0]
-    moves = transitions.T.repeat_interleave(k, 1)
-    shifts, pointers = [torch.zeros_like(best[:, :1, :1])], []
-    for position in range(1, length):
-        shifts.append(_shift(best, (1, 2)))
-        best = best - shifts[-1]
-        extended, pointer = select(best.flatten(1)[:, None] + moves)
-        best = torch.where(rows.live[:, position, None, None], extended + rows.emissions[:, position, :, None], best)
-        pointers.append(pointer.flatten(1))
-    scores, state = select((best + end[:, None]).flatten(1))
+    is_last = rows.live & ~torch.nn.functional.pad(rows.live[:, 1:], (0, 1))
+    states = rows.emissions + torch.where(is_last[..., None], end, 0)
+    states[:, 0] += start
+    stay = torch.eye(len(transitions), dtype=end.dtype, device=end.device).log()  # past its end, a row keeps its tag
+    edges = (transitions.where(live[:, None, None], stay) for live in rows.live.unbind(1)[1:])
+    paths, scores = lattice.topk(states, edges, k)
     only_the_empty_path = torch.where(torch.arange(k, device=mask.device) == 0, 0, -inf)
-    scores = torch.where(rows.nonempty[:, None], scores + torch.cat(shifts, 1).sum(1), only_the_empty_path)
-    path = [state // k]
-    for position in range(length - 1, 0, -1):
-        state = torch.where(rows.live[:, position, None], pointers[position - 1].gather(1, state), state)
-        path.append(state // k)
-    return rows.unpack_paths(path, scores), scores
-
-
-def viterbi(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
-    return topk(emissions, transitions, start, end, mask, 1)[0][:, 0]
+    scores = scores.where(rows.nonempty[:, None], only_the_empty_path)
+    return rows.unpack_paths(paths.mT, scores), scores
 
 
 def _draw(scores: Tensor, uniforms: Tensor) -> Tensor:
     """Invert the distribution function of softmax(scores [batch, k, tags]) at uniforms [batch, k]."""
-    weights = (scores - _shift(scores, 2)).exp()
+    weights = (scores - peak(scores, 2)).exp()
     cumulative = weights.cumsum(2)
     # The last possible tag not past the target: rounding cannot make this a forbidden one.
     reached = (cumulative.roll(1, 2) <= uniforms[:, :, None] * cumulative[:, :, -1:]) | (cumulative == weights)
@@ -213,11 +161,11 @@ def sample(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor, uniforms: Tensor
 ) -> Tensor:
     rows = _Packed(emissions, mask)
-    alphas, _ = rows.forward(transitions, start)
+    alphas = rows.forward(transitions, start)[0]
     uniforms = rows.pack(uniforms.transpose(1, 2), 0)
     onward = end.expand(len(mask), uniforms.shape[2], -1)  # each tag's score for moving to what was drawn after it
     path = []
     for position in reversed(range(len(alphas))):
         path.append(_draw(alphas[position][:, None] + onward, uniforms[:, position]))
         onward = torch.where(rows.live[:, position, None, None], transitions.T[path[-1]], onward)
-    return rows.unpack_paths(path, (alphas[-1] + end).amax(1, keepdim=True))
+    return rows.unpack_paths(torch.stack(path[::-1], 1), (alphas[-1] + end).amax(1, keepdim=True))

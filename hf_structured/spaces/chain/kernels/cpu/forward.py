@@ -12,19 +12,36 @@ from math import inf
 
 import numpy as np
 
-from ....compiled import subroutine
-from ....simd import exp, lane_max, lane_sum, load, maximum, splat, store, sum_product, where_less
-from .rows import Array
+from ....compiled import Array, kernel, subroutine
+from ....simd import LANES, exp, lane_max, lane_sum, load, maximum, splat, store, sum_product, where_less
+from .rows import Batch, pack_row
 
-LANES = 8
 # The planes of `tables` [3, tags, width]: exp(transitions − their maximum), its transpose, and that one's logarithm.
 MOVES, MOVES_INTO, LOG_MOVES_INTO = range(3)
-# The planes of `work` [planes, length, width]. SPARE's first row holds one conditional.
-LOGS, WEIGHTS, INVERSES, FLOWS, SPARE, MARGINALS, PREFIXES, WEIGHTED_PREFIXES, CHANGES = range(9)
+# The first planes of `work` [planes, length, width]. SPARE's first row holds one conditional.
+LOGS, WEIGHTS, INVERSES, SPARE = range(4)
 
 LOG_SMALL = -230.0  # three factors above exp(LOG_SMALL) multiply without underflow
 _SMALL = math.exp(LOG_SMALL)
 _TRUSTED_SUM = 1e-130  # the terms that exp() flushed, each under 1e-150, cannot show in a sum above this
+
+
+@kernel
+def tabulate(transitions: Array, tables: Array) -> tuple[float, bool]:
+    """Fill `tables`. Returns what was taken off the transitions (NaN if one is unusable), and whether none is faint."""
+    shift, narrow, tags = -inf, True, len(transitions)
+    for score in transitions.flat:
+        shift = math.nan if not score < inf else score if score > shift else shift
+    shift = 0.0 if shift == -inf else shift
+    for i in range(tags):
+        for j in range(tables.shape[2]):
+            into, out = (transitions[j, i] - shift, transitions[i, j] - shift) if j < tags else (-inf, -inf)
+            tables[LOG_MOVES_INTO, i, j], tables[MOVES, i, j] = into, out
+            narrow &= not -inf < out < LOG_SMALL
+        for j in range(0, tables.shape[2], LANES):
+            store(tables[MOVES], i, j, exp(load(tables[MOVES], i, j)))
+            store(tables[MOVES_INTO], i, j, exp(load(tables[LOG_MOVES_INTO], i, j)))
+    return shift, narrow
 
 
 @subroutine
@@ -123,17 +140,17 @@ def log_forward(count: int, tables: Array, work: Array) -> float:
 
 
 @subroutine
-def forward(count: int, usable: bool, shift: float, narrow: bool, tables: Array, work: Array) -> tuple[float, bool]:
-    """The log partition of the row packed in LOGS, and whether it took the pass in log space.
-
-    `shift` is what was taken off the transitions (NaN if one is unusable); `narrow` says that none is then faint.
-    """
+def forward(
+    batch: Batch, row: int, shift: float, narrow: bool, tables: Array, kept: Array, work: Array
+) -> tuple[int, float, bool]:
+    """Pack a row. Returns its length, its log partition, and whether that took the pass in log space."""
+    count, usable = pack_row(batch, row, kept, work[LOGS])
     if count == 0:
-        return 0.0, False
+        return 0, 0.0, False
     offset = shift * (count - 1) if count > 1 else 0.0
     if not usable or np.isnan(offset):
-        return math.nan, False
+        return count, math.nan, False
     total = _scaled_forward(count, tables, work) if narrow else math.nan
     if np.isnan(total):
-        return log_forward(count, tables, work) + offset, True
-    return total + offset, False
+        return count, log_forward(count, tables, work) + offset, True
+    return count, total + offset, False

@@ -2,12 +2,12 @@
 
 from math import inf, nan
 
-from ....compiled import kernel, subroutine
-from ....simd import lane_max, lanes, load, max_sum, maximum, splat, store
-from .rows import Array, pack_row
+import numpy as np
 
-# The rows of `branches` [3, k]: which earlier path a path leaves, at which packed position, and for which tag.
-_PARENT, _POSITION, _TAG = range(3)
+from ....compiled import Array, kernel, subroutine
+from ....kbest import OPTION, PARENT, STEP, offer
+from ....simd import lane_max, lanes, load, max_sum, maximum, splat, store
+from .rows import Batch, pack_row
 
 
 @subroutine
@@ -34,50 +34,25 @@ def _best_prefixes(count: int, moves: Array, best: Array, spare: Array) -> float
     return total
 
 
-@subroutine
-def _offer(loss: float, parent: int, position: int, tag: int, losses: Array, branches: Array) -> None:
-    """Insert a branch into the list sorted by loss, dropping the last."""
-    place = len(losses) - 1
-    while losses[place - 1] > loss:
-        losses[place] = losses[place - 1]
-        for field in range(3):
-            branches[field, place] = branches[field, place - 1]
-        place -= 1
-    losses[place] = loss
-    branches[_PARENT, place], branches[_POSITION, place], branches[_TAG, place] = parent, position, tag
-
-
 @kernel
 def best_paths(
-    first: int,
-    stop: int,
-    emissions: Array,
-    start: Array,
-    end: Array,
-    mask: Array,
-    usable_moves: bool,
-    tables: Array,
-    paths: Array,
-    scores: Array,
-    kept: Array,
-    work: Array,
-    losses: Array,
-    branches: Array,
-) -> None:
+    first: int, stop: int, batch: Batch, usable_moves: bool, tables: Array, paths: Array, scores: Array,
+    kept: Array, work: Array, regrets: Array, branches: Array,
+) -> None:  # fmt: skip
     """The k best paths of each row, from one Viterbi table. `paths` comes filled with the padding value.
 
     Read from the end, every other path follows a better one, takes another tag at one position, and goes on by the
     best prefix from there. The table gives what that branch loses, so each further path costs one backtrace.
     """
     best, spare, into = work[0], work[1], tables[1]
-    tags, k = emissions.shape[2], len(losses)
+    tags, k = len(batch.start), len(regrets)
     for row in range(first, stop):
-        count, usable = pack_row(emissions[row], start, end, mask[row], kept, best)
+        count, usable = pack_row(batch, row, kept, best)
         total = _best_prefixes(count, tables[0], best, spare) if usable and (usable_moves or count < 2) else nan
         for rank in range(k):
-            losses[rank] = inf if rank else 0.0
+            regrets[rank] = inf if rank else 0.0
         for rank in range(k):
-            scores[row, rank] = total - losses[rank]
+            scores[row, rank] = total - regrets[rank]
             if scores[row, rank] == -inf:
                 continue
             path, tag, position = paths[row, rank], 0, count
@@ -86,9 +61,9 @@ def best_paths(
                 for t in range(count):
                     path[kept[t]] = 0
             elif rank:
-                tag, position = branches[_TAG, rank], branches[_POSITION, rank]
+                tag, position = branches[rank, OPTION], branches[rank, STEP]
                 for t in range(position, count):
-                    path[kept[t]] = paths[row, branches[_PARENT, rank], kept[t]] if t > position else tag
+                    path[kept[t]] = paths[row, branches[rank, PARENT], kept[t]] if t > position else tag
             for t in range(position - 1, -1, -1):
                 tops = splat(best, -inf)
                 for i in range(0, best.shape[1], lanes(best)):
@@ -100,45 +75,44 @@ def best_paths(
                     tag += 1
                 path[kept[t]] = tag
                 for i in range(tags if rank < k - 1 else 0):
-                    loss = losses[rank] + (top - spare[0, i])
-                    if loss < losses[k - 1] and i != tag:
-                        _offer(loss, rank, t, i, losses, branches)
+                    regret = regrets[rank] + (top - spare[0, i])
+                    if regret < regrets[k - 1] and i != tag:
+                        offer(regrets, branches, regret, rank, t, i)
+
+
+@subroutine
+def path_score(batch: Batch, row: int, path: Array) -> float:
+    """NaN if a kept tag is out of range."""
+    total, previous = 0.0, -1
+    for position, tag in enumerate(path):
+        if batch.mask[row, position]:
+            if not 0 <= tag < len(batch.start):
+                return nan
+            move = batch.start[tag] if previous < 0 else batch.transitions[previous, tag]
+            total, previous = total + (np.float64(batch.emissions[row, position, tag]) + move), tag
+    return total if previous < 0 else total + batch.end[previous]
+
+
+@subroutine
+def add_path(mask: Array, path: Array, weight: float, per_position: Array, per_table: Array) -> None:
+    """Add `weight` to every score that a path uses. The last two rows of `per_table` are the start and the end."""
+    previous = tags = per_position.shape[1]
+    for position, tag in enumerate(path):
+        if mask[position] and 0 <= tag < tags:
+            per_position[position, tag] += weight
+            per_table[previous, tag] += weight
+            previous = tag
+    if previous < tags:
+        per_table[tags + 1, previous] += weight
 
 
 @kernel
-def score_paths(
-    emissions: Array, transitions: Array, start: Array, end: Array, mask: Array, paths: Array, scores: Array
-) -> int:
-    """Returns the flat index in `paths` of the first tag out of range, or -1."""
-    batch, k, length = paths.shape
-    for row in range(batch):
-        for draw in range(k):
-            total, previous = 0.0, -1
-            for position in range(length):
-                if mask[row, position]:
-                    tag = paths[row, draw, position]
-                    if not 0 <= tag < len(start):
-                        return (row * k + draw) * length + position
-                    total += emissions[row, position, tag]
-                    total += start[tag] if previous < 0 else transitions[previous, tag]
-                    previous = tag
-            scores[row, draw] = total if previous < 0 else total + end[previous]
-    return -1
+def score_paths(batch: Batch, paths: Array, scores: Array) -> None:
+    for row, draw in np.ndindex(scores.shape):
+        scores[row, draw] = path_score(batch, row, paths[row, draw])
 
 
 @kernel
 def count_paths(mask: Array, paths: Array, weights: Array, per_position: Array, per_table: Array) -> None:
-    """Add each path's weight to every score it uses. The last two rows of `per_table` are the start and the end."""
-    batch, k, length = paths.shape
-    tags = per_position.shape[2]
-    for row in range(batch):
-        for draw in range(k):
-            weight, previous = weights[row, draw], tags
-            for position in range(length):
-                tag = paths[row, draw, position]
-                if mask[row, position] and 0 <= tag < tags:
-                    per_position[row, position, tag] += weight
-                    per_table[previous, tag] += weight
-                    previous = tag
-            if previous < tags:
-                per_table[tags + 1, previous] += weight
+    for row, draw in np.ndindex(weights.shape):
+        add_path(mask[row], paths[row, draw], weights[row, draw], per_position[row], per_table)

@@ -1,23 +1,30 @@
 """Moving one row between the batch and a kernel's scratch space, where it is packed and padded."""
 
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
-from ....compiled import subroutine
+from ....compiled import Array, subroutine
 from ....simd import lanes, splat, store
 
-Array = np.ndarray
+
+class Batch(NamedTuple):
+    emissions: Array
+    transitions: Array
+    start: Array
+    end: Array
+    mask: Array
 
 
 @subroutine
-def pack_row(emissions: Array, start: Array, end: Array, mask: Array, kept: Array, scores: Array) -> tuple[int, bool]:
+def pack_row(batch: Batch, row: int, kept: Array, scores: Array) -> tuple[int, bool]:
     """List the kept positions in `kept`, and copy their emissions to `scores` with the start and end scores added.
 
     Returns how many there are, and whether every score is usable (neither NaN nor +inf).
     """
-    tags = emissions.shape[1]
-    count, usable = 0, True
+    emissions, start, end, mask = batch.emissions[row], batch.start, batch.end, batch.mask[row]
+    tags, count, usable = len(start), 0, True
     for position in range(len(mask)):
         if mask[position]:
             kept[count] = position

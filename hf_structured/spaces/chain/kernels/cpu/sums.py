@@ -5,26 +5,13 @@ Each handles the rows `first` to `stop` of a batch. The notation is that of `for
 
 from math import inf, nan
 
-from ....compiled import kernel, subroutine
-from ....simd import add_four_sum_products, lane_sum, load, splat, store, sum_product
-from .forward import (
-    CHANGES,
-    FLOWS,
-    INVERSES,
-    LANES,
-    LOGS,
-    MARGINALS,
-    MOVES,
-    MOVES_INTO,
-    PREFIXES,
-    SPARE,
-    WEIGHTED_PREFIXES,
-    WEIGHTS,
-    conditional,
-    forward,
-)
-from .rows import Array, pack_row, unpack_row
+from ....compiled import Array, kernel, subroutine
+from ....simd import LANES, add_four_sum_products, lane_sum, load, splat, store, sum_product
+from .forward import INVERSES, MOVES, MOVES_INTO, SPARE, WEIGHTS, conditional, forward
+from .paths import add_path, path_score
+from .rows import Batch, unpack_row
 
+FLOWS, MARGINALS, PREFIXES, WEIGHTED_PREFIXES, CENTRED, CHANGES = range(4, 10)  # the later planes of `work`
 _BLOCK = 64  # positions in one matrix product, so that its operands stay in cache
 
 
@@ -106,33 +93,21 @@ def _finish(count: int, total: float, values: Array, mask: Array, per_position: 
 
 @kernel
 def expectations(
-    first: int,
-    stop: int,
-    emissions: Array,
-    start: Array,
-    end: Array,
-    mask: Array,
-    shift: float,
-    narrow: bool,
-    tables: Array,
-    totals: Array,
-    marginals: Array,
-    counts: Array,
-    kept: Array,
-    work: Array,
-    pairs: Array,
-) -> None:
+    first: int, stop: int, batch: Batch, shift: float, narrow: bool, tables: Array,
+    gold: Array, totals: Array, marginals: Array, counts: Array, kept: Array, work: Array, pairs: Array,
+) -> None:  # fmt: skip
     """The log partitions and, unless their arrays are empty, the marginals and the expected counts (given zeroed)."""
     for row in range(first, stop):
-        count, usable = pack_row(emissions[row], start, end, mask[row], kept, work[LOGS])
-        total, in_logs = forward(count, usable, shift, narrow, tables, work)
-        totals[row] = total
+        count, total, in_logs = forward(batch, row, shift, narrow, tables, kept, work)
+        totals[row] = total - path_score(batch, row, gold[row, 0]) if gold.size else total
         if marginals.size:
             if count and total > -inf:
                 _marginals(count, in_logs, tables, work)
                 if counts.size:
                     _add_pairs(count, in_logs, tables, work, work[MARGINALS], pairs[:0], pairs, counts[row])
-            _finish(count, total, work[MARGINALS], mask[row], marginals[row], counts[row])
+            _finish(count, total, work[MARGINALS], batch.mask[row], marginals[row], counts[row])
+        if gold.size:
+            add_path(batch.mask[row], gold[row, 0], -1.0, marginals[row], counts[row])
 
 
 @subroutine
@@ -155,32 +130,18 @@ def _expected_prefixes(count: int, in_logs: bool, tables: Array, work: Array) ->
 
 @kernel
 def covariances(
-    first: int,
-    stop: int,
-    emissions: Array,
-    start: Array,
-    end: Array,
-    mask: Array,
-    shift: float,
-    narrow: bool,
-    tables: Array,
-    costs: Array,
-    per_position: Array,
-    per_table: Array,
-    kept: Array,
-    work: Array,
-    pairs: Array,
-) -> None:
+    first: int, stop: int, batch: Batch, shift: float, narrow: bool, tables: Array,
+    costs: Array, per_position: Array, per_table: Array, kept: Array, work: Array, pairs: Array,
+) -> None:  # fmt: skip
     """The gradient of Σ marginals·costs: each score's count's covariance with the path's cost. `per_table` is zeroed.
 
     With the cost centred, and split after position t into a prefix and the rest, the covariance of tag j at t is
     marginal·(prefix − own cost) + change, where the changes are marginal·cost pulled back through the chain.
     """
-    marginals, prefixes, changes = work[MARGINALS], work[PREFIXES], work[CHANGES]
-    tags = emissions.shape[2]
+    marginals, prefixes, centred, changes = work[MARGINALS], work[PREFIXES], work[CENTRED], work[CHANGES]
+    tags = len(batch.start)
     for row in range(first, stop):
-        count, usable = pack_row(emissions[row], start, end, mask[row], kept, work[LOGS])
-        total, in_logs = forward(count, usable, shift, narrow, tables, work)
+        count, total, in_logs = forward(batch, row, shift, narrow, tables, kept, work)
         if count and total > -inf:
             _marginals(count, in_logs, tables, work)
             _fill(prefixes, count, 0.0)
@@ -190,44 +151,28 @@ def covariances(
                 for j in range(tags):
                     mean += marginals[t, j] * costs[row, kept[t], j]
                 for j in range(tags):
-                    prefixes[t, j] = costs[row, kept[t], j] - mean
-                    changes[t, j] = marginals[t, j] * prefixes[t, j]
+                    centred[t, j] = prefixes[t, j] = costs[row, kept[t], j] - mean
+                    changes[t, j] = marginals[t, j] * centred[t, j]
             # The marginals' own flows are still in place here; pulling the changes back overwrites them.
             _expected_prefixes(count, in_logs, tables, work)
             _add_pairs(count, in_logs, tables, work, marginals, prefixes, pairs, per_table[row])
             _pull_back(count, in_logs, tables, work, changes)
             _add_pairs(count, in_logs, tables, work, changes, pairs[:0], pairs, per_table[row])
             for t in range(count):
-                mean = 0.0
                 for j in range(tags):
-                    mean += marginals[t, j] * costs[row, kept[t], j]
-                for j in range(tags):
-                    changes[t, j] += marginals[t, j] * (prefixes[t, j] - costs[row, kept[t], j] + mean)
-        _finish(count, total, changes, mask[row], per_position[row], per_table[row])
+                    changes[t, j] += marginals[t, j] * (prefixes[t, j] - centred[t, j])
+        _finish(count, total, changes, batch.mask[row], per_position[row], per_table[row])
 
 
 @kernel
 def sample(
-    first: int,
-    stop: int,
-    emissions: Array,
-    start: Array,
-    end: Array,
-    mask: Array,
-    shift: float,
-    narrow: bool,
-    tables: Array,
-    uniforms: Array,
-    paths: Array,
-    kept: Array,
-    work: Array,
-    pairs: Array,
-) -> None:
+    first: int, stop: int, batch: Batch, shift: float, narrow: bool, tables: Array,
+    uniforms: Array, paths: Array, kept: Array, work: Array, pairs: Array,
+) -> None:  # fmt: skip
     """Draw each path from its last tag to its first. `paths` comes filled with the padding value."""
     weights, inverses, spare, into = work[WEIGHTS], work[INVERSES], work[SPARE], tables[MOVES_INTO]
     for row in range(first, stop):
-        count, usable = pack_row(emissions[row], start, end, mask[row], kept, work[LOGS])
-        total, _ = forward(count, usable, shift, narrow, tables, work)
+        count, total, _ = forward(batch, row, shift, narrow, tables, kept, work)
         for draw in range(0 if total == -inf else paths.shape[1]):
             tag = 0
             for t in range(count - 1, -1, -1):

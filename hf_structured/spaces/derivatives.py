@@ -1,0 +1,72 @@
+"""Autograd for the fused kernels, which compute first derivatives and leave higher ones to plain torch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+Tensors = tuple[Tensor, ...]
+_PullBack = Callable[..., Tensors]
+_State = TypeVar("_State")
+_Function = TypeVar("_Function", bound=Callable[..., object])
+_Backward = tuple[Callable[..., Tensor], _PullBack | None, int]
+
+
+class FunctionCtx(Protocol[_State]):
+    """What `forward` leaves for `backward`: tensors, and a `state` for anything else."""
+
+    saved_tensors: Tensors
+    state: _State
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
+
+
+def _recomputed(plain: Callable[..., Tensor], inputs: Tensors, grad: Tensor) -> Tensors:
+    """Run `plain` inside a backward pass and differentiate it, keeping the graph if that pass is recorded."""
+    recorded, fresh = torch.is_grad_enabled(), list(inputs)
+    scores = [at for at, tensor in enumerate(inputs) if tensor is not None and tensor.is_floating_point()]
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        for at in scores:  # new nodes make these partial derivatives, even where one input was computed from another
+            x = inputs[at]
+            fresh[at] = x.view_as(x) if recorded and x.requires_grad else x.detach().requires_grad_()
+        value, wanted = plain(*fresh), [fresh[at] for at in scores]
+        return torch.autograd.grad(value, wanted, grad.to(value), create_graph=recorded, materialize_grads=True)
+
+
+class _Attached(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: FunctionCtx[_Backward], backward: _Backward, found: Tensors, *inputs: Tensor) -> Tensor:
+        ctx.state = backward
+        ctx.save_for_backward(*inputs, *found[1:])
+        return found[0]
+
+    @staticmethod
+    def backward(ctx: FunctionCtx[_Backward], grad: Tensor) -> tuple[Tensor | None, ...]:
+        (plain, pull_back, count), saved = ctx.state, ctx.saved_tensors
+        if pull_back is None or torch.is_grad_enabled():
+            found = _recomputed(plain, saved[:count], grad)
+        else:
+            found = pull_back(grad, *saved[count:])
+        return None, None, *found, *[None] * (count - len(found))
+
+
+def attach(
+    found: Tensors, plain: Callable[..., Tensor], inputs: Sequence[Tensor | None], pull_back: _PullBack | None = None
+) -> Tensor:
+    """Make `found[0]`, which a kernel computed, differentiable as `plain(*inputs)` is. Scores come first in `inputs`.
+
+    `pull_back(grad, *found[1:])` gives the gradient in the scores. Without it, `plain` runs in the backward pass.
+    """
+    return _Attached.apply((plain, pull_back, len(inputs)), found, *inputs)
+
+
+def when_traced(traced: Callable[..., object], eager: _Function) -> _Function:
+    """`eager`, but `traced` under `torch.compile` and `torch.export`."""
+
+    @functools.wraps(eager)
+    def call(*arguments: object) -> object:
+        return (traced if torch.compiler.is_compiling() else eager)(*arguments)
+
+    return cast(_Function, call)
