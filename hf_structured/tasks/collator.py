@@ -21,6 +21,7 @@ class Collator:
 
     columns: ClassVar[tuple[str, ...]]  # what a row of text may hold; the first one it must
     has_reward = False  # then a row of text needs no gold, and keeps all its columns for the reward to read
+    batch_size = 1  # of the data under survey, where a limit depends on it
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
