@@ -34,7 +34,8 @@ class Max:
 class Log(Max):
     """Of the partition function. Its gradient is NaN where everything is forbidden."""
 
-    sum, add = torch.logsumexp, torch.logaddexp
+    sum: Callable[[Tensor, int], Tensor] = torch.logsumexp
+    add: Callable[[Tensor, Tensor], Tensor] = torch.logaddexp
 
 
 class RecordedLog(Max):

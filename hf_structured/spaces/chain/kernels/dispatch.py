@@ -8,6 +8,7 @@ import functools
 import importlib
 import logging
 import os
+from collections.abc import Hashable
 from typing import Protocol, cast
 
 import torch
@@ -24,7 +25,7 @@ _BACKENDS = {"cpu": ".cpu", "cuda": ".cuda"}
 _TRIED_FIRST = ("cuda",)  # Triton may import, and still lack a C compiler or a recent GPU
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """A module of fused kernels. `cpu` says what each gives."""
 
     def expectations(self, chain: Chain, marginals: bool, counts: bool, gold: Tensor | None = None) -> Tensors: ...
@@ -144,9 +145,10 @@ def path_scores(
 
 def likelihood(chain: Chain, gold: Tensor) -> Tensor:
     """The log partition less the score of the int64 tags `gold [batch, 1, length]`: one kernel when training."""
+    given = *chain, gold
     if not torch.compiler.is_compiling() and _wants_gradient(chain) and (backend := _backend(chain, gold)):
-        return attach(backend.expectations(chain, True, True, gold), reference.likelihood, (*chain, gold), _weighted)
-    return log_partition(*chain) - path_scores(*chain, gold)[:, 0]
+        return attach(backend.expectations(chain, True, True, gold), reference.likelihood, given, _weighted)
+    return log_partition(*chain) - path_scores(*given)[:, 0]
 
 
 @differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape))

@@ -5,7 +5,7 @@ An eager call skips the operator, whose dispatch would cost as much as a small c
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ def differentiable(empty: Callable[..., Tensor]) -> Callable[[_Function], _Funct
             autograd = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)
             with autograd, torch.enable_grad():
                 scores = [table.detach().requires_grad_() for table in arguments[:_SCORES]]
-                found = torch.autograd.grad(function(*scores, *arguments[_SCORES:]), scores, grad)
+                found = torch.autograd.grad(cast(Tensor, function(*scores, *arguments[_SCORES:])), scores, grad)
             return [table.clone() for table in found]  # results may not share memory
 
         def empty_gradients(grad: Tensor, arguments: list[Tensor]) -> list[Tensor]:

@@ -76,9 +76,10 @@ class _Packed:
 
     def forward(self, transitions: Tensor, start: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
         """Shifted forward messages, held still past each row's end; each before its emission; and the shifts' sum."""
-        alphas, arrivals, shifts = [torch.zeros_like(self.emissions[:, 0])], [], []
+        alphas, shifts = [torch.zeros_like(self.emissions[:, 0])], []
+        arrivals: list[Tensor] = []
         for emission, live in zip(self.emissions.unbind(1), self.live[:, :, None].unbind(1), strict=True):
-            arrivals.append(_checkpointed(_advance, alphas[-1], transitions) if shifts else start.expand_as(emission))
+            arrivals.append(_checkpointed(_advance, alphas[-1], transitions) if arrivals else start.expand_as(emission))
             alpha = torch.where(live, arrivals[-1] + emission, alphas[-1])
             shifts.append(peak(alpha, 1))
             alphas.append(alpha - shifts[-1])

@@ -20,7 +20,7 @@ def _tiling(tags: int) -> dict[str, int]:
     return {"TAGS": tags, "WIDTH": width, "BLOCK": block, "num_warps": max(1, min(8, width * block // 256))}
 
 
-def _launch(program: triton.JITFunction, count: int, *arguments: Tensor | int, **options: int) -> None:
+def _launch(program: triton.JITFunction, count: int, *arguments: object, **options: int) -> None:
     with torch.cuda.device_of(arguments[0]):
         program[(count,)](*arguments, enable_fp_fusion=True, **options)
 
