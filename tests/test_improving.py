@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,8 @@ PAGE = (Path(__file__).parent.parent / "docs" / "improving.md").read_text(encodi
 
 
 def encoder(folder):
-    words = sorted({*(tagged_sentences(300, False) + tagged_sentences(300, True)).lower().split()})
+    counts = Counter((tagged_sentences(300, False) + tagged_sentences(300, True)).lower().split())
+    words = sorted(word for word in counts if counts[word] > 5)  # a rare name's random embedding would only mislead
     vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
     transformers.set_seed(0)
     transformers.AutoModel.from_config(tiny.config("bert", vocab_size=len(vocabulary))).save_pretrained(folder)
