@@ -239,10 +239,17 @@ def load_adapter(auto_class: Any, name: Any, hub: dict[str, Any], kwargs: dict[s
         if recorded["task"] != auto_class.heads[0].task:
             raise tied
         kwargs = {key: value for key, value in recorded.items() if key not in RECORDS} | kwargs | {"config": config}
+    text_config = config.get_text_config()
+    tokens = getattr(text_config, "vocab_size", None)
+    # The base's embeddings load at their own size, and then grow. An encoder-decoder's Auto class sees to that itself.
+    if is_ours and tokens and not config.is_encoder_decoder:
+        text_config.vocab_size = saved_config(base, base_hub).get_text_config().vocab_size
     with without_load_reports():
         model, info = auto_class.from_pretrained(base, **base_hub, **kwargs, output_loading_info=True)
     if is_ours and model.config.id2label != config.id2label:
         raise tied
+    if tokens != getattr(text_config, "vocab_size", None):
+        model.resize_token_embeddings(tokens, mean_resizing=False)
     model.options.pop("calibration", None)  # the base's, which the adapter outdates
     model.options.update({key: recorded[key] for key in ("training", "calibration", "trained_on") if key in recorded})
     given = {key: value for key, value in hub.items() if value}

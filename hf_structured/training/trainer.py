@@ -277,9 +277,10 @@ class StructuredTrainer(CompatibleTrainer):
         if any("labels" not in batch for batch in batches):
             raise ValueError("Some of the training rows have no reference. Only a reward needs none.")
         has_gold = torch.cat([(batch["labels"] != PAD).any(-1) for batch in batches])
-        if not has_gold.all() and any(batch.get("references") for batch in batches):
+        begins_without = self.state.global_step == 0 and not has_gold.any()
+        if begins_without or (not has_gold.all() and any(batch.get("references") for batch in batches)):
             check_needs_no_gold(self.phases.objective, "Some")
-        if self.state.global_step == 0 and not self.phases.phase(0, self._max_steps) and not has_gold.any():
+        if begins_without and not self.phases.phase(0, self._max_steps):
             raise ValueError("The stream's first rows have no reference for the likelihood. Set mle_steps to 0.")
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:

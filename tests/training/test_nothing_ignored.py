@@ -45,6 +45,12 @@ def test_nor_does_one_such_row_among_others(tmp_path, first):
         trained(tmp_path, "decoder", rows=Stream([rows[first], rows[1 - first]]), objective="hinge")
 
 
+def test_nor_do_tokenized_rows_with_no_label(tmp_path):
+    rows = Stream([{"input_ids": [4, 5], "labels": [-100, -100]}] * 4)
+    with pytest.raises(ValueError, match="this Hinge needs one"):
+        trained(tmp_path, "causal", rows=rows, objective="hinge", mle_steps=0)
+
+
 def test_kept_lists_are_reused_under_word_masking(tmp_path):
     settings = {"objective_kwargs": {"search": {"refresh_every": 9}}, "mle_steps": 0, "word_masking": 0.5}
     trainer = trained(tmp_path, "decoder", rows=4, objective="hinge", logging_steps=1, **settings)

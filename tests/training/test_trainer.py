@@ -51,7 +51,7 @@ def test_a_steps_loss_is_the_mixture_over_the_gold_tokens(tmp_path, head):
 
 def test_teacher_forcing_as_the_warm_up(tmp_path):
     rows, model = tiny.tagged_rows(6), tiny.tagger()
-    trainer = trainer_for(tmp_path, rows=rows, model=model, mle_objective="teacher_forcing")
+    trainer = trainer_for(tmp_path, rows=rows, model=model, mle_objective="teacher_forcing", token_loss_weight=0)
     expected = model(**trainer.data_collator(rows), objective=hs.TeacherForcing()).loss.item()
     trainer.train()
     assert step_logs(trainer)[0]["loss"] == pytest.approx(expected, rel=1e-5)
