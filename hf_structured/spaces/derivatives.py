@@ -23,6 +23,10 @@ class FunctionCtx(Protocol[_State]):
     def save_for_backward(self, *tensors: Tensor | None) -> None: ...
 
 
+def wants_gradient(inputs: Sequence[Tensor | None]) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
+
+
 def _recomputed(plain: Callable[..., Tensor], inputs: Tensors, grad: Tensor) -> Tensors:
     """Run `plain` inside a backward pass and differentiate it, keeping the graph if that pass is recorded."""
     recorded, fresh = torch.is_grad_enabled(), list(inputs)

@@ -144,8 +144,7 @@ class PartiallyLabelledChain(LinearChain):
     """A chain whose gold is the set of paths that keep to `allowed`, boolean `[batch, length, tags]`."""
 
     def __init__(self, chain: LinearChain, allowed: Tensor) -> None:
-        super().__init__(*chain._tensors)
-        self.context = chain.context
+        vars(self).update(vars(chain))
         self.allowed = allowed
 
     @property

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..compiled import Array
-from ..derivatives import Tensors, attach, when_traced
+from ..derivatives import Tensors, attach, wants_gradient, when_traced
 from ..semirings import Log, Max, RecordedLog
 from . import reference
 from .arrays import ArrayChart, ForcedSpan
@@ -84,22 +84,29 @@ def _weighted(grad: Tensor, per_span: Tensor, *per_rule: Tensor) -> Tensors:
     return per_span * grad[:, None, None, None], *((counts * grad[:, None, None]).sum(0) for counts in per_rule)
 
 
+def _expectations(chart: Chart) -> Tensors:
+    if wants_gradient(chart) or not is_fused(chart):
+        return reference.expectations(chart)
+    totals, counts, weighted = _arrays(chart).expectations()
+    return tuple(map(torch.from_numpy, (totals, weighted(np.ones(len(totals))), counts)))
+
+
 def log_partition(chart: Chart) -> Tensor:
-    if not chart.wants_gradient and is_fused(chart):
-        return _tensor(chart, _arrays(chart).expectations(gradient=False).totals)
-    if not chart.wants_gradient:
-        return reference.inside(Log, chart).totals
-    if is_fused(chart):
+    if wants_gradient(chart) and is_fused(chart):
         return _fused_likelihood(chart)
+    if is_fused(chart):
+        return _tensor(chart, _arrays(chart).expectations(gradient=False).totals)
+    if not wants_gradient(chart):
+        return reference.inside(Log, chart).totals
     with torch.no_grad():  # the outside pass runs at once, so that only its results are kept
-        found = reference.expectations(chart)
+        found = _expectations(chart)
     return attach(found[: 2 if chart.rules is None else 3], _recorded_likelihood, chart, _weighted)
 
 
 @_untraced
 def likelihood(chart: Chart, gold: Tensor) -> Tensor:
     """`[batch]` for `gold` `[batch, length, width]`."""
-    if is_fused(chart) and chart.wants_gradient:
+    if is_fused(chart) and wants_gradient(chart):
         with contextlib.suppress(ForcedSpan):
             return _fused_likelihood(chart, gold[:, None])
     return answer(log_partition, chart) - output_scores(chart, gold[:, None])[:, 0]
@@ -107,17 +114,13 @@ def likelihood(chart: Chart, gold: Tensor) -> Tensor:
 
 def marginals(chart: Chart) -> Tensor:
     with torch.no_grad():
-        if is_fused(chart):
-            found = torch.from_numpy(_arrays(chart).expectations().marginals(np.ones(len(chart.scores))))
-        else:
-            found = reference.expectations(chart)[1]
+        found = _expectations(chart)[1]
     return attach((found,), lambda *parts: reference.expectations(Chart(*parts))[1], chart)
 
 
-@_untraced
 def entropy(chart: Chart) -> Tensor:
     """The log partition less the expected score."""
-    totals, per_span, per_rule = reference.expectations(chart)
+    totals, per_span, per_rule = _expectations(chart.widened())
     expected = (per_span * chart.scores.where(per_span != 0, 0)).sum((1, 2, 3))
     if chart.rules is not None:
         expected = expected + (per_rule * chart.rules.where(per_rule != 0, 0)).sum((1, 2))

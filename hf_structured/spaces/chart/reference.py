@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..derivatives import wants_gradient
 from ..semirings import Log, Max, RecordedLog
 
 
@@ -25,10 +26,6 @@ class Chart(NamedTuple):
     @property
     def fits(self) -> Tensor:
         return fits(self.lengths, *self.scores.shape[1:3])
-
-    @property
-    def wants_gradient(self) -> bool:
-        return torch.is_grad_enabled() and any(part is not None and part.requires_grad for part in self[:2])
 
     def widened(self) -> "Chart":
         dtype = torch.float32 if self.scores.is_mps else torch.float64
@@ -174,7 +171,7 @@ def outside(chart: Chart, filled: Filled) -> tuple[Tensor, Tensor]:
 
 def expectations(chart: Chart) -> tuple[Tensor, Tensor, Tensor]:
     """The log partitions, the marginals and each row's counts of rules; differentiable if the scores are."""
-    if not chart.wants_gradient:
+    if not wants_gradient(chart):
         filled = inside(Log, chart)
         return filled.totals, *outside(chart, filled)
     scores, rules, lengths, rooted = chart.widened()

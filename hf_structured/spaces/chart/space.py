@@ -120,7 +120,7 @@ class SpanChart(ExactSpace):
 
     def entropy(self) -> Tensor:
         """-Σ p(y) log p(y), `[batch]`."""
-        return dispatch.entropy(self._given).to(self.scores.dtype)
+        return self._summed(dispatch.entropy)
 
     def likelihood(self, gold: Tensor) -> Tensor:
         """log_partition() - score(gold), and faster than the two."""

@@ -34,7 +34,7 @@ class Lattice(ExactSpace):
 
     Args:
         labels: `[batch, slots, states]`: a token, the blank, or -100 throughout a slot past the row's end.
-        emissions, edges: The scores, as `kernels.lattice` takes them.
+        emissions, edges: The scores, as `kernels` takes them.
         ordinary: Boolean `[vocabulary]`: the tokens that `neighbours` may write or replace.
         alternatives: How many labels a slot offers besides any one.
     """
@@ -89,10 +89,6 @@ class Lattice(ExactSpace):
     def topk(self, k: int) -> tuple[Tensor, Tensor]:
         paths, scores = kernels.topk(self.emissions, self.edges, k)
         return self._written(paths).masked_fill((scores == -inf)[..., None], PAD), scores
-
-    def argmax(self) -> Tensor:
-        """The Viterbi path's labels, `[batch, slots]`."""
-        return self.topk(1)[0][:, 0]
 
     def sample(self, k: int) -> Tensor:
         batch, slots, _ = self.labels.shape

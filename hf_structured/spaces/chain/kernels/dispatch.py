@@ -14,7 +14,7 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from ...derivatives import Tensors, attach
+from ...derivatives import Tensors, attach, wants_gradient
 from . import reference
 from .operators import differentiable, opaque
 from .reference import Chain
@@ -110,17 +110,13 @@ def _weighted(grad: Tensor, marginals: Tensor, counts: Tensor) -> Tensors:
     return _split(marginals * weights, (counts * weights).sum(0))
 
 
-def _wants_gradient(chain: Chain) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in chain)
-
-
 @differentiable(lambda emissions, *_: emissions.new_empty(emissions.shape[0]))
 def log_partition(emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, mask: Tensor) -> Tensor:
     """log Σ exp(score) over all paths, [batch]. Zero for an empty row; -inf, with zero gradient, if none is legal."""
     chain = emissions, transitions, start, end, mask
     if (backend := _backend(chain)) is None:
         return reference.log_partition(*chain)
-    if _wants_gradient(chain):
+    if wants_gradient(chain):
         return attach(backend.expectations(chain, True, True), reference.log_partition, chain, _weighted)
     return backend.expectations(chain, False, False)[0]
 
@@ -146,7 +142,7 @@ def path_scores(
 def likelihood(chain: Chain, gold: Tensor) -> Tensor:
     """The log partition less the score of the int64 tags `gold [batch, 1, length]`: one kernel when training."""
     given = *chain, gold
-    if not torch.compiler.is_compiling() and _wants_gradient(chain) and (backend := _backend(chain, gold)):
+    if not torch.compiler.is_compiling() and wants_gradient(chain) and (backend := _backend(chain, gold)):
         return attach(backend.expectations(chain, True, True, gold), reference.likelihood, given, _weighted)
     return log_partition(*chain) - path_scores(*given)[:, 0]
 
