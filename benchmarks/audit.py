@@ -20,10 +20,10 @@ from scipy.special import softmax
 import hf_structured as hs
 from benchmarks.label_noise import KINDS, with_slips
 from benchmarks.timing import hardware, markdown_table
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.schemes import read_spans
-from hf_structured.formats.tagged import read_tagged
-from hf_structured.tasks.errors.suspects import disputes
-from hf_structured.tasks.tagging.recursions import messages
+from hf_structured.spaces.chain.recursions import messages
+from hf_structured.tasks.analysis.errors.suspects import disputes
 from hf_structured.workflows.folds import Folds
 
 SETTINGS = {

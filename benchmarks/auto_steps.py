@@ -12,7 +12,7 @@ import transformers
 from benchmarks.timing import hardware, markdown_table, milliseconds
 from hf_structured.cli.flags import read_settings
 from hf_structured.training.branches import BranchTrainer
-from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.recipes.recipe import Recipe
 from hf_structured.workflows.train import build_trainer
 
 PARTS = {

@@ -14,12 +14,12 @@ import statistics
 from pathlib import Path
 
 from benchmarks.timing import hardware, markdown_table
-from hf_structured.tasks.calibration import Calibration, reliability
-from hf_structured.tasks.evidence import Evidence, operating_points
-from hf_structured.tasks.predictor import EXAMINED
-from hf_structured.tasks.span_choice import best_flat
+from hf_structured.tasks.analysis.calibration import Calibration, reliability
+from hf_structured.tasks.analysis.evidence import Evidence, operating_points
+from hf_structured.tasks.inference.predictor import EXAMINED
+from hf_structured.tasks.words.thresholds import best_flat
 from hf_structured.workflows.calibrate import figures, fitted
-from hf_structured.workflows.prediction import checked, open_span_predictor, run
+from hf_structured.workflows.saved_model import checked, open_span_predictor, run
 
 TARGET = 0.05
 

@@ -19,7 +19,7 @@ from benchmarks.timing import hardware, megabytes, milliseconds, peak_bytes
 from hf_structured.objectives.base import Likelihood
 from hf_structured.spaces.outputs import to_lists
 from hf_structured.tasks import collator_for
-from hf_structured.tasks.causal import tree
+from hf_structured.tasks.generation.causal import tree
 
 MODEL, BEAMS, NEW_TOKENS = "distilbert/distilgpt2", 4, 24
 

@@ -15,9 +15,9 @@ import transformers
 from timing import hardware, markdown_table
 
 import hf_structured as hs
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.schemes import illegal_positions, read_spans
-from hf_structured.formats.tagged import read_tagged
-from hf_structured.formats.texts import join_words
+from hf_structured.formats.text.words import join_words
 
 
 def entities_of(words, tags, scheme):

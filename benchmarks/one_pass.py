@@ -20,7 +20,7 @@ import yaml
 from rapidfuzz.distance import Levenshtein
 
 import hf_structured as hs
-from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.tasks import collator_for, task_named
 
 from .timing import hardware, markdown_table, milliseconds

@@ -12,10 +12,10 @@ import numpy as np
 from timing import hardware, markdown_table
 
 import hf_structured as hs
-from hf_structured.formats.conventions import word_splitting
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.schemes import read_spans
-from hf_structured.formats.tagged import read_tagged
-from hf_structured.formats.texts import Words, find_words, split_text
+from hf_structured.formats.text.conventions import word_splitting
+from hf_structured.formats.text.words import Words, find_words, split_text
 
 
 def cached(token_scores, known):

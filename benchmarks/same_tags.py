@@ -16,8 +16,8 @@ import torch
 import transformers
 
 import hf_structured as hs
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.schemes import label_inventory
-from hf_structured.formats.tagged import read_tagged
 from hf_structured.tasks import collator_for, trained_task
 
 BATCH_SIZE = 32

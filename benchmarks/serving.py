@@ -20,7 +20,7 @@ import transformers
 from timing import hardware, markdown_table
 
 import hf_structured as hs
-from hf_structured.formats.tagged import read_tagged
+from hf_structured.formats.readers.tagged import read_tagged
 
 BATCH_SIZE, ROUNDS = 16, 4
 STOCK = 'import transformers; pipe = transformers.pipeline("ner", {!r}, aggregation_strategy="first", device="cpu")'

@@ -15,13 +15,13 @@ import torch
 
 from benchmarks.timing import markdown_table
 from hf_structured.cli.flags import read_settings
-from hf_structured.formats.nested import read_nested
+from hf_structured.formats.readers.nested import read_nested
 from hf_structured.formats.schemes import Span, read_spans
 from hf_structured.formats.trees import as_records, outer_first
 from hf_structured.spaces.outputs import to_lists
 from hf_structured.tasks import TASKS
-from hf_structured.tasks.scores import figures
-from hf_structured.workflows.settings import with_recipe
+from hf_structured.tasks.counts import figures
+from hf_structured.workflows.recipes.settings import with_recipe
 from hf_structured.workflows.train import Training
 
 RECIPES = Path(__file__).parent.parent / "recipes"

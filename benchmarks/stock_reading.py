@@ -16,9 +16,9 @@ import transformers
 from benchmarks.timing import hardware, markdown_table
 from hf_structured.cli.flags import read_settings
 from hf_structured.formats.schemes import read_spans
-from hf_structured.formats.texts import join_words
+from hf_structured.formats.text.words import join_words
 from hf_structured.training.branches import BranchTrainer
-from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.recipes.recipe import Recipe
 from hf_structured.workflows.train import build_trainer
 
 RUNS = {

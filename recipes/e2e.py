@@ -11,7 +11,7 @@ import json
 import random
 from pathlib import Path
 
-from hf_structured.formats.pairs import pair_rows, read_pairs
+from hf_structured.formats.readers.pairs import pair_rows, read_pairs
 from hf_structured.formats.splits import Sources
 
 SOURCE = "https://raw.githubusercontent.com/tuetschek/e2e-dataset/ab0d967dd5729ce455ef14ba9ffafc456a335264"

@@ -10,7 +10,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PegasusConfig, PegasusForConditionalGeneration, PreTrainedTokenizerFast, set_seed
 
-from hf_structured.formats.pairs import pair_rows, read_pairs
+from hf_structured.formats.readers.pairs import pair_rows, read_pairs
 from hf_structured.formats.splits import Sources
 
 SOURCE = "https://raw.githubusercontent.com/sigmorphon/2021-task1/821bcdece5a47820872215969f275004b0abe80c/data/high"

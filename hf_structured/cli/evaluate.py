@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from ..tasks.scores import figures
+from ..tasks.counts import figures
 from ..workflows.evaluate import evaluate
 from .flags import add_options, arguments_of
 from .terminal import print_json, table

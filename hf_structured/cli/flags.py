@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..tasks import TASKS
-from ..tasks.predictor import Predictor
-from ..workflows.prediction import known_options
-from ..workflows.settings import MAX_DEPTH, typed, with_recipe
+from ..tasks.inference.predictor import Predictor
+from ..workflows.recipes.settings import MAX_DEPTH, typed, with_recipe
+from ..workflows.saved_model import known_options
 
 
 def read_settings(words: Sequence[str]) -> dict[str, Any]:

@@ -42,8 +42,8 @@ def _text(report: dict[str, Any]) -> str:
     counts = [split.get("labels", {}) for split in splits.values()]
     if labels := sorted(set().union(*counts)):
         parts.append(table([("label", *splits), *((label, *(c.get(label, 0) for c in counts)) for label in labels)]))
-    remarks = [f"{name}: {remark}" for name, split in splits.items() for remark in _remarks(split)]
-    parts.append("\n".join(remarks or ["Nothing to remark."]))
+    warnings = [f"{name}: {remark}" for name, split in splits.items() for remark in _remarks(split)]
+    parts.append("\n".join(warnings or ["Nothing to remark."]))
     if report["model"] is None:
         parts.append("Set model_name_or_path to check the data against its tokenizer and window too.")
     return "\n\n".join(parts)

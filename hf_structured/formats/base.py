@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .corpus import Record
-from .files import File
-from .remarks import Remarks
-from .tables import Column, HeaderTest, Numbered, Table
+from .io.files import File
+from .tables.table import Column, HeaderTest, Numbered, Table
+from .warnings import Warnings
 
 # The keys of a record of `predict` that are not fields of its input.
 OWN_KEYS = ("line", "text", "tokens", "tags", "tag_scores", "entities", "spans", "top_k", "checksum")
@@ -26,7 +26,7 @@ class Wanted:
     answer_column: Column = None
     partial: bool = False  # whether a text may be annotated only in part
     messages: bool = False  # whether a chat stays a list of turns
-    remarks: Remarks = field(default_factory=Remarks)
+    warnings: Warnings = field(default_factory=Warnings)
 
     @property
     def answers(self) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .corpus import Record
-from .tables import is_blank
+from .tables.table import is_blank
 
 Message = Record
 Row = Mapping[str, Any]

@@ -11,9 +11,12 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
-from .remarks import Remark
+from .warnings import ReaderWarning
 
+Row = dict[str, Any]
+"""One example of a data set, by column."""
 Record = dict[str, Any]
+"""One entry of a file that is read or written, by field."""
 
 _BATCH, _SEAM = 2000, "\0"
 _MODEL_INPUTS = (  # a file's other column of such a name would be taken for an input or for the gold
@@ -46,7 +49,7 @@ class Corpus:
     Tagged text also has the `scheme` that it was written in, and the `illegal` tags that were repaired.
     """
 
-    rows: list[Record]
+    rows: list[Row]
     lines: list[int]
     scheme: str | None = None
     illegal: list[IllegalTag] = field(default_factory=list)
@@ -54,7 +57,7 @@ class Corpus:
     fields: list[Record] = field(default_factory=list)  # each row's other columns
     files: list[str] = field(default_factory=list)  # each row's file, if there are several
     format: str | None = None
-    remarks: list[Remark] = field(default_factory=list, compare=False)  # of its readers, if it is a run's split
+    warnings: list[ReaderWarning] = field(default_factory=list, compare=False)  # of its readers, if it is a run's split
 
     def __post_init__(self) -> None:
         self.fields = self.fields or [{}] * len(self.rows)

@@ -28,7 +28,7 @@ def hold_out(corpus: Corpus, size: float, key: Callable[[Record], Hashable] = re
         if len(held) < wanted:
             held.update(group)
     train = corpus.subset([index for index in range(total) if index not in held])
-    return train, replace(corpus.subset(sorted(held)), remarks=[])
+    return train, replace(corpus.subset(sorted(held)), warnings=[])
 
 
 def _grouped(keys: list[Hashable]) -> list[list[int]]:

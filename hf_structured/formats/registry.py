@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..messages import unknown
 from .base import Format, Wanted
-from .files import File, Paths, matching
+from .io.files import File, Paths, matching
+from .io.spool import surveyed
 from .kinds import (
     alpaca,
     brat,
@@ -32,8 +33,7 @@ from .kinds import (
     webanno,
     xlsx,
 )
-from .spool import surveyed
-from .tables import Table, record_tables
+from .tables.table import Table, record_tables
 
 # The first that claims a file reads it, so those that hold no text come first.
 _FILES = (parquet, xlsx, spacy_files, brat, json_rows, webanno, pubtator, m2, conllu, penn, top, sheets, conll, text)
@@ -112,7 +112,7 @@ def converted(
     Unless it `may_wait` for the last record, the sample is the first table.
     """
     if (first := next(tables, None)) is None:
-        raise ValueError(" ".join([f"{name} holds no examples.", *wanted.remarks.messages()]))
+        raise ValueError(" ".join([f"{name} holds no examples.", *wanted.warnings.messages()]))
     has_free_fields = tool is not None or kind in ("", "json", "jsonl", "parquet", "spacy-json")
     sample, tables = surveyed(first, tables) if has_free_fields and may_wait else (first, chain([first], tables))
     if tool is None and sample.has_header and kind in ("", "json", "jsonl", "csv", "tsv", "xlsx", "parquet"):
@@ -130,7 +130,7 @@ def converted(
         for column in table.columns if wanted.words and wanted.answers else ():
             for index, cell in enumerate(table.values(column)) if column in _UNREAD_FIELDS else ():
                 for _ in cell if isinstance(cell, list) else ():
-                    wanted.remarks.unread(column.removesuffix("s"), *table.place(index))
+                    wanted.warnings.unread(column.removesuffix("s"), *table.place(index))
         return table
 
     sample.format = kind

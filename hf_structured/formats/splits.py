@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from .corpus import Corpus
-from .files import is_url
-from .remarks import gathered
+from .io.files import is_url
+from .warnings import gathered
 
 SPLITS = ("train", "validation", "test")
 
@@ -51,9 +51,9 @@ class Sources:
             }
         splits = {}
         for split, read in readers.items():
-            with gathered() as remarks:
+            with gathered() as warnings:
                 corpus = _sample(read(**options), self.max_train_samples if split == "train" else self.max_eval_samples)
-            splits[split] = replace(corpus, remarks=remarks)
+            splits[split] = replace(corpus, warnings=warnings)
         return splits
 
     def _datasets(self) -> dict[str, Any]:

@@ -21,6 +21,9 @@ from .device_map import gather_on_main_device, with_own_modules
 from .layout import LAYOUT_INPUTS, require_layout
 from .remote import NOTICE, OpensInTransformers
 
+Batch = dict[str, Any]
+"""The arguments of `forward` for some rows: padded tensors, and lists such as `references`."""
+
 FORMAT_VERSION = 3
 RECORDS = ("format_version", "task", "head", "training", "calibration", "trained_on")
 """The entries of `config.structured` that the library writes; the others are the head's options."""

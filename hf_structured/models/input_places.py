@@ -18,7 +18,7 @@ CURRENT: ContextVar[InputPlaces | None] = ContextVar("input places", default=Non
 
 @contextmanager
 def input_at(ids: Tensor, places: Tensor) -> Iterator[None]:
-    """Inside, a disturbance of the input finds its tokens at these places."""
+    """Inside, a perturbation of the input finds its tokens at these places."""
     token = CURRENT.set(InputPlaces(ids, places))
     try:
         yield

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..formats.corpus import composed
-from ..formats.texts import InnerPiece, check_size
+from ..formats.text.words import InnerPiece, check_size
 
 CACHED_WORDS = 200_000
 SPACE_MARKS = ("▁", "Ġ", " ")

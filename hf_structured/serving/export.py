@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from ..formats.staging import replacing_files
+from ..formats.io.staging import replacing_files
 from ..models.windows import MIN_WINDOW
-from ..tasks.exporter import Exporter
-from ..tasks.window_graph import WINDOWS
+from ..tasks.export.exporter import Exporter
+from ..tasks.export.window_graph import WINDOWS
 from . import graphs
 from .folder import (
     FORMAT_VERSION,

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from ..formats.staging import check_whole
+from ..formats.io.staging import check_whole
 from ..messages import check_count
 from ..tasks import check_task
 from ..tasks.base import Task

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from .. import __version__
-from ..tasks.exporter import Exporter
+from ..tasks.export.exporter import Exporter
 from .folder import LARGE_WEIGHTS, MODEL, SCORES, network_file
 from .tracing import OPSET
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tasks.exporter import Network
+from ..tasks.export.exporter import Network
 
 OPSET = 20  # the first with Gelu
 LONGEST = "longest"
@@ -27,7 +27,7 @@ class _Module(torch.nn.Module):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporter remarks on its own workings, and prints the whole graph that it had traced when it fails."""
+    """The exporter warnings on its own workings, and prints the whole graph that it had traced when it fails."""
     earlier = logging.root.manager.disable
     logging.disable()
     try:

@@ -4,9 +4,9 @@ from typing import Any
 
 from ..messages import unknown
 from .base import Task
-from .causal.task import TextGeneration
 from .classification.task import Classification
-from .seq2seq.task import Seq2Seq
+from .generation.causal.task import TextGeneration
+from .generation.seq2seq.task import Seq2Seq
 from .spans.task import SpanClassification
 from .tagging.task import Tagging
 

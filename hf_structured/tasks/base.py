@@ -9,9 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..formats.corpus import Corpus
 from ..formats.schemes import Span
-from .open_types import SomeTypes
-from .predictor import Predictor
-from .scores import Scores, Tally, check_sizes, label_table, total
+from .counts import Counts, Scores, check_sizes, label_table, total
+from .inference.predictor import Predictor
+from .words.open_types import SomeTypes
 
 logger = logging.getLogger(__name__)
 
@@ -104,10 +104,10 @@ class Task(ABC):
         return [row[self.gold_key] for row in corpus.rows]
 
     @abstractmethod
-    def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Tally]: ...
+    def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Counts]: ...
 
     @abstractmethod
-    def summary(self, tally: Tally, scheme: str) -> Scores:
+    def summary(self, tally: Counts, scheme: str) -> Scores:
         """The scores, as floats, of the rows whose tallies add up to this one."""
 
     @abstractmethod
@@ -122,7 +122,7 @@ class Task(ABC):
         """The score that picks the best model, unless the user names another."""
         return next(iter(self.compared_metrics(model.traits.scheme)))
 
-    def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Tally]:
+    def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Counts]:
         """The tally of each row whose gold is whole."""
         check_sizes(predicted, gold)
         whole = [index for index, answer in enumerate(gold) if answer is not None]
@@ -147,7 +147,7 @@ class Task(ABC):
     # For tasks whose answers mark labelled spans of words.
 
     marks_spans: ClassVar[bool] = False
-    hold_open_types: Any  # (model, tokenizer, rows) -> the rows, held to what the model knows of their open types
+    pseudo_label_open_types: Any  # (model, tokenizer, rows) -> rows, pseudo-labelled where the model is confident
 
     def spans_of(self, answer: Answer, scheme: str) -> list[Span]:
         raise NotImplementedError

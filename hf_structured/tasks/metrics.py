@@ -8,7 +8,7 @@ import evaluate
 
 from ..formats.schemes import are_bare_types, as_io, lack_prefixes, resolve_scheme, scheme_name
 from . import TASKS
-from .scores import figures
+from .counts import figures
 
 _STRING = datasets.Value("string")
 _STRINGS = datasets.List(_STRING)

@@ -7,7 +7,7 @@ from transformers import Pipeline
 
 from ..models.layout import require_layout
 from . import collator_for
-from .batching import Batching, Encoded
+from .inference.batching import Batching, Encoded
 
 __all__ = ["BatchedPipeline", "Encoded"]
 

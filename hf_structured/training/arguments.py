@@ -97,7 +97,7 @@ class StructuredTrainingArguments(CompatibleArguments):
                 "keeps the CRF in half precision. Use FSDP2."
             )
         self._check_structured_schedule()
-        self._check_disturbance_and_averaging()
+        self._check_perturbation_and_averaging()
         if self.early_stopping_patience is not None:
             check_count("early_stopping_patience", self.early_stopping_patience)
 
@@ -120,7 +120,7 @@ class StructuredTrainingArguments(CompatibleArguments):
         if self.accelerator_config.dispatch_batches is None:
             self.accelerator_config.dispatch_batches = False  # dispatching cannot join batches of unequal lengths
 
-    def _check_disturbance_and_averaging(self) -> None:
+    def _check_perturbation_and_averaging(self) -> None:
         for name, example in (("adversarial_step", 0.1), ("word_masking", 0.1), ("average_weights", 0.25)):
             value = getattr(self, name)
             if value is not None and (isinstance(value, bool) or not 0 <= value <= 1):

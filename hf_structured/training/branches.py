@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 from ..spaces.context import Traits
 from ..spaces.outputs import to_lists
 from ..tasks import task_of
-from .progress import remove_stock_progress, steps_bar
+from .callbacks.progress import remove_stock_progress, steps_bar
 from .trainer import StructuredTrainer
 
 

@@ -9,7 +9,8 @@ import transformers
 from transformers import Trainer, TrainingArguments
 
 from ..models.sharding import embeddings_in_root, reshard
-from . import batches, checkpoints
+from .data import batches
+from .run import checkpoints
 
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
@@ -124,7 +125,7 @@ class CompatibleTrainer(Trainer):
     def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
         """`on_pre_optimizer_step` is not given the norm, and would have to read every gradient again."""
         norm = super()._get_grad_norm(*args, **kwargs)
-        self.tally.check_update(norm)
+        self.statistics.check_update(norm)
         return norm
 
     def _determine_best_metric(self, *args: Any, **kwargs: Any) -> bool:

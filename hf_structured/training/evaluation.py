@@ -16,8 +16,8 @@ from ..objectives.base import Likelihood
 from ..spaces.outputs import to_lists
 from ..tasks import Task
 from ..tasks.collator import ANSWERS
-from ..tasks.scores import Scores, figures
-from .batches import REAL_ROWS
+from ..tasks.counts import Scores, figures
+from .data.batches import REAL_ROWS
 
 logger = logging.getLogger(__name__)
 

@@ -24,26 +24,26 @@ from ..tasks import Task, task_of
 from ..tasks.collator import ANSWERS, Collator
 from . import devices
 from .arguments import StructuredTrainingArguments
-from .auto import keep_best_model
-from .averaging import Averaging
-from .batches import REAL_ROWS, changed, data_loader, marking_repeats
-from .collapse import CollapseWatch
+from .callbacks.averaging import Averaging
+from .callbacks.collapse import CollapseWatch
+from .callbacks.dry_run import dry_run, holds_user_code
+from .callbacks.early_stopping import EarlyStopping
+from .callbacks.perturbation import Perturbation
+from .callbacks.refresh import Refresh
+from .callbacks.step_statistics import StepStatistics
+from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
-from .disturbance import Disturbance
-from .early_stopping import EarlyStopping
+from .data.batches import REAL_ROWS, changed, data_loader, marking_repeats
+from .data.reading import read_data, survey, survey_tokenized
 from .evaluation import Evaluation, evaluate_batch
-from .output_dir import OutputDir
-from .phases import check_needs_no_gold
-from .publishing import Publisher
+from .plan.auto import keep_best_model
+from .plan.phases import check_needs_no_gold
+from .plan.resuming import resumed_phases
+from .plan.schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
 from .ranks import tell
-from .reading import read_data, survey, survey_tokenized
-from .refresh import Refresh
-from .rehearsal import holds_user_code, rehearse
-from .resuming import resumed_phases
-from .schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
+from .run.output_dir import OutputDir
+from .run.publishing import Publisher
 from .search import Search
-from .switch import Switch
-from .tally import Tally
 
 
 class _Start(TrainerCallback):
@@ -102,11 +102,11 @@ class StructuredTrainer(CompatibleTrainer):
         self.head.config.use_cache = self.head.can_generate()  # the stock trainer turns it off, which would be saved
 
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
-        self.publisher, self.disturbance, self.averaging = Publisher(self), Disturbance(self), Averaging(self)
+        self.publisher, self.perturbation, self.averaging = Publisher(self), Perturbation(self), Averaging(self)
         self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
-        self.tally, self.evaluation = Tally(self), Evaluation(self)
+        self.statistics, self.evaluation = StepStatistics(self), Evaluation(self)
         callbacks = [self.early_stopping, self.output, self.refresh, _Start(self), self.switch, self.collapse]
-        for callback in (*callbacks, self.disturbance, self.averaging):
+        for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self._micro_step = 0
         self._own_scheduler: Any = None
@@ -122,7 +122,7 @@ class StructuredTrainer(CompatibleTrainer):
         """Work out from the arguments what each step will do, and refuse what cannot work."""
         args, saved = self.args, {} if self.is_branch else self.output.saved_plan
         self.phases = resumed_phases(args, self._given_objective, self._traits, self.text_tokenizer, saved)
-        self.disturbance.prepare()
+        self.perturbation.prepare()
         self.early_stopping.prepare()
         keep_best_model(self)
         if has_two_schedules(args) and self.lr_scheduler not in (None, self._own_scheduler):
@@ -231,7 +231,7 @@ class StructuredTrainer(CompatibleTrainer):
         return self.lr_scheduler
 
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
-        self.steps_taken, self.tally.sums, self.publisher.scores = 0, {}, {}
+        self.steps_taken, self.statistics.sums, self.publisher.scores = 0, {}, {}
         checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
         output = super().train(checkpoint, trial, *args, **kwargs)
         if not self.steps_taken:
@@ -264,7 +264,7 @@ class StructuredTrainer(CompatibleTrainer):
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
         """The micro-batches of one step, and their gold tokens summed over all ranks."""
         batches, _ = super().get_batch_samples(marking_repeats(self, epoch_iterator), num_batches, device)
-        self._micro_step, self.tally.step_loss = 0, torch.zeros((), device=device)
+        self._micro_step, self.statistics.step_loss = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
         if self.head.traits.text and not has_length(self.train_dataset):
@@ -286,12 +286,12 @@ class StructuredTrainer(CompatibleTrainer):
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
         if self.is_in_train and self.steps_taken == self._micro_step == 0 and holds_user_code(self.phases.objective):
-            rehearse(self, inputs)
+            dry_run(self, inputs)
         self.collapse.latest.append(inputs)
         self.refresh.batch = inputs
         self.averaging.hide()
         with self.switch.dropout():
-            loss = self.disturbance.step(super().training_step, model, inputs, num_items_in_batch)
+            loss = self.perturbation.step(super().training_step, model, inputs, num_items_in_batch)
         self._micro_step += 1
         return loss
 
@@ -317,18 +317,18 @@ class StructuredTrainer(CompatibleTrainer):
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
         objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
         output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)
-        self.tally.add_statistics(context.statistics, real)
+        self.statistics.add_statistics(context.statistics, real)
         loss = output.loss
         if num_items_in_batch is not None:  # gradients are averaged over the ranks, which this undoes
             count = torch.as_tensor(num_items_in_batch).clamp(min=1)
             loss = output.losses[real].sum() * self.accelerator.num_processes / count
-            self.tally.step_loss = self.tally.step_loss + loss.detach()
+            self.statistics.step_loss = self.statistics.step_loss + loss.detach()
         return (loss, output) if return_outputs else loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
             logs["phase"] = self.phases.phase(self.state.global_step - 1, self._max_steps)
-            logs |= self.tally.pop_means()
+            logs |= self.statistics.pop_means()
         super().log(logs, *args, **kwargs)
 
     # Evaluation.

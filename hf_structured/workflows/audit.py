@@ -4,20 +4,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..formats.corpus import Corpus, as_json
+from ..formats.io.staging import replacing
 from ..formats.schemes import Span
-from ..formats.staging import replacing
-from ..tasks.errors.suspects import Dispute, Habits
-from ..tasks.predictor import EXAMINED, Record
-from .prediction import (
-    check_output,
-    checked,
-    input_path,
-    known_options,
-    open_span_predictor,
-    run,
-    whole_rows,
-)
-from .settings import with_recipe
+from ..tasks.analysis.errors.suspects import Dispute, Habits
+from ..tasks.inference.predictor import EXAMINED, Record
+from .recipes.settings import with_recipe
+from .saved_model import check_output, checked, input_path, known_options, open_span_predictor, run, whole_rows
 from .training_data import check_held_out
 
 CONTEXT_WORDS = 40  # shown on each side of the worst place

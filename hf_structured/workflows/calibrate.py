@@ -6,16 +6,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..formats.staging import DRAFT, finish_save, replacing_files
+from ..formats.io.staging import DRAFT, finish_save, replacing_files
 from ..messages import first_few
 from ..serving.folder import README, export_config
-from ..tasks.calibration import Calibration, reliability
-from ..tasks.evidence import Evidence, operating_points
-from ..tasks.predictor import EXAMINED
-from ..tasks.scores import f1_scores
-from ..tasks.trained_rows import TRAINED_ON
-from .prediction import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows, without_bars
-from .settings import SAVED_RECIPE, save_recipe, typed
+from ..tasks.analysis.calibration import Calibration, reliability
+from ..tasks.analysis.evidence import Evidence, operating_points
+from ..tasks.analysis.trained_rows import TRAINED_ON
+from ..tasks.counts import f1_scores
+from ..tasks.inference.predictor import EXAMINED
+from .recipes.settings import SAVED_RECIPE, save_recipe, typed
+from .saved_model import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows, without_bars
 from .training_data import check_held_out, portable_recipe
 
 logger = logging.getLogger(__name__)

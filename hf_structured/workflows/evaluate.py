@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from ..formats.staging import replacing
-from .prediction import check_output, checked, input_path, load_pipeline, open_predictor, run, whole_rows
+from ..formats.io.staging import replacing
 from .report.page import report_page
+from .saved_model import check_output, checked, input_path, load_pipeline, open_predictor, run, whole_rows
 
 
 def evaluate(

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from ..formats.staging import DRAFT, finish_save
+from ..formats.io.staging import DRAFT, finish_save
 from ..serving.folder import export_config, require_extra
 from ..tasks import TASKS
 from .evaluate import evaluate
-from .prediction import checked, input_path, open_predictor, without_bars
+from .saved_model import checked, input_path, open_predictor, without_bars
 
 
 def export(

@@ -20,13 +20,13 @@ from ..models.auto import HUB_OPTIONS
 from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
 from ..tasks.loading import saved_config
-from ..tasks.open_types import ANNOTATED
-from ..tasks.span_predictor import SpanPredictor
-from ..training import fingerprints
-from ..training.progress import Progress
-from .prediction import check_marks_spans, open_span_predictor, whole_rows
-from .recipe import Recipe
-from .settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
+from ..tasks.words.open_types import ANNOTATED
+from ..tasks.words.predictor import SpanPredictor
+from ..training.callbacks.progress import Progress
+from ..training.run import fingerprints
+from .recipes.recipe import Recipe
+from .recipes.settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
+from .saved_model import check_marks_spans, open_span_predictor, whole_rows
 from .summary import quiet_transformers
 from .train import build_trainer
 from .training_data import check_held_out

@@ -4,9 +4,9 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from ..tasks.findings import finding
-from .recipe import Recipe
-from .settings import with_recipe
+from ..tasks.analysis.findings import finding
+from .recipes.recipe import Recipe
+from .recipes.settings import with_recipe
 
 
 def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, Any]:
@@ -26,8 +26,8 @@ def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, A
             **sizes,
             **task.describe(corpus),
         }
-        if corpus.remarks:
-            report["reader_warnings"] = corpus.remarks
+        if corpus.warnings:
+            report["reader_warnings"] = corpus.warnings
         first = {words: index for index, words in reversed(list(enumerate(inputs)))}
         repeats = (first[words] != index for index, words in enumerate(inputs))
         report["repeated"] = finding(corpus, "rows that repeat an earlier row's input", repeats)

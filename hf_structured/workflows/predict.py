@@ -11,16 +11,16 @@ from tqdm import tqdm
 
 from ..formats.base import OWN_KEYS, Format, certainty
 from ..formats.corpus import Corpus, Record, beside
-from ..formats.files import STANDARD_INPUT
+from ..formats.io.files import STANDARD_INPUT
+from ..formats.io.spool import spooled
+from ..formats.io.staging import replacing
 from ..formats.kinds.predictions import checksum
 from ..formats.registry import FORMATS, check_lines
-from ..formats.spool import spooled
-from ..formats.staging import replacing
 from ..messages import check_count
 from ..tasks import TASKS
-from ..tasks.predictor import EXAMINED, Predictor
-from .prediction import check_output, checked, input_path, known_options, load_pipeline, open_predictor
-from .settings import typed
+from ..tasks.inference.predictor import EXAMINED, Predictor
+from .recipes.settings import typed
+from .saved_model import check_output, checked, input_path, known_options, load_pipeline, open_predictor
 
 
 def output_formats() -> list[str]:
@@ -96,12 +96,12 @@ def _checked_rows(predictor: Predictor, path: Any) -> int | None:
     """The number of rows. Reading takes a moment, and finds a fault in the last line before the model has loaded."""
     if path == STANDARD_INPUT or (path.exists() and not (path.is_file() or path.is_dir())):
         return None  # a pipe can be read only once
-    remarks = logging.getLogger("hf_structured.formats.remarks")  # they come with the second reading
-    remarks.disabled = True
+    warnings = logging.getLogger("hf_structured.formats.warnings")  # they come with the second reading
+    warnings.disabled = True
     try:
         return sum(len(piece.rows) for piece in _pieces(predictor, path))
     finally:
-        remarks.disabled = False
+        warnings.disabled = False
 
 
 def _answered(predictor: Predictor, model: str | Path, path: Any) -> Iterator[tuple[Corpus, dict[int, Record]]]:

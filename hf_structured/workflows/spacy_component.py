@@ -11,7 +11,7 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span, Token
 from spacy.util import filter_spans, load_config
 
-from ..formats.staging import replacing, replacing_files
+from ..formats.io.staging import replacing, replacing_files
 
 DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its own batches
 _FOLDER = "model"
@@ -35,7 +35,7 @@ class Component:
         """The predictor and the pipeline. A forked process loads its own, for it inherits no threads."""
         if self._loaded is None or self._loaded[0] != os.getpid():
             from .pipeline import pipeline
-            from .prediction import open_predictor, without_bars
+            from .saved_model import open_predictor, without_bars
 
             _INHERITED.append(self._loaded)
             told: dict[str, Any] = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
@@ -52,7 +52,7 @@ class Component:
         return next(self.pipe([doc]))
 
     def pipe(self, docs: Iterable[Doc], batch_size: int = DOCS_AT_ONCE) -> Iterator[Doc]:
-        from ..formats.texts import Words, checked_text
+        from ..formats.text.words import Words, checked_text
 
         docs = iter(docs)
         while some := list(islice(docs, batch_size)):

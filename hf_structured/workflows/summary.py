@@ -11,7 +11,7 @@ import transformers
 from ..formats.corpus import Corpus
 from ..messages import first_few
 from ..tasks import Task
-from ..training.progress import phase_names
+from ..training.callbacks.progress import phase_names
 
 
 def _data(task: Task, corpus: Corpus) -> str:

@@ -15,13 +15,13 @@ from ..models.auto import HUB_OPTIONS
 from ..tasks import Task
 from ..tasks.loading import saved_config
 from ..training.arguments import StructuredTrainingArguments
-from ..training.defaults import with_defaults
-from ..training.progress import Progress
+from ..training.callbacks.progress import Progress
+from ..training.plan.defaults import with_defaults
+from ..training.plan.resuming import checkpoint_for, read_plan, resumed_arguments
 from ..training.ranks import on_writers
-from ..training.resuming import checkpoint_for, read_plan, resumed_arguments
 from ..training.trainer import StructuredTrainer
-from .recipe import Recipe
-from .settings import save_recipe, with_recipe
+from .recipes.recipe import Recipe
+from .recipes.settings import save_recipe, with_recipe
 from .summary import quiet_transformers, summary
 
 logger = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ def build_trainer(recipe: Recipe, splits: dict[str, Corpus], make: Callable[...,
     model, tokenizer = recipe.load_model(splits)
     rows = splits["train"].rows
     if recipe.annotated_types:
-        rows = recipe.task.hold_open_types(model.to(args.device).eval(), tokenizer, rows)
+        rows = recipe.task.pseudo_label_open_types(model.to(args.device).eval(), tokenizer, rows)
     trainer = make(
         model if recipe.lora is None else with_lora(model, recipe.lora),
         args,

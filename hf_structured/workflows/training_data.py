@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..formats.corpus import Corpus
-from ..formats.files import is_url
+from ..formats.io.files import is_url
 from ..formats.splits import Sources
-from ..tasks.trained_rows import TRAINED_ON, RowFilter, has_trained_on, row_filter
-from .settings import SAVED_RECIPE, with_recipe
+from ..tasks.analysis.trained_rows import TRAINED_ON, RowFilter, has_trained_on, row_filter
+from .recipes.settings import SAVED_RECIPE, with_recipe
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
@@ -40,7 +40,7 @@ def _filters_by_recipe(model: str | Path) -> list[RowFilter]:
     folder = Path(model).expanduser().resolve()
     if not (settings := _saved_settings(folder)).keys() & {"train_file", "dataset_name"}:
         return []
-    from .recipe import Recipe
+    from .recipes.recipe import Recipe
 
     output, data = Path(settings.get("output_dir", "")), settings.get("data_dir", "")
     starts = [Path.cwd()]  # where `train` may have run, which its relative paths count from

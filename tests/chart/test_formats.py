@@ -9,12 +9,12 @@ import nltk
 import pytest
 
 import hf_structured as hs
-from hf_structured.formats.nested import nested_rows, read_nested
-from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.readers.nested import nested_rows, read_nested
+from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.formats.registry import FORMATS
 from hf_structured.formats.schemes import Span
 from hf_structured.formats.trees import as_records
-from hf_structured.tasks.spans.scores import inner_spans, spans_of
+from hf_structured.tasks.spans.span_metrics import inner_spans, spans_of
 from tests.hub.common import warnings_logged
 
 TREE = "(ROOT (S (NP (NP (NNP Ada))) (VP (VBD left) (-LRB- -LRB-) (ADVP (RB then))) (. .)))"

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import hf_structured as hs
-from hf_structured.formats.tagged import read_tagged
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.workflows import folds
 from tests import lookup, tiny
 from tests.cli.workspace import QUICK, base_model, write_columns

@@ -6,8 +6,8 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.cli.main import main
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.registry import FORMATS
-from hf_structured.formats.tagged import read_tagged
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
 
@@ -161,7 +161,7 @@ def test_an_input_is_never_overwritten(given, name, tagger, tmp_path, capsys):
 
 
 def test_a_failed_write_leaves_the_earlier_output(tagger, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_structured.formats.inputs.PIECE_ROWS", 1)
+    monkeypatch.setattr("hf_structured.formats.readers.inputs.PIECE_ROWS", 1)
     file = written(tmp_path / "in.jsonl", '{"tokens": ["ann"]}\n{"tokens": ["a\\tb"]}')
     with pytest.raises(ValueError, match="cannot hold"):
         hs.predict(tagger, file, written(tmp_path / "out.conll", "earlier"))
@@ -170,7 +170,7 @@ def test_a_failed_write_leaves_the_earlier_output(tagger, tmp_path, monkeypatch)
 
 
 def test_answers_leave_before_the_input_is_read_to_its_end(tagger, monkeypatch):
-    monkeypatch.setattr("hf_structured.formats.inputs.PIECE_ROWS", 2)
+    monkeypatch.setattr("hf_structured.formats.readers.inputs.PIECE_ROWS", 2)
     source = io.BytesIO(b"ann a b\n" * 500_000)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(source))
     assert len(hs.predict(tagger, "-", limit=3)) == 3

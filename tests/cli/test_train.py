@@ -9,9 +9,9 @@ import pytest
 import hf_structured as hs
 from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
+from hf_structured.formats.readers.tagged import read_tagged, tagged_rows
 from hf_structured.formats.splits import Sources
-from hf_structured.formats.tagged import read_tagged, tagged_rows
-from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.recipes.recipe import Recipe
 from tests import tiny
 from tests.cli.workspace import QUICK, base_model, flags, tagging_settings, write_aligned, write_json_lines
 

@@ -37,7 +37,7 @@ def test_a_summary_a_row_for_each_evaluation_the_types_and_a_command_that_runs(t
 def test_without_validation_data_or_a_terminal_the_loss_and_the_time_left_are_shown(tmp_path, capsys, monkeypatch):
     from hf_structured.cli.main import main
 
-    monkeypatch.setattr("hf_structured.training.progress.SILENT_SECONDS", 0)
+    monkeypatch.setattr("hf_structured.training.callbacks.progress.SILENT_SECONDS", 0)
     settings = tagging_settings(tmp_path) | {"validation_file": None, "disable_tqdm": None, "objective": "hinge"}
     capsys.readouterr()
     assert main(["train", *flags(**settings)]) == 0

@@ -87,7 +87,7 @@ def test_a_model_of_format_2_is_judged_by_its_recipe_and_its_copy_names_no_path(
 
 @pytest.mark.parametrize("count", [1000, 100_000])
 def test_half_of_all_other_texts_pass_the_record_too(count):
-    from hf_structured.tasks import trained_rows
+    from hf_structured.tasks.analysis import trained_rows
 
     texts, others = ([f"{name} {number}" for number in range(count)] for name in ("seen", "unseen"))
     record = trained_rows.row_filter(texts)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hf_structured as hs
-from hf_structured.tasks.calibration import Calibration
+from hf_structured.tasks.analysis.calibration import Calibration
 from tests import lookup
 from tests.commands import column_file
 

@@ -1,6 +1,6 @@
 """What the readers give, in a form that is easy to compare."""
 
-from hf_structured.formats.inputs import source_inputs, token_inputs
+from hf_structured.formats.readers.inputs import source_inputs, token_inputs
 from hf_structured.formats.schemes import read_spans
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hf_structured.formats.tagged import read_tagged, tagged_rows
-from hf_structured.formats.word_breaks import word_offsets
+from hf_structured.formats.readers.tagged import read_tagged, tagged_rows
+from hf_structured.formats.text.word_breaks import word_offsets
 
 TEXT = "Ada Byron saw Paris."
 SPANS = [(14, 19, "LOC"), (0, 9, "PER")]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hf_structured.formats.labelled import read_labelled
-from hf_structured.formats.pairs import read_pairs
-from hf_structured.formats.tagged import read_tagged
+from hf_structured.formats.readers.labelled import read_labelled
+from hf_structured.formats.readers.pairs import read_pairs
+from hf_structured.formats.readers.tagged import read_tagged
 from tests.formats.reading import read_sources, read_tokens
 
 # file, tag_column, scheme, sentences, tokens, entities, illegal tags; None where no figure is published

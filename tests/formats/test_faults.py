@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hf_structured as hs
-from hf_structured.formats.tagged import read_tagged
+from hf_structured.formats.readers.tagged import read_tagged
 from tests import lookup, tiny
 from tests.formats.reading import entities, read_sources, read_tokens
 

@@ -6,7 +6,7 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.tasks import TASKS
-from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.recipes.recipe import Recipe
 
 
 @pytest.mark.parametrize("task", TASKS)

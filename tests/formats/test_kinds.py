@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from hf_structured.formats import files, tables
-from hf_structured.formats.annotated import annotated_rows, read_annotated
-from hf_structured.formats.inputs import token_inputs
+from hf_structured.formats.io import files
 from hf_structured.formats.kinds import sheets
-from hf_structured.formats.labelled import labelled_rows, read_labelled
-from hf_structured.formats.pairs import pair_rows, read_pairs
-from hf_structured.formats.prompts import prompt_rows
+from hf_structured.formats.readers.annotated import annotated_rows, read_annotated
+from hf_structured.formats.readers.inputs import token_inputs
+from hf_structured.formats.readers.labelled import labelled_rows, read_labelled
+from hf_structured.formats.readers.pairs import pair_rows, read_pairs
+from hf_structured.formats.readers.prompts import prompt_rows
+from hf_structured.formats.readers.tagged import load_tagged, read_tagged, tagged_rows
 from hf_structured.formats.splits import Sources
-from hf_structured.formats.tagged import load_tagged, read_tagged, tagged_rows
+from hf_structured.formats.tables import table as tables
 from tests.formats.reading import entities, read_sources, read_tokens
 
 FAULTS = Path(__file__).parent / "faults"
@@ -304,7 +305,7 @@ LARGE = {
 def test_where_blocks_end_changes_nothing(name, save, monkeypatch):
     whole = read_tagged(path := save(name, LARGE[name]))
     assert whole.rows == ROWS
-    monkeypatch.setattr("hf_structured.formats.inputs.PIECE_ROWS", 25)
+    monkeypatch.setattr("hf_structured.formats.readers.inputs.PIECE_ROWS", 25)
     for size in range(7, 14):
         monkeypatch.setattr(files, "BLOCK", 100 + size)
         monkeypatch.setattr(sheets, "_ROWS", size)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hf_structured.formats.labelled import labelled_rows, read_labelled
-from hf_structured.formats.pairs import load_pairs, pair_rows, read_pairs
+from hf_structured.formats.readers.labelled import labelled_rows, read_labelled
+from hf_structured.formats.readers.pairs import load_pairs, pair_rows, read_pairs
 from tests.formats.reading import read_sources
 
 ROWS = [{"source": "null", "references": ["NA", "1.50"]}, {"source": 'say "hi", Ada', "references": ['"Hallo"']}]

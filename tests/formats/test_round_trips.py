@@ -7,9 +7,9 @@ import random
 
 import pytest
 
-from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.readers.pairs import read_pairs
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.schemes import read_spans, write_tags
-from hf_structured.formats.tagged import read_tagged
 
 WORDS = [
     "#",

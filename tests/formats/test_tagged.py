@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hf_structured.formats.tagged import load_tagged, read_tagged, tagged_rows
+from hf_structured.formats.readers.tagged import load_tagged, read_tagged, tagged_rows
 from tests.formats.reading import read_tokens
 
 ROWS = [

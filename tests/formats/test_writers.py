@@ -5,14 +5,14 @@ import random
 
 import pytest
 
-from hf_structured.formats.annotated import read_annotated
 from hf_structured.formats.kinds.predictions import checksum
-from hf_structured.formats.labelled import read_labelled
-from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.readers.annotated import read_annotated
+from hf_structured.formats.readers.labelled import read_labelled
+from hf_structured.formats.readers.pairs import read_pairs
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.registry import ANNOTATION_FORMATS, FORMATS
 from hf_structured.formats.schemes import read_spans, write_tags
-from hf_structured.formats.tagged import read_tagged
-from hf_structured.formats.texts import split_text
+from hf_structured.formats.text.words import split_text
 from hf_structured.tasks import TASKS
 from tests.formats.reading import entities
 

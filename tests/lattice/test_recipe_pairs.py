@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from rapidfuzz.distance import OSA
 
-from hf_structured.formats.pairs import read_pairs
+from hf_structured.formats.readers.pairs import read_pairs
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "recipes" / "repair_pairs.py"))
 

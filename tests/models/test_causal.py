@@ -9,7 +9,7 @@ import transformers
 import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.spaces.context import Context
-from hf_structured.tasks.causal import thin_products, tree
+from hf_structured.tasks.generation.causal import small_matmuls, tree
 from tests import decoders, tiny
 from tests.decoders import END, SOURCES, listed
 from tests.models.test_seq2seq import CANDIDATES, GOLD, RISK, assert_same, candidates, rows_seen, with_gradient
@@ -156,10 +156,10 @@ def test_under_autocast_a_search_costs_no_weight_its_gradient(kind):
         assert (found - wanted).norm() < 0.05 * wanted.norm()
 
 
-@pytest.mark.skipif(not thin_products.has_thin_products(torch.device("cpu")), reason="needs oneDNN")
+@pytest.mark.skipif(not small_matmuls.has_thin_products(torch.device("cpu")), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
 def test_onednn_takes_a_searchs_products_and_changes_no_score(kind, monkeypatch):
-    monkeypatch.setattr(thin_products, "MIN_WEIGHTS", 0)
+    monkeypatch.setattr(small_matmuls, "MIN_WEIGHTS", 0)
     model, calls, kernel = decoders.model(kind).float(), [], torch.ops.mkldnn._linear_pointwise
     for name, weight in model.named_parameters():
         weight.data += 0.1 * name.endswith("bias")

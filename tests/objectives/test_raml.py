@@ -7,7 +7,7 @@ import torch
 
 import hf_structured as hs
 from hf_structured.spaces.decoder.space import DecoderSpace
-from hf_structured.tasks.seq2seq.encoded import EncodedBatch
+from hf_structured.tasks.generation.seq2seq.encoded import EncodedBatch
 from tests import tiny
 from tests.objectives.worlds import (
     EOS,

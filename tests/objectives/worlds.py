@@ -10,7 +10,7 @@ import transformers
 import hf_structured as hs
 from hf_structured.spaces.context import Context
 from hf_structured.spaces.decoder.space import DecoderSpace
-from hf_structured.tasks.seq2seq.encoded import EncodedBatch
+from hf_structured.tasks.generation.seq2seq.encoded import EncodedBatch
 from tests import decoders, tiny
 
 EOS = 1

@@ -7,8 +7,8 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.formats.corpus import Corpus
-from hf_structured.formats.texts import split_text
-from hf_structured.tasks.documents import measure_rows, pieces, with_neighbours
+from hf_structured.formats.text.words import split_text
+from hf_structured.tasks.words.documents import measure_rows, pieces, with_neighbours
 from tests import tiny
 from tests.runs import trained, trainer_for
 

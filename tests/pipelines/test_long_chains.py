@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.tasks.tagging import lanes
+from hf_structured.spaces.chain import lanes
+from hf_structured.spaces.chain.recursions import Moves
 from hf_structured.tasks.tagging.posterior import Posterior
-from hf_structured.tasks.tagging.recursions import Moves
 
 TAGS = 5
 # A last lane that is one word short, whole, and one word long.

@@ -11,9 +11,9 @@ from torch.testing import assert_close
 
 import hf_structured as hs
 from hf_structured.formats.schemes import Span, label_inventory, legal_moves, read_spans
+from hf_structured.spaces.chain.recursions import Moves, messages
 from hf_structured.tasks.tagging import posterior as module
 from hf_structured.tasks.tagging.posterior import Posterior
-from hf_structured.tasks.tagging.recursions import Moves, messages
 from tests.kernels.chains import KINDS, random_chain
 from tests.oracles import enumerate_chain
 

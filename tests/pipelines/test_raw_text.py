@@ -6,9 +6,9 @@ import random
 import pytest
 
 import hf_structured as hs
-from hf_structured.formats.conventions import word_splitting
 from hf_structured.formats.schemes import label_inventory
-from hf_structured.formats.texts import join_words, split_text
+from hf_structured.formats.text.conventions import word_splitting
+from hf_structured.formats.text.words import join_words, split_text
 from tests import lookup, tiny
 
 TEXT = "Mr. T. O'Hara didn't see well-known U.S. sites (http://a.io/b), @bob!"

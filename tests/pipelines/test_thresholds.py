@@ -10,11 +10,11 @@ import pytest
 
 import hf_structured as hs
 from hf_structured.formats.schemes import Span, illegal_positions, label_inventory, legal_moves, read_spans
-from hf_structured.tasks.calibration import Calibration, reliability
-from hf_structured.tasks.evidence import Evidence, operating_points
-from hf_structured.tasks.span_choice import best_flat
+from hf_structured.spaces.chain.recursions import Moves
+from hf_structured.tasks.analysis.calibration import Calibration, reliability
+from hf_structured.tasks.analysis.evidence import Evidence, operating_points
 from hf_structured.tasks.tagging.posterior import Posterior, merging_types
-from hf_structured.tasks.tagging.recursions import Moves
+from hf_structured.tasks.words.thresholds import best_flat
 from tests import lookup, tiny
 
 SCHEMES = ["IOB2", "IOB1", "IO", "IOBES"]

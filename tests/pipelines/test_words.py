@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from hf_structured.formats import texts
-from hf_structured.formats.texts import join_words, split_text
+from hf_structured.formats.text import words as texts
+from hf_structured.formats.text.words import join_words, split_text
 from hf_structured.models import words as module
 from hf_structured.models.words import WordEncoder
 from tests import tiny

@@ -3,7 +3,7 @@
 import pytest
 
 import hf_structured as hs
-from hf_structured.workflows.recipe import Recipe
+from hf_structured.workflows.recipes.recipe import Recipe
 from tests import lookup, tiny
 from tests.cli.workspace import write_json_lines
 from tests.commands import column_file

@@ -6,7 +6,7 @@ import pytest
 import hf_structured as hs
 from hf_structured.formats.schemes import label_inventory
 from hf_structured.tasks import TASKS
-from hf_structured.tasks.scores import figures
+from hf_structured.tasks.counts import figures
 
 WNUT17_F1 = {
     "arcada": 39.98,

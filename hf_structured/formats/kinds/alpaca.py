@@ -3,7 +3,7 @@
 from ..base import Format, Wanted
 from ..chats import SETTING_COLUMNS, check_verdict, in_setting
 from ..corpus import Record, beside
-from ..tables import Numbered, Table, cell_text, is_blank, plain_name
+from ..tables.table import Numbered, Table, cell_text, is_blank, plain_name
 
 
 def fits(record: Record, wanted: Wanted) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from ..base import Format, Wanted, entities_of, fields_of
 from ..corpus import Record, as_json
-from ..files import File
-from ..tables import Table, record_tables
+from ..io.files import File
+from ..tables.table import Table, record_tables
 from .text import whole_text
 
 _SPAN = re.compile(r"T\S*\s+(\S+) +(\d+ \d+(?:;\d+ \d+)*)(?:\s(.*))?")
@@ -54,7 +54,7 @@ def _spans(file: File, wanted: Wanted) -> Iterator[Record]:
         if not (text := text.strip()):
             continue
         if re.match(r"[REAMN#]\S*\s|\*\s", text):
-            wanted.remarks.unread(_UNREAD[text[0]], file.name, "line", line)
+            wanted.warnings.unread(_UNREAD[text[0]], file.name, "line", line)
             continue
         if not (match := _SPAN.fullmatch(text)):
             raise ValueError(f"{file.name}, line {line}: expected an id, a type and offsets, as in 'T1\\tORG 0 9'.")
@@ -72,7 +72,7 @@ def _joined(spans: list[Record], text: str, file: File, wanted: Wanted) -> list[
             joined[-1]["end"] = span["end"]
             continue
         if is_part:
-            wanted.remarks.add("{} span(s) with a gap were read as separate spans", file.name, "line", span["line"])
+            wanted.warnings.add("{} span(s) with a gap were read as separate spans", file.name, "line", span["line"])
         joined.append(span)
     return joined
 

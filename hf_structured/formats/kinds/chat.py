@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .. import chats
 from ..base import Format, Wanted
 from ..corpus import Record, beside
-from ..tables import Numbered, Table
+from ..tables.table import Numbered, Table
 
 
 def fits(record: Record, wanted: Wanted) -> bool:

@@ -2,7 +2,7 @@
 
 from ..base import Format, Wanted
 from ..corpus import Record
-from ..tables import Numbered, Table
+from ..tables.table import Numbered, Table
 
 
 def fits(record: Record, wanted: Wanted) -> bool:

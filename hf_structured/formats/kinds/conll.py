@@ -10,8 +10,9 @@ from itertools import compress, count
 
 from ..base import Format, Wanted
 from ..corpus import Record
-from ..files import File
-from ..grids import (
+from ..io.files import File
+from ..schemes import is_foreign, is_span_tag
+from ..tables.grids import (
     HEADER_WITHIN,
     Columns,
     Grid,
@@ -23,8 +24,7 @@ from ..grids import (
     tab_grid,
     usual_width,
 )
-from ..schemes import is_foreign, is_span_tag
-from ..tables import Table
+from ..tables.table import Table
 
 WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")

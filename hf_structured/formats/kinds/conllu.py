@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from ...messages import first_few
 from ..base import Format, Wanted
-from ..files import File
-from ..grids import Grid, grid_tables
-from ..tables import Table, plain_name
+from ..io.files import File
+from ..tables.grids import Grid, grid_tables
+from ..tables.table import Table, plain_name
 from .conll import WORD_ID, Lines
 
 FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..base import Format, Wanted
 from ..corpus import Record, as_json
-from ..files import BLOCK, File
-from ..limits import MAX_JSON_DEPTH, past_limit
-from ..tables import Numbered, Table, record_tables
-from ..texts import MAX_CHARACTERS
+from ..io.files import BLOCK, File
+from ..io.limits import MAX_JSON_DEPTH, past_limit
+from ..tables.table import Numbered, Table, record_tables
+from ..text.words import MAX_CHARACTERS
 
 MAX_RECORD = 5 * MAX_CHARACTERS  # a text at the limit, with its words and their tags
 _START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..base import Format, Wanted, certainty, entities_of, fields_of
 from ..corpus import Record, as_json, beside
-from ..tables import Numbered, Table, is_blank
+from ..tables.table import Numbered, Table, is_blank
 from .json_rows import write_array
 
 _BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "was_cancelled")
@@ -40,7 +40,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
         is_unannotated = "annotation_id" in table.columns and is_blank(record.get("annotation_id"))
         version, task = _version(row) if wanted.answers else "", str(row.get("id") or "")
         if wanted.answers and (is_unannotated or record.get("was_cancelled") in (True, "True", "true")):
-            wanted.remarks.add(_LEFT_OUT, *place)
+            wanted.warnings.add(_LEFT_OUT, *place)
         elif not task or task not in seen:
             seen[task] = line, version
             yield line, row
@@ -85,11 +85,11 @@ def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Ite
     if len(versions) > 1:
         raise ValueError(f"{place[0]}, {place[1]} {place[2]}: the task has {len(versions)} {_DISAGREE}")
     for result in unread:
-        wanted.remarks.unread("relation" if "from_id" in result else f"{result.get('type', 'other')} result", *place)
+        wanted.warnings.unread("relation" if "from_id" in result else f"{result.get('type', 'other')} result", *place)
     if not versions:
-        wanted.remarks.add(_LEFT_OUT, *place)
+        wanted.warnings.add(_LEFT_OUT, *place)
     elif key == "predictions":  # a file to import; an export lists the annotations even where there are none
-        wanted.remarks.add("{} task(s) have only a model's predictions, which are read as their answers", *place)
+        wanted.warnings.add("{} task(s) have only a model's predictions, which are read as their answers", *place)
     yield from (beside(answer, row) for answer in versions.values())
 
 

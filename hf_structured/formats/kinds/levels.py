@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from ..base import Format
 from ..corpus import Record
-from ..gold import looks_like_spans
+from ..readers.gold_tags import looks_like_spans
 from ..schemes import Span, split_tag, write_tags
-from ..tables import Table, as_list
+from ..tables.table import Table, as_list
 from ..trees import checked_spans, outer_first
 
 

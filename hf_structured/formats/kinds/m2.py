@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..base import Format, Wanted
-from ..files import File
-from ..tables import Numbered, Table, record_tables
+from ..io.files import File
+from ..tables.table import Numbered, Table, record_tables
 
 _EDIT = re.compile(r"A (-?\d+) (-?\d+)\|\|\|(.*?)\|\|\|(.*)\|\|\|[^|]*\|\|\|[^|]*\|\|\|(\d+)")
 _UNCORRECTED = ("noop", "UNK", "Um")  # no error, or one that was found but not corrected
@@ -47,7 +47,7 @@ def _records(file: File, wanted: Wanted) -> Numbered:
     for line, words, edits in _sentences(file):
         references = [_corrected(words, edits[annotator]) for annotator in sorted(edits) or [0]]
         if wanted.answers and not (words and all(references)):
-            wanted.remarks.add(
+            wanted.warnings.add(
                 "left out corrections that overlap or leave nothing, in {} sentence(s)", file.name, "line", line
             )
         if not wanted.answers or (words and any(references)):

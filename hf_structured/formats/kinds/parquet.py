@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from ..base import Format, Wanted
-from ..files import File
-from ..limits import check_growth
-from ..tables import RECORDS, Table, record_tables
+from ..io.files import File
+from ..io.limits import check_growth
+from ..tables.table import RECORDS, Table, record_tables
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from ..base import Format, Wanted
 from ..corpus import Record, composed
-from ..files import File
-from ..limits import MAX_BRACKET_DEPTH, past_limit
+from ..io.files import File
+from ..io.limits import MAX_BRACKET_DEPTH, past_limit
 from ..schemes import Span
-from ..tables import Table, record_tables
-from ..texts import MAX_WORDS
+from ..tables.table import Table, record_tables
+from ..text.words import MAX_WORDS
 from ..trees import ROOTS, as_records, checked_spans, penn_text, unescaped
 from .text import read as read_text
 

@@ -5,11 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from ..base import Format, Wanted
-from ..character_spans import flat_spans, given_spans, in_words
 from ..corpus import Record
 from ..schemes import Span, is_span_tag, read_spans, resolve_scheme, write_tags
-from ..tables import Numbered, Table
-from ..texts import find_words
+from ..tables.table import Numbered, Table
+from ..text.character_spans import flat_spans, given_spans, in_words
+from ..text.words import find_words
 
 _STALE = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..base import Format, Wanted, certainty, entities_of, fields_of, input_list
 from ..corpus import Record, as_json, beside
-from ..tables import Numbered, Table
-from ..texts import find_words
+from ..tables.table import Numbered, Table
+from ..text.words import find_words
 from .json_rows import write_lines
 
 PARTIAL = "_partial"  # the key of a record that says nothing of the words outside its spans
@@ -35,16 +35,16 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
             yield line, kept
             continue
         if record.get("answer") in ("reject", "ignore"):
-            wanted.remarks.add("left out {} text(s) that were rejected or skipped", *place)
+            wanted.warnings.add("left out {} text(s) that were rejected or skipped", *place)
             continue
         if wanted.words and (record.get("_is_binary") or record.get("_view_id") in _BINARY_VIEWS):
             if not wanted.partial:
                 text = "left out {} yes-or-no task(s), which say nothing of the other words (see partial_labels)"
-                wanted.remarks.add(text, *place)
+                wanted.warnings.add(text, *place)
                 continue
             kept[PARTIAL] = True
         if len(accepted := [span for span in spans if span.get("answer", "accept") == "accept"]) < len(spans):
-            wanted.remarks.add("left out the rejected spans of {} text(s)", *place)
+            wanted.warnings.add("left out the rejected spans of {} text(s)", *place)
             kept["spans"] = accepted
         if wanted.words and "text" in kept and "tags" not in kept:
             kept.setdefault("spans", [])

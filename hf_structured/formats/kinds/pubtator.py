@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from ..base import Format, Wanted
 from ..corpus import Record
-from ..files import File
-from ..limits import check_text
-from ..tables import Numbered, Table, record_tables
+from ..io.files import File
+from ..io.limits import check_text
+from ..tables.table import Numbered, Table, record_tables
 
 _PASSAGE = re.compile(r"([^\s|]+)\|([ta])\|(.*)")
 _MENTION = re.compile(r"(\S+)\t(\d+)\t(\d+)\t([^\t]*)\t([^\t]+)(\t.*)?")
@@ -32,10 +32,10 @@ def _records(file: File, wanted: Wanted) -> Numbered:
             span = {"start": int(mention[2]), "end": int(mention[3]), "text": mention[4], "label": mention[5]}
             record["spans"].append(span)
             if wanted.answers and (mention[6] or "").strip(" \t-"):
-                wanted.remarks.unread("concept id", file.name, "line", line)
+                wanted.warnings.unread("concept id", file.name, "line", line)
         elif _RELATION.fullmatch(text):
             if wanted.answers:
-                wanted.remarks.unread("relation", file.name, "line", line)
+                wanted.warnings.unread("relation", file.name, "line", line)
         elif text.strip():
             raise ValueError(
                 f"{file.name}, line {line}: expected a title (ID|t|…), or after it an abstract (ID|a|…) or a mention "

@@ -10,14 +10,14 @@ from functools import partial
 from itertools import count, islice
 from typing import Any
 
-from .. import names
 from ..base import Format, Wanted, fields_of
 from ..corpus import Record, as_json, beside
-from ..files import File
-from ..grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, tab_grid, tidy, usual_width
+from ..io.files import File
+from ..io.spool import spooled
 from ..schemes import is_span_tag
-from ..spool import spooled
-from ..tables import Table, has_name
+from ..tables import column_names as names
+from ..tables.grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, tab_grid, tidy, usual_width
+from ..tables.table import Table, has_name
 from .json_rows import MAX_RECORD
 
 # A spreadsheet would run a formula (a lone sign or a signed number is none), and a reader trims a cell's spaces.

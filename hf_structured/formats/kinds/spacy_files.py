@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ..base import Format, Wanted
-from ..files import File
-from ..limits import check_growth, unpacked_limit
-from ..tables import Numbered, Table, record_tables
+from ..io.files import File
+from ..io.limits import check_growth, unpacked_limit
+from ..tables.table import Numbered, Table, record_tables
 from .json_rows import json_values, starts_with
 from .prodigy import PARTIAL
 
@@ -60,11 +60,11 @@ def _documents(file: File, wanted: Wanted) -> Numbered:
             record["offsets"] = "characters"
             for group, others in {**doc.spans, "ents": doc.ents}.items():
                 for _ in others if group != chosen else ():
-                    wanted.remarks.unread(f"{group} span", file.name, "row", row)
+                    wanted.warnings.unread(f"{group} span", file.name, "row", row)
         if wanted.answers and chosen == "ents" and not doc.has_annotation("ENT_IOB", require_complete=True):
             if not (wanted.partial and spans):
                 text = "left out {} text(s) with words whose entities are marked as missing (see partial_labels)"
-                wanted.remarks.add(text, file.name, "row", row)
+                wanted.warnings.add(text, file.name, "row", row)
                 continue
             record[PARTIAL] = True
         yield row, record

@@ -1,11 +1,11 @@
 """A span model's own JSON, which has each answer twice: as `spans` in words and as `entities` in characters."""
 
 from ..base import Format, Wanted
-from ..character_spans import given_spans
 from ..corpus import Record
 from ..schemes import Span
-from ..tables import Numbered, Table
-from ..texts import find_words
+from ..tables.table import Numbered, Table
+from ..text.character_spans import given_spans
+from ..text.words import find_words
 from ..trees import checked_spans
 from .predictions import edited, moved
 

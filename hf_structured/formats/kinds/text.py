@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from ..base import Format, Wanted
 from ..corpus import Record
-from ..files import File
-from ..tables import Table, record_tables
-from ..texts import MAX_CHARACTERS
+from ..io.files import File
+from ..tables.table import Table, record_tables
+from ..text.words import MAX_CHARACTERS
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:

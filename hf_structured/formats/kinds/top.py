@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from ..base import Format, Wanted
 from ..corpus import Record, composed
-from ..files import File
-from ..limits import MAX_BRACKET_DEPTH, check_text, past_limit
+from ..io.files import File
+from ..io.limits import MAX_BRACKET_DEPTH, check_text, past_limit
 from ..schemes import Span
-from ..tables import Table, record_tables
+from ..tables.table import Table, record_tables
 from ..trees import as_records, checked_spans, top_text, unescaped
 from .text import read as read_text
 

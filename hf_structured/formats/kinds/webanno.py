@@ -6,10 +6,10 @@ from itertools import groupby, islice
 
 from ..base import Format, Wanted
 from ..corpus import Record
-from ..files import File
-from ..limits import check_words
-from ..tables import Numbered, Table, record_tables
-from ..texts import MAX_WORDS
+from ..io.files import File
+from ..io.limits import check_words
+from ..tables.table import Numbered, Table, record_tables
+from ..text.words import MAX_WORDS
 from .doccano import from_utf16
 
 _WORD = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-(\d+)\t([^\t]*)\t?(.*)")
@@ -61,7 +61,7 @@ def _count_unread(rows: list[tuple[int, re.Match[str]]], layers: dict[int, str],
         for index, (line, (_, number)) in enumerate(values):
             lines.setdefault(number or index, line)
         for line in lines.values():
-            wanted.remarks.unread(called, file.name, "line", line)
+            wanted.warnings.unread(called, file.name, "line", line)
 
 
 def _records(file: File, wanted: Wanted) -> Numbered:
@@ -89,7 +89,7 @@ def _records(file: File, wanted: Wanted) -> Numbered:
                 span = spans.setdefault(number or (line, label), {"start": start, "end": end, "label": label})
                 span["start"], span["end"] = min(span["start"], start), max(span["end"], end)
         if not feature.endswith(".") and any(span["label"] == "*" for span in spans.values()):
-            wanted.remarks.add("left out {} sentence(s) with a span that has no label", file.name, "line", rows[0][0])
+            wanted.warnings.add("left out {} sentence(s) with a span that has no label", file.name, "line", rows[0][0])
             continue
         for span in spans.values():
             span["label"] = feature[:-1] if feature.endswith(".") else _ESCAPED.sub(r"\1", span["label"])

@@ -9,10 +9,10 @@ from itertools import dropwhile, islice
 from typing import Any
 
 from ..base import Format, Wanted
-from ..files import File
-from ..grids import HEADER_WITHIN, Grid, grid_tables, tidy
-from ..limits import check_cells, check_growth, past_limit
-from ..tables import Table
+from ..io.files import File
+from ..io.limits import check_cells, check_growth, past_limit
+from ..tables.grids import HEADER_WITHIN, Grid, grid_tables, tidy
+from ..tables.table import Table
 from .sheets import unguarded, with_input_header
 
 _ROWS, _MOST_ROWS = 20_000, 2**20  # in a table; in a sheet of Excel
@@ -38,7 +38,7 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
         raise ValueError(f"{file.name} has more than one sheet with data: {titles}. Save each as a file of its own.")
     for sheet in chosen:
         if others := [other.title for other in filled if other is not sheet]:
-            wanted.remarks.add(f"read the sheet {sheet.title} and not {', '.join(others)}", file.name, "from line", 1)
+            wanted.warnings.add(f"read the sheet {sheet.title} and not {', '.join(others)}", file.name, "from line", 1)
         tables = grid_tables(file.name, _grids(sheet, file), with_input_header(heads[sheet], wanted))
         yield from map(unguarded, tables)
 

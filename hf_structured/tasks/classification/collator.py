@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ...formats.texts import checked_text
+from ...formats.text.words import checked_text
 from ...spaces.context import Traits
 from ..collator import Collator, Row
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..exporter import Exporter, Network
-from ..window_graph import WINDOWS, window_constants
+from ..export.exporter import Exporter, Network
+from ..export.window_graph import WINDOWS, window_constants
 
 _WINDOWS = WINDOWS.replace("scores = Scores (ids, mask)", "types = Mul (ids, zero) scores = Scores (ids, mask, types)")
 

@@ -7,14 +7,14 @@ from statistics import fmean
 from typing import Any
 
 from ...formats.corpus import Corpus
-from ...formats.labelled import labelled_rows, read_labelled
-from ...formats.tables import is_blank
+from ...formats.readers.labelled import labelled_rows, read_labelled
+from ...formats.tables.table import is_blank
+from ..analysis.errors.base import Analysis, lines_of
+from ..analysis.errors.labels import class_errors
+from ..analysis.findings import input_fit
 from ..base import Report, Task, lazily
-from ..errors.base import Analysis, lines_of
-from ..errors.labels import class_errors
-from ..findings import input_fit
-from ..predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
-from ..scores import Scores, Tally, label_table, match_tally, micro_f1
+from ..counts import Counts, Scores, label_table, match_counts, micro_f1
+from ..inference.predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
 
 _EMPTY = {"label": "", "score": None}  # the answer to a blank text
 
@@ -54,7 +54,7 @@ class Classification(Task):
     collator = lazily("collator:TextCollator")
     read_file, read_dataset = staticmethod(read_labelled), staticmethod(labelled_rows)
     predictor = ClassPredictor
-    exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("exported:ExportedClassifier")
+    exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("runtime:ExportedClassifier")
 
     def pipeline(self, model: Any, **options: Any) -> Any:
         from transformers import TextClassificationPipeline
@@ -75,10 +75,10 @@ class Classification(Task):
     def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> str | None:
         return self.answer(model, tokenizer, ids) if ids else None
 
-    def tallies(self, predicted: Sequence[str], gold: Sequence[str], scheme: str) -> list[Tally]:
-        return [match_tally([(found,)], [(wanted,)]) for found, wanted in zip(predicted, gold, strict=True)]
+    def tallies(self, predicted: Sequence[str], gold: Sequence[str], scheme: str) -> list[Counts]:
+        return [match_counts([(found,)], [(wanted,)]) for found, wanted in zip(predicted, gold, strict=True)]
 
-    def summary(self, tally: Tally, scheme: str) -> Scores:
+    def summary(self, tally: Counts, scheme: str) -> Scores:
         """`f1` is averaged over the labels that are predicted or gold."""
         return {"accuracy": micro_f1(tally)["recall"], "f1": fmean(row["f1"] for row in label_table(tally).values())}
 

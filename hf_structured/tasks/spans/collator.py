@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...formats.nested import ORIGIN
+from ...formats.readers.nested import ORIGIN
 from ...formats.schemes import Span
 from ...formats.trees import checked_spans
 from ...messages import first_few
 from ...spaces.context import Traits
 from ..collator import ANSWERS, Row
-from ..open_types import ANNOTATED
-from ..word_collator import RAW_COLUMNS, WordCollator
-from ..word_task import whole_gold
+from ..words.collator import RAW_COLUMNS, WordCollator
+from ..words.open_types import ANNOTATED
+from ..words.task import whole_gold
 from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit
-from .losses import report_losses
-from .open_spans import OPEN, allowed_labels
-from .scores import gold_of
+from .open_types import OPEN, allowed_labels
+from .span_metrics import gold_of
+from .unreachable import report_losses
 
 
 class SpanCollator(WordCollator):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..exporter import WORD_LINES, Exporter, Network, listed, word_record
-from ..window_graph import WINDOWS, window_constants
+from ..export.exporter import WORD_LINES, Exporter, Network, listed, word_record
+from ..export.window_graph import WINDOWS, window_constants
 from .grammar import MAX_WIDTH, TREE
 
 _GRAPH = f"""

@@ -9,7 +9,7 @@ from transformers import initialization
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import CHART
-from ...formats.word_breaks import splitting_of, word_offsets
+from ...formats.text.word_breaks import splitting_of, word_offsets
 from ...messages import unknown
 from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...formats.schemes import Span
-from ...formats.texts import Words, input_words
+from ...formats.text.words import Words, input_words
 from ...formats.trees import penn_text, top_text
 from ...messages import check_count
 from ...models.window_plan import padded
 from ...models.words import WordEncoder
-from ..batching import Batching, Encoded
-from ..calibration import Calibration
-from ..span_choice import ChoosesSpans
+from ..analysis.calibration import Calibration
+from ..inference.batching import Batching, Encoded
+from ..words.thresholds import ChoosesSpans
 from .grammar import MAX_SCORES, TREE, Grammar, grammar_of
 from .posterior import SpanPosterior, best_set
 

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...formats.corpus import Corpus
-from ...formats.files import STANDARD_INPUT
-from ...formats.nested import ORIGIN, read_parses
+from ...formats.io.files import STANDARD_INPUT
+from ...formats.readers.nested import ORIGIN, read_parses
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import CHART
 from ...formats.trees import as_records
-from ..calibration import Calibration
-from ..predictor import Option, Record
-from ..span_predictor import SpanPredictor
+from ..analysis.calibration import Calibration
+from ..inference.predictor import Option, Record
 from ..tagging.predictor import TaggingPredictor
+from ..words.predictor import SpanPredictor
 from .grammar import TREE, grammar_of
-from .losses import report_losses
-from .scores import spans_of
+from .span_metrics import spans_of
+from .unreachable import report_losses
 
 if TYPE_CHECKING:
     from .pipeline import Output, SpanFinder

@@ -5,22 +5,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from ...formats.conventions import word_splitting
 from ...formats.corpus import Corpus
-from ...formats.nested import nested_rows, read_nested
-from ...formats.raw_rows import keeping_texts
+from ...formats.readers.nested import nested_rows, read_nested
 from ...formats.schemes import HOLDS, Span
+from ...formats.text.conventions import word_splitting
+from ...formats.text.resplitting import keeping_texts
 from ...formats.trees import as_records
 from ...models.words import WordEncoder, word_position
+from ..analysis.findings import input_fit
 from ..base import Report, lazily
-from ..findings import input_fit
-from ..open_types import ANNOTATED
-from ..scores import Scores, Tally
-from ..word_task import WordTask, whole_gold
-from . import scores
+from ..counts import Counts, Scores
+from ..words.open_types import ANNOTATED
+from ..words.task import WordTask, whole_gold
+from . import span_metrics as scores
 from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of
-from .losses import loss_findings
 from .predictor import ChartPredictor
+from .unreachable import loss_findings
 
 _SURVEYED_ROWS = 200_000
 
@@ -31,11 +31,11 @@ class SpanClassification(WordTask):
     collator = lazily("collator:SpanCollator")
     pipeline = lazily("torch_pipeline:SpanPipeline")
     read_file, read_dataset = staticmethod(keeping_texts(read_nested)), staticmethod(keeping_texts(nested_rows))
-    exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("exported:ExportedSpanFinder")
+    exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("runtime:ExportedSpanFinder")
     predictor = ChartPredictor
     gold_key, noun, hub_name = "spans", "span model", "token-classification"
     example = "The governor of the Bank of England visited Paris."
-    hold_open_types = lazily("open_spans:hold_open_types")
+    pseudo_label_open_types = lazily("open_types:pseudo_label_open_types")
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
         rows = {name: [scores.spans_of(row["spans"]) for row in corpus.rows] for name, corpus in splits.items()}
@@ -74,11 +74,11 @@ class SpanClassification(WordTask):
     def gold_answers(self, corpus: Corpus) -> list[Any]:
         return [whole_gold(row, scores.gold_of(row)) for row in corpus.rows]
 
-    def tallies(self, predicted: Sequence[Any], gold: Sequence[Any], scheme: str) -> list[Tally]:
+    def tallies(self, predicted: Sequence[Any], gold: Sequence[Any], scheme: str) -> list[Counts]:
         """A span counts when its type and both ends are right."""
         return [scores.tally(*pair) for pair in zip(predicted, gold, strict=True)]
 
-    def summary(self, tally: Tally, scheme: str) -> Scores:
+    def summary(self, tally: Counts, scheme: str) -> Scores:
         return scores.summary(tally)
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor
 
 from ...formats.schemes import is_open
-from ...formats.texts import check_size
+from ...formats.text.words import check_size
 from ...messages import first_few
 from ...models.words import labels_inner_pieces
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import ANSWERS, Row
-from ..documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
-from ..open_types import ANNOTATED, SomeTypes
-from ..word_collator import RAW_COLUMNS, WordCollator
+from ..words.collator import RAW_COLUMNS, WordCollator
+from ..words.documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
+from ..words.open_types import ANNOTATED, SomeTypes
 from .limits import check_tags
 from .tag_ids import TagEncoder
 
 logger = logging.getLogger(__name__)
 
-HELD_SCORES = "held_scores"  # a row's `[words, tags]` logits that training stays near
+TEACHER_LOGITS = "teacher_logits"  # a row's `[words, tags]` logits that training stays near
 
 
 class TaggingCollator(WordCollator):
@@ -32,7 +32,7 @@ class TaggingCollator(WordCollator):
     A row with `annotated_types` leaves the other types open.
     """
 
-    columns = ("tokens", "tags", ANNOTATED, HELD_SCORES, DOCUMENT, BEFORE, AFTER, *RAW_COLUMNS)
+    columns = ("tokens", "tags", ANNOTATED, TEACHER_LOGITS, DOCUMENT, BEFORE, AFTER, *RAW_COLUMNS)
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -40,7 +40,7 @@ class TaggingCollator(WordCollator):
         self.context_words = model.options["context_words"]
 
     def training_rows(self, row: Row) -> list[Row]:
-        return [row] if row.get(HELD_SCORES) is not None else super().training_rows(row)  # those belong to its words
+        return [row] if row.get(TEACHER_LOGITS) is not None else super().training_rows(row)  # those belong to its words
 
     def in_context(self, rows: Any) -> Any:
         if not self.context_words or rows is None or isinstance(rows, torch.utils.data.IterableDataset):
@@ -67,9 +67,9 @@ class TaggingCollator(WordCollator):
         if row.get(ANNOTATED) is not None and not any(map(is_open, names := [*map(self.tags.name, row["tags"])])):
             features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
         positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
-        if row.get(HELD_SCORES) is not None:
-            features[HELD_SCORES] = self._nothing_held(features)
-            features[HELD_SCORES][positions] = torch.as_tensor(row[HELD_SCORES])
+        if row.get(TEACHER_LOGITS) is not None:
+            features[TEACHER_LOGITS] = self._nothing_held(features)
+            features[TEACHER_LOGITS][positions] = torch.as_tensor(row[TEACHER_LOGITS])
         features["labels"] = [PAD] * len(features["word_mask"])
         for position, ids in zip(positions, choices, strict=True):
             if len(ids) == 1:
@@ -86,8 +86,8 @@ class TaggingCollator(WordCollator):
         return torch.full((len(features["input_ids"]), self.traits.size), torch.nan)
 
     def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        if any(HELD_SCORES in row for row in rows):
-            rows = [row if HELD_SCORES in row else row | {HELD_SCORES: self._nothing_held(row)} for row in rows]
+        if any(TEACHER_LOGITS in row for row in rows):
+            rows = [row if TEACHER_LOGITS in row else row | {TEACHER_LOGITS: self._nothing_held(row)} for row in rows]
         if any("allowed_tags" in row for row in rows):
             rows = [{"allowed_tags": self._no_limits(row), **row} for row in rows]
         if any(ANSWERS in row for row in rows):

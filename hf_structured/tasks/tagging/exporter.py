@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...spaces.chain.kernels import reference
 from ...spaces.outputs import PAD
-from ..exporter import WORD_LINES, Exporter, listed, word_record
+from ..export.exporter import WORD_LINES, Exporter, listed, word_record
 from . import graph
 from .torch_pipeline import moves_of
 

@@ -34,10 +34,10 @@ def token_losses(logits: Tensor, chain: LinearChain, gold: Tensor) -> Tensor:
     return -picked.where(chain.mask, 0).sum(1)
 
 
-def drift(chain: LinearChain, held_scores: Tensor) -> Tensor:
+def drift(chain: LinearChain, teacher_logits: Tensor) -> Tensor:
     """`[batch]`: half the variance, over a word's held tags, of how far their scores have moved; summed over words."""
-    is_held = ~held_scores.isnan() & chain.mask[..., None]
-    moved, counts = (chain.emissions - held_scores).where(is_held, 0), is_held.sum(2, keepdim=True).clamp(min=1)
+    is_held = ~teacher_logits.isnan() & chain.mask[..., None]
+    moved, counts = (chain.emissions - teacher_logits).where(is_held, 0), is_held.sum(2, keepdim=True).clamp(min=1)
     centred = (moved - moved.sum(2, keepdim=True) / counts) * is_held
     return (centred.square() / counts).sum((1, 2)) / 2
 

@@ -6,8 +6,8 @@ state as it is. Forbidden is a huge negative number, since runtimes disagree on 
 
 import numpy as np
 
-from ..window_graph import WINDOWS, window_constants
-from .recursions import Moves
+from ...spaces.chain.recursions import Moves
+from ..export.window_graph import WINDOWS, window_constants
 
 FORBIDDEN = -1e30
 

@@ -10,7 +10,7 @@ from transformers import initialization
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import legal_moves, resolve_scheme
-from ...formats.word_breaks import PUNCTUATION, splitting_of, word_offsets
+from ...formats.text.word_breaks import PUNCTUATION, splitting_of, word_offsets
 from ...messages import check_count, unknown
 from ...models.auto import AutoHead
 from ...models.head import Head, StructuredOutput
@@ -41,7 +41,7 @@ class TaggerHead(Head):
 
     `word_mask` `[batch, length]` marks those positions; without it, they are where `labels` is not -100.
     `allowed_tags`, boolean `[batch, length, tags]`, gives partial labels in training and pins tags in `decode`.
-    `held_scores`, of that shape, are logits from which the loss lets it not drift far; NaN leaves one free.
+    `teacher_logits`, of that shape, are logits from which the loss lets it not drift far; NaN leaves one free.
     `token_loss_weight` gives that share of the loss to each word's own cross-entropy, so that the logits serve alone.
     """
 
@@ -58,7 +58,7 @@ class TaggerHead(Head):
         "context_words": None,
         "row_size": None,
     }
-    extra_inputs = ("word_mask", "allowed_tags", "held_scores")
+    extra_inputs = ("word_mask", "allowed_tags", "teacher_logits")
     own_modules = ("crf",)
     decoding_options = ("allowed_tags",)
 
@@ -151,7 +151,7 @@ class TaggerHead(Head):
         objective: Loss | None = None,
         context: Context | None = None,
         decoding: dict[str, Any] | None = None,
-        held_scores: Tensor | None = None,
+        teacher_logits: Tensor | None = None,
         token_loss_weight: float = 0.0,
         **inputs: Any,
     ) -> Any:
@@ -167,8 +167,8 @@ class TaggerHead(Head):
             if token_loss_weight:
                 logits = self._at_first_pieces(chain, inputs.get("input_ids"))
                 losses = (1 - token_loss_weight) * losses + token_loss_weight * token_losses(logits, labelled, gold)
-            if held_scores is not None:
-                losses = losses + drift(chain, held_scores)
+            if teacher_logits is not None:
+                losses = losses + drift(chain, teacher_logits)
             results = {"loss": losses.sum() / chain.mask.sum().clamp(min=1), "losses": losses}
             if objective is None:
                 return type(output)(loss=results["loss"], **output)

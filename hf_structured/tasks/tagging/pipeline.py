@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from ...formats.schemes import Span
-from ...formats.texts import Words, input_words
+from ...formats.text.words import Words, input_words
 from ...messages import check_count, unknown
 from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
-from ..batching import Batching, Encoded
-from ..calibration import Calibration
-from ..documents import Row, encoded_pieces, pieces, read_pieces, sentences
-from ..span_choice import ChoosesSpans, best_flat
+from ...spaces.chain.recursions import Moves
+from ..analysis.calibration import Calibration
+from ..inference.batching import Batching, Encoded
+from ..words.documents import Row, encoded_pieces, pieces, read_pieces, sentences
+from ..words.thresholds import ChoosesSpans, best_flat
 from .limits import check_tags
 from .posterior import Posterior, merging_types
-from .recursions import Moves
 
 MAX_TOP_K = 1000
 MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text

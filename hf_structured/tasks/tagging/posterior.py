@@ -7,8 +7,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ...formats.schemes import Span, read_spans, split_tag, write_tags
-from . import recursions
-from .recursions import Moves
+from ...spaces.chain import recursions
+from ...spaces.chain.recursions import Moves
 
 SPANS_AT_ONCE = 4096
 

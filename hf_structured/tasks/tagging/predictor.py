@@ -8,9 +8,9 @@ from typing import Any
 from ...formats.corpus import Corpus
 from ...formats.registry import ANNOTATION_FORMATS
 from ...formats.schemes import resolve_scheme, split_tag
-from ..documents import with_neighbours
-from ..predictor import Option, Record
-from ..span_predictor import SpanPredictor
+from ..inference.predictor import Option, Record
+from ..words.documents import with_neighbours
+from ..words.predictor import SpanPredictor
 
 
 class TaggingPredictor(SpanPredictor):

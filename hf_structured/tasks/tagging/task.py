@@ -7,19 +7,19 @@ from itertools import chain, islice
 from typing import Any, ClassVar
 
 from ...formats import schemes
-from ...formats.conventions import word_splitting
 from ...formats.corpus import Corpus
-from ...formats.raw_rows import keeping_texts, split_anew
+from ...formats.readers.tagged import read_tagged, tagged_rows
 from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
-from ...formats.tagged import read_tagged, tagged_rows
+from ...formats.text.conventions import word_splitting
+from ...formats.text.resplitting import keeping_texts, split_anew
 from ...messages import first_few
 from ...models.words import WordEncoder, word_position
+from ..analysis.findings import EXAMPLES, input_fit
 from ..base import Baseline, Report, lazily
-from ..documents import CONTEXT_WORDS, has_neighbours, measure_rows
-from ..findings import EXAMPLES, input_fit
-from ..open_types import ANNOTATED
-from ..scores import Scores, Tally, match_tally, micro_f1, ratio
-from ..word_task import WordTask, whole_gold
+from ..counts import Counts, Scores, match_counts, micro_f1, ratio
+from ..words.documents import CONTEXT_WORDS, has_neighbours, measure_rows
+from ..words.open_types import ANNOTATED
+from ..words.task import WordTask, whole_gold
 from .limits import check_tags
 from .predictor import TaggingPredictor
 
@@ -36,8 +36,8 @@ class Tagging(WordTask):
     pipeline = lazily("torch_pipeline:TaggingPipeline")
     read_file, read_dataset = staticmethod(keeping_texts(read_tagged)), staticmethod(keeping_texts(tagged_rows))
     predictor = TaggingPredictor
-    exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("exported:ExportedTagger")
-    hold_open_types = lazily("held_tags:hold_open_types")
+    exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("runtime:ExportedTagger")
+    pseudo_label_open_types = lazily("open_types:pseudo_label_open_types")
     gold_key, noun = "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {
         "softmax": Baseline(_SOFTMAX, zeroed=True),
@@ -96,7 +96,7 @@ class Tagging(WordTask):
             for row in corpus.rows
         ]
 
-    def tallies(self, predicted: Sequence[list[str]], gold: Sequence[list[str]], scheme: str) -> list[Tally]:
+    def tallies(self, predicted: Sequence[list[str]], gold: Sequence[list[str]], scheme: str) -> list[Counts]:
         """An entity counts when its type and both ends are right. Tags are read by the conlleval rule."""
         # Accuracy is counted in the predictions' scheme; but IO would merge gold entities that touch.
         shared = "IOB2" if (scheme := schemes.scheme_name(scheme)) == "IO" else scheme
@@ -111,12 +111,12 @@ class Tagging(WordTask):
                 [(tag, at) for at, tag in enumerate(tags)] if scheme == "plain" else read_spans(tags, shared)
                 for tags in (found, wanted)
             )
-            tally = match_tally(*items)
+            tally = match_counts(*items)
             tally["words", "right"], tally["words", "all"] = sum(map(str.__eq__, found, wanted)), len(wanted)
             tallies.append(tally)
         return tallies
 
-    def summary(self, tally: Tally, scheme: str) -> Scores:
+    def summary(self, tally: Counts, scheme: str) -> Scores:
         entities = {} if schemes.scheme_name(scheme) == "plain" else micro_f1(tally)
         return entities | {"accuracy": ratio(tally["words", "right"], tally["words", "all"])}
 

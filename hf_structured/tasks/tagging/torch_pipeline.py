@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...spaces.chain.recursions import Moves
 from ..pipeline import BatchedPipeline
 from .pipeline import Tagger
-from .recursions import Moves
 
 
 class TaggingPipeline(Tagger, BatchedPipeline):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..settings import with_recipe
+from ..recipes.settings import with_recipe
 from ..summary import quiet_transformers
 from .experiment import Comparison
 from .report import write_report

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...tasks.scores import Tally
+from ...tasks.counts import Counts
 
 RESAMPLES = 1000
 
 
-def resampled_scores(runs: list[list[Tally]], score: Callable[[Tally], float]) -> np.ndarray:
+def resampled_scores(runs: list[list[Counts]], score: Callable[[Counts], float]) -> np.ndarray:
     """`[RESAMPLES]`: the mean score of the `runs`, one for each seed, on rows drawn anew. The draws never change."""
     rows, keys = len(runs[0]), list({key for run in runs for tally in run for key in tally})
     counts = np.array([[[tally[key] for key in keys] for tally in run] for run in runs], dtype=float)

@@ -18,13 +18,13 @@ from ...models.auto import HUB_OPTIONS
 from ...spaces.context import Traits
 from ...tasks import TASKS
 from ...tasks.base import Baseline
-from ...tasks.scores import Tally, total
-from ...training import fingerprints, run_folder
-from ...training.auto import AUTO, auto_settings
+from ...tasks.counts import Counts, total
 from ...training.branches import BranchTrainer
-from ...training.schedule import has_two_schedules
-from ..recipe import Recipe
-from ..settings import UNATTENDED, digest, typed
+from ...training.plan.auto import AUTO, auto_settings
+from ...training.plan.schedule import has_two_schedules
+from ...training.run import fingerprints, run_folder
+from ..recipes.recipe import Recipe
+from ..recipes.settings import UNATTENDED, digest, typed
 from ..train import build_trainer, card_details
 from . import bootstrap
 
@@ -241,7 +241,7 @@ class Comparison:
     def _figures(self) -> dict[str, Any]:
         task, gold = self.task, self.task.gold_answers(self.splits[self.split])
 
-        def points(tally: Tally) -> float:
+        def points(tally: Counts) -> float:
             return task.summary(tally, self.scheme)[self.metric] * task.compared_metrics(self.scheme)[self.metric]
 
         tallies = {n: [task.scored_rows(run, gold, self.scheme) for run in self.predictions(n)] for n in self.branches}

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ...tasks.errors.base import Analysis
-from ...tasks.scores import figures
+from ...tasks.analysis.errors.base import Analysis
+from ...tasks.counts import figures
 from .templates import template
 
 MATRIX_LABELS = 25  # the matrix shows those with the most errors

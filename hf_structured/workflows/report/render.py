@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
-from ...formats.texts import checked_text
+from ...formats.text.words import checked_text
 from .templates import template
 
 

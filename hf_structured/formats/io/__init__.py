@@ -1,0 +1,1 @@
+"""Files, archives and addresses, and saves that are safe to interrupt."""

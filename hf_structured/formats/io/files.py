@@ -1,0 +1,235 @@
+"""Files, local or at a URL: which ones a name means, their lines, and replacing one safely."""
+
+import glob
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import IO
+from urllib.parse import urlsplit
+
+from fsspec.compression import compr
+
+from ..text.words import MAX_CHARACTERS
+from .archives import UNPACKING_ERRORS, Archive
+from .limits import check_growth, check_text
+
+Paths = str | Path | Sequence[str | Path]
+
+STANDARD_INPUT = "-"
+BLOCK = 2**18  # characters read at once; a file's layout is taken from the first block
+_COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
+_ARCHIVES = (".zip", ".tar")
+_UNREAD = (".xls", ".ods", ".doc", ".docx", ".pdf", ".arrow")
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def is_url(name: str | Path) -> bool:
+    return str(name).startswith(("https://", "http://"))
+
+
+def _downloaded(url: str) -> Path:
+    from datasets.utils.file_utils import cached_path
+
+    try:
+        return Path(cached_path(url, use_etag=False))
+    except Exception as error:  # each protocol has errors of its own
+        raise OSError(f"Cannot get {url}: {error!r}. Name a local copy.") from None
+
+
+class File:
+    """A file that is read once, from its start. Its name is `stem`, `suffix` and any `packing`, such as `.gz`.
+
+    The `path` of a file in an `archive` is the one inside it.
+    """
+
+    def __init__(
+        self, path: str | Path, encoding: str = "utf-8", name: str | None = None, archive: Archive | None = None
+    ) -> None:
+        self.is_piped, self.encoding, self.archive = path == STANDARD_INPUT, encoding, archive
+        self.name = name or ("standard input" if self.is_piped else str(path))
+        own = Path(urlsplit(str(path)).path if is_url(path) else path)
+        self._compression = _COMPRESSIONS.get(own.suffix.lower())
+        self.packing = own.suffix if self._compression else ""
+        if self._compression:
+            own = own.with_suffix(".tar") if own.suffix.lower() == ".tgz" else Path(own.stem)
+        self.stem, self.suffix = own.stem, own.suffix.lower()
+        self.path = _downloaded(str(path)) if is_url(path) else Path(os.path.expanduser(path) if not archive else path)
+        if not (self.is_piped or archive or self.path.exists()):
+            raise FileNotFoundError(f"{path}: no such file.")
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def size(self) -> int:
+        """In bytes, as it is stored."""
+        return self.archive.members[self.path.as_posix()]["size"] if self.archive else self.path.stat().st_size
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once, and may have no end."""
+        return self.is_piped or not (self.archive or self.path.is_file())
+
+    @property
+    def holds_files(self) -> bool:
+        return self.suffix in _ARCHIVES or (not self.archive and self.path.is_dir())
+
+    def has_beside(self, name: str) -> bool:
+        """Whether the file's folder or archive holds one of this name."""
+        path = self.path.parent / name
+        return path.as_posix() in self.archive.members if self.archive else not is_url(self.name) and path.is_file()
+
+    def beside(self, name: str) -> "File":
+        if is_url(self.name) and not self.archive:
+            folder, _, query = self.name.partition("?")
+            return File(f"{folder.rpartition('/')[0]}/{name}{'?' * bool(query)}{query}", self.encoding)
+        shown = self.name.removesuffix(self.path.name) + name
+        if not self.has_beside(name):
+            raise FileNotFoundError(f"{shown}: no such file.")
+        return File(self.path.parent / name, self.encoding, shown, self.archive)
+
+    def members(self) -> list["File"]:
+        """The files in a folder or an archive, by name, but for the hidden ones."""
+        if self.path.is_dir():
+            archive, root = None, self.path
+            names = [path.relative_to(root) for path in root.rglob("*") if path.is_file()]
+        else:
+            with self._unpacking():
+                archive, root = Archive(self.name, self.path, self.suffix, self._compression), Path()
+            names = [*map(Path, archive.members)]
+        shown = (name for name in sorted(names) if not any(part.startswith((".", "__MACOSX")) for part in name.parts))
+        return [File(root / name, self.encoding, f"{self.name.rstrip('/')}/{name}", archive) for name in shown]
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[None]:
+        try:
+            yield
+        except UNPACKING_ERRORS as error:
+            if not (self._compression or self.archive or self.holds_files):
+                raise
+            raise ValueError(f"{self.name} cannot be unpacked: {error}.") from None
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        if self.holds_files:
+            raise ValueError(f"{self.name} is a folder or an archive. Name a file in it, or name it on its own.")
+        if self.suffix in _UNREAD:
+            raise ValueError(f"{self.name}: {self.suffix} files are not read. Save it as text, CSV, .xlsx or JSON.")
+        with self._unpacking(), ExitStack() as stack:
+            stream: IO[bytes]
+            if self.is_piped:
+                stream = sys.stdin.buffer
+            else:
+                stream = stack.enter_context(
+                    self.archive.open(self.path.as_posix()) if self.archive else self.path.open("rb")
+                )
+            yield stack.enter_context(compr[self._compression](stream, mode="rb")) if self._compression else stream
+
+    def read_bytes(self) -> bytes:
+        content = io.BytesIO()
+        with self.open() as stream:
+            while content.write(stream.read(BLOCK)):
+                self._check_growth(content.tell())
+        return content.getvalue()
+
+    def _check_growth(self, unpacked: int) -> None:
+        if self._compression and not self.is_stream:
+            check_growth(self.name, self.size, unpacked)
+
+    def read_texts(self, newline: str | None = None) -> Iterator[str]:
+        """The text in blocks, each of which ends with a line unless that line is over the limit."""
+        advice = "Save it as UTF-8, or set encoding to the one it has, such as cp1252 or utf-16."
+        line, size = 1, 0
+        with self.open() as stream:
+            try:
+                reader = io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline)
+            except LookupError:
+                usual = "Usual ones are utf-8, cp1252 and utf-16."
+                raise ValueError(f"Unknown encoding {self.encoding!r}. {usual}") from None
+            try:
+                while text := reader.read(BLOCK) + reader.readline(MAX_CHARACTERS + 1):
+                    if odd := ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text):
+                        line += text.count("\n", 0, odd.start())
+                        raise UnicodeError
+                    self._check_growth(size := size + len(text))
+                    yield text
+                    line += text.count("\n")
+            except UnicodeError:
+                raise ValueError(f"{self.name}, line {line}: the text is not {self.encoding}. {advice}") from None
+            finally:
+                if not stream.closed:  # the garbage collector may have reached the file first
+                    reader.detach()  # so that standard input stays open
+
+    @cached_property
+    def _started(self) -> tuple[str, Iterator[str]]:
+        # Joined files have a byte-order mark at every seam.
+        texts = (text.removeprefix("\ufeff").replace("\n\ufeff", "\n") for text in self.read_texts())
+        if not (first := next(texts, "")).strip() and len(first) < BLOCK:
+            raise ValueError(f"{self.name} is empty.")
+        return first, texts
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The first block's lines, without the blank ones at its end. Only CR and LF end a line."""
+        return self._started[0].rstrip("\n").split("\n")
+
+    def texts(self) -> Iterator[str]:
+        return chain(self._started[:1], self._started[1])
+
+    def blocks(self) -> Iterator[tuple[int, list[str]]]:
+        """Runs of lines, each with its first line's number."""
+        number = 1
+        for text in self.texts():
+            lines = text.removesuffix("\n").split("\n")
+            if len(lines[-1]) > MAX_CHARACTERS:
+                raise ValueError(
+                    f"{self.name}, line {number + len(lines) - 1}: the line has more than {MAX_CHARACTERS:,} "
+                    "characters, which is the limit. Split it."
+                )
+            yield number, lines
+            number += len(lines)
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        return chain.from_iterable(enumerate(lines, first) for first, lines in self.blocks())
+
+
+def matching(paths: Paths) -> list[str | Path]:
+    """The names in a list, with each pattern replaced by what it matches."""
+    found: list[str | Path] = []
+    for name in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = os.path.expanduser(name)
+        is_pattern = not is_url(name) and re.search(r"[*?[]", path) and not os.path.exists(path)
+        found += sorted(glob.glob(path, recursive=True)) if is_pattern else [name]
+        if is_pattern and not glob.glob(path, recursive=True):
+            raise FileNotFoundError(f"{name}: no such file.")
+    if not found:
+        raise ValueError("The list of files is empty.")
+    return found
+
+
+def aligned_lines(paths: Sequence[str | Path | File], encoding: str) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """The files' lines side by side, without those that are blank in all of them."""
+    opened = [path if isinstance(path, File) else File(path, encoding) for path in paths]
+    files = [[check_text(text, f"{file}, line {line}").strip() for line, text in file.numbered()] for file in opened]
+    for path, lines in zip(paths, files, strict=True):
+        while lines and not lines[-1]:
+            lines.pop()
+        if len(lines) != len(files[0]):
+            raise ValueError(
+                f"{paths[0]} has {len(files[0])} lines but {path} has {len(lines)}. Aligned files need the same number."
+            )
+    return ((number, texts) for number, texts in enumerate(zip(*files, strict=True), 1) if any(texts))
+
+
+def aligned_files(paths: Paths, targets: Paths) -> list[tuple[str | Path, str | Path]]:
+    """Each file with the one that holds its answers."""
+    sources, answers = matching(paths), matching(targets)
+    if len(sources) != len(answers):
+        raise ValueError(f"There are {len(sources)} files but {len(answers)} target files. Each needs its own.")
+    return list(zip(sources, answers, strict=True))

@@ -1,0 +1,234 @@
+"""One table type for every format, and the choice of its columns. A large file is a run of tables."""
+
+import ast
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from ...messages import first_few
+from ..corpus import Origin, Record, composed
+from ..io.limits import check_text
+from .column_names import DOCUMENT_NAMES
+
+Column = int | str | None
+HeaderTest = Callable[[list[str]], bool]
+Numbered = Iterator[tuple[int, Record]]  # each record after its line
+
+RECORDS = 1000  # in one table
+_PRINTED_LIST = re.compile(r"""\[(['"].*['"]|[-\d\s,]*\d|[-\d\s,]*\.\.\.[-\d\s,]*\d)\]""", re.DOTALL)
+_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+|\.\.\.""")
+
+
+def plain_name(name: str) -> str:
+    """`Sentence #` and `sentence` are one name; so are `NER tags` and `ner_tags`."""
+    return re.sub(r"[\W_]+", "", composed(name).casefold())
+
+
+def has_name(cells: list[str], option: Column, usual: Sequence[str]) -> bool:
+    """Whether a row holds the column name that an option gives, or one of the usual names."""
+    names = {plain_name(name) for name in ((*usual, str(option)) if is_name(option) else usual)}
+    return any(plain_name(cell) in names for cell in cells)
+
+
+def is_name(option: Column) -> bool:
+    return isinstance(option, str) and not option.replace(",", "").strip().isdecimal()
+
+
+@dataclass
+class Table:
+    """Rows by column name. Without a header the names are "1", "2"...; nested fields are named `outer.inner`."""
+
+    name: str
+    columns: list[str]
+    lines: list[int]
+    cells: dict[str, list[Any]] = field(default_factory=dict)  # by column; those of records are filled in on demand
+    records: list[Record] | None = None  # as the file has them
+    unit: str = "line"
+    format: str = ""
+    has_header: bool = True
+    after_blank: set[int] = field(default_factory=set)  # indices of the rows that follow a blank line
+    notes: dict[int, Record] = field(default_factory=dict)  # what comments say of the sentence that starts at a row
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def where(self, index: int) -> str:
+        return f"{self.name}, {self.unit} {self.lines[index]}"
+
+    @cached_property
+    def origin(self) -> Origin:
+        return Origin(self.name, self.unit, self.format)
+
+    @cached_property
+    def documents(self) -> list[str]:
+        """The columns that name a row's document."""
+        return [c for c in self.named(DOCUMENT_NAMES) if not any(isinstance(v, list) for v in self.values(c))]
+
+    def place(self, index: int) -> tuple[str, str, int]:
+        return self.name, self.unit, self.lines[index]
+
+    @cached_property
+    def flat(self) -> list[Record]:
+        return [*map(_flatten, self.records or ())]
+
+    def field_names(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.flat for key in row))
+
+    def values(self, column: str) -> list[Any]:
+        if column not in self.cells:
+            self.cells[column] = [row.get(column) for row in self.flat] or [None] * len(self)
+        return self.cells[column]
+
+    def record(self, index: int) -> Record:
+        return self.records[index] if self.records else {column: self.cells[column][index] for column in self.columns}
+
+    def fields(self, index: int, used: Collection[str | None]) -> Record:
+        """The row without the columns that were used, or that a sheet left with no name and no value."""
+        return _without(self.record(index), used)
+
+    def filled_columns(self) -> list[str]:
+        return [column for column in self.columns if any(cell not in (None, "") for cell in self.values(column))]
+
+    def text(self, index: int, column: str) -> str:
+        """A cell that must hold text."""
+        return composed(cell_text(self.values(column)[index], self.where(index), f"column {column}").strip())
+
+    def show(self, columns: Iterable[str] | None = None) -> str:
+        """Columns with their first distinct values, for a message."""
+
+        def sample(column: str) -> str:
+            cells = (cell for value in self.values(column)[:500] for cell in as_list(value))
+            return ", ".join(repr(text[:24]) for text in list(dict.fromkeys(map(str, cells)))[:4])
+
+        return first_few([f"{column} ({sample(column)})" for column in columns or self.columns])
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        """The columns that have one of these names, in full or else as a nested field."""
+        wanted = {plain_name(name) for name in names}
+        return [column for column in self.columns if plain_name(column) in wanted] or [
+            column for column in self.columns if plain_name(column.rpartition(".")[2]) in wanted
+        ]
+
+    def find(self, option: str, value: Column, usual: Sequence[str] = ()) -> str | None:
+        """The column that an option names or numbers; with no value, the one with a usual name, if any."""
+        if value is None:
+            found = self.named(usual)
+        elif value in self.columns:
+            return str(value)
+        elif is_name(value):
+            found = self.named([str(value)]) or self.named([str(value).removeprefix("data.")])  # Label Studio's
+        else:
+            found = [column for number, column in enumerate(self.columns, 1) if str(number) == str(value).strip()]
+        if len(found) > 1:
+            raise self.ambiguous(option, found)
+        if value is not None and not found:
+            raise ValueError(
+                f"{self.name} has no column {value!r} for {option}. Its columns, counted from 1, are {self.show()}."
+            )
+        return found[0] if found else None
+
+    def choose(self, option: str, value: Column, usual: Sequence[str]) -> str:
+        """As `find`, but the column must exist. The first usual name outranks the rest."""
+        column = self.find(option, value, usual[:1]) or self.find(option, value, usual)
+        if column is None:
+            raise self.missing(option, usual[0])
+        return column
+
+    def ambiguous(self, option: str, columns: list[str]) -> ValueError:
+        role = option.removesuffix("_column")
+        return ValueError(
+            f"{self.name}: more than one column could be the {role}: {self.show(columns)}. Set {option} to one of them."
+        )
+
+    def missing(self, option: str, name: str) -> ValueError:
+        return ValueError(
+            f"{self.name} has no column named {name}. Set {option} to one of these, by name or number: {self.show()}."
+        )
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip(" \t\r\n")) or value != value  # NaN is unequal
+
+
+def cell_text(value: Any, where: str, what: str) -> str:
+    if is_blank(value):
+        raise ValueError(f"{where}: {what} is empty. Fill it in, or remove the example.")
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"{where}: {what} should be text, but is {str(value)[:60]}.")
+    return str(value).lower() if isinstance(value, bool) else check_text(str(value), where)
+
+
+def printed_list(text: str, where: str, column: str) -> list[Any] | None:
+    """The items, if a cell holds a list as JSON, Python or NumPy prints it."""
+    if not _PRINTED_LIST.fullmatch(text):
+        return None
+    try:
+        return json.loads(text, parse_float=str)
+    except (json.JSONDecodeError, RecursionError):
+        items = _ITEM.findall(text)
+    if "..." in items:
+        raise ValueError(
+            f"{where}: NumPy cut the list in column {column} at '...' when the file was written. Write the data "
+            "again as JSON Lines or Parquet."
+        )
+    try:
+        return [ast.literal_eval(item) for item in items]
+    except (SyntaxError, ValueError):
+        raise ValueError(f"{where}: column {column} holds a broken list: {text[:60]}.") from None
+
+
+def class_name(text: str, names: Sequence[str] | Mapping[int, str], where: str) -> str:
+    """The name of a numbered class."""
+    by_number = names if isinstance(names, Mapping) else dict(enumerate(names))
+    if text in by_number.values() and not text.isdecimal():
+        return text
+    number = text.removesuffix(".0")
+    if not number.isdecimal() or int(number) not in by_number:
+        raise ValueError(f"{where}: {text} is not one of the {len(names)} named labels, numbered from 0.")
+    return by_number[int(number)]
+
+
+def _flatten(record: Record, prefix: str = "") -> Record:
+    flat: Record = {}
+    for key, value in record.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _without(record: Record, used: Collection[str | None], prefix: str = "") -> Record:
+    kept: Record = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and value:
+            kept |= {key: inner} if (inner := _without(value, used, f"{prefix}{key}.")) else {}
+        elif f"{prefix}{key}" not in used and not (value == "" and str(key).isdecimal()):
+            kept[key] = value
+    return kept
+
+
+def record_tables(name: str, records: Iterable[tuple[int, Record]], **facts: Any) -> Iterator[Table]:
+    """The `facts` are further attributes of each table."""
+    records = iter(records)
+    while some := list(islice(records, RECORDS)):
+        table = Table(name, [], [line for line, _ in some], records=[record for _, record in some], **facts)
+        table.columns = table.field_names()
+        yield table
+
+
+def dataset_tables(dataset: Any) -> Iterator[Table]:
+    """A `datasets.Dataset`, with the names of its `ClassLabel` columns, or any sequence of dicts."""
+    if isinstance(dataset, dict):
+        raise ValueError(f"Give one split of the dataset, not all of them: {first_few(list(dataset))}.")
+    features = (getattr(dataset, "features", None) or {}).items()
+    named = {column: getattr(getattr(feature, "feature", feature), "names", None) for column, feature in features}
+    rows = enumerate(dataset.to_list() if hasattr(dataset, "to_list") else dataset, 1)
+    class_names = {column: list(names) for column, names in named.items() if names}
+    return record_tables("the dataset", rows, unit="row", format="dataset", class_names=class_names)

@@ -1,0 +1,96 @@
+"""From a span's probability under the model to the share of such spans that are right, as a dev file shows it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...formats.schemes import Span
+
+FLOOR = 1e-6  # a span that the model finds less probable is never considered
+BINS = 10
+_EDGE = 1e-12  # nearer to 0 or 1, a probability is mostly rounding
+_LEAST_SLOPE = 0.01
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """score = σ(low · log p − high · log(1 − p) + shift + shifts[type]), which by default is p.
+
+    It rises with p, so spans of one type keep their order. `threshold` is the operating point, if one was chosen.
+    The file said nothing of the `unfitted` types, whose score is p.
+    """
+
+    low: float = 1.0
+    high: float = 1.0
+    shift: float = 0.0
+    shifts: Mapping[str, float] = field(default_factory=dict)
+    threshold: float | None = None
+    unfitted: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, model: Any) -> "Calibration":
+        return cls(**model.options.get("calibration") or {})
+
+    def score(self, label: str, probability: float) -> float:
+        if label in self.unfitted or ((self.low, self.high, self.shift) == (1, 1, 0) and not self.shifts):
+            return probability
+        p = min(max(probability, _EDGE), 1 - _EDGE)
+        odds = self.low * math.log(p) - self.high * math.log1p(-p) + self.shift + self.shifts.get(label, 0.0)
+        return 1 / (1 + math.exp(min(-odds, 700)))
+
+    def scores(self, probabilities: Mapping[Span, float]) -> dict[Span, float]:
+        return {span: self.score(span.label, probability) for span, probability in probabilities.items()}
+
+    def floor(self, threshold: float) -> float:
+        """A probability below which no span scores above `threshold`."""
+        easiest, floor = max([*self.shifts, "\0"], key=lambda label: self.shifts.get(label, 0.0)), 0.5
+        while floor > FLOOR and self.score(easiest, floor) > threshold:
+            floor /= 2
+        return max(min(floor, threshold) if self.unfitted else floor, FLOOR)
+
+    def threshold_for(self, label: str) -> float:
+        """The saved threshold was not chosen for an unfitted type, whose spans stay if they are likelier than not."""
+        assert self.threshold is not None
+        return min(self.threshold, 0.5) if label in self.unfitted else self.threshold
+
+    @classmethod
+    def fitted(cls, labels: Sequence[str], probabilities: Sequence[float], right: Sequence[bool]) -> "Calibration":
+        """Logistic regression. Normal priors keep a small file from moving it far.
+
+        They are centred on no change, with a deviation of 1 for a type's shift and of 3 for the rest.
+        """
+        from scipy import optimize, special  # an export predicts without SciPy
+
+        types, kinds = np.unique(labels, return_inverse=True)
+        p, wanted = np.clip(probabilities, _EDGE, 1 - _EDGE), np.array(right, float)
+        shared = np.column_stack([np.log(p), -np.log1p(-p), np.ones_like(p)])
+        centre = np.array([1.0, 1.0, 0.0, *[0.0] * len(types)])
+        strength = np.array([1 / 9] * 3 + [1.0] * len(types))
+
+        def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            odds, moved = shared @ weights[:3] + weights[3:][kinds], weights - centre
+            errors = special.expit(odds) - wanted
+            loss = (np.logaddexp(0, odds) - wanted * odds).sum() + strength @ moved**2 / 2
+            return loss, np.append(errors @ shared, np.bincount(kinds, errors)) + strength * moved
+
+        bounds = [(_LEAST_SLOPE, None)] * 2 + [(None, None)] * (1 + len(types))  # so that the score rises with p
+        best = optimize.minimize(loss_and_gradient, centre, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-13)
+        low, high, shift, *shifts = best.x.tolist()
+        return cls(low, high, shift, dict(zip(types.tolist(), shifts, strict=True)))
+
+
+def reliability(scores: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:
+    """The predictions in bins of equal width, and the mean gap between a bin's score and its share that is right."""
+    bins = np.minimum((np.array(scores, float) * BINS).astype(int), BINS - 1)
+    counts, summed, hits = (np.bincount(bins, weights, BINS) for weights in (None, scores, np.array(right, float)))
+    return {
+        "reliability": [
+            {"score": float(summed[at] / count), "precision": float(hits[at] / count), "count": int(count)}
+            for at, count in enumerate(counts)
+            if count
+        ],
+        "calibration_error": float(np.abs(summed - hits).sum() / max(len(scores), 1)),
+    }

@@ -1,0 +1,87 @@
+"""Errors of a model that marks spans."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ....formats.schemes import Span
+from ...counts import f1_scores
+from ..calibration import Calibration, reliability
+from ..evidence import Evidence, operating_points
+from . import labels
+from .base import Analysis, Line, Mark, Shown
+from .pairing import KINDS, Pair, paired
+
+THRESHOLDS = (0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999)
+SHOWN_WORDS = 80  # a longer row is shown in parts
+
+
+def span_errors(
+    lines: Sequence[int | str],
+    rows: Sequence[Evidence],
+    calibration: Calibration,
+    seen: Collection[tuple[str, ...]] | None,
+    one_per_word: bool,
+) -> Analysis:
+    """`seen` are the words of the training data's mentions. With `one_per_word`, the spans are plain tags."""
+    pairs = [paired(row.gold, row.found) for row in rows]
+    scores = [calibration.scores(row.found) for row in rows]
+    every = [pair for some in pairs for pair in some]
+    right = [is_right for row in rows for is_right in row.are_gold(row.found)]
+    kinds, errors = labels.KINDS if one_per_word else KINDS, Counter(pair.kind for pair in every)
+    counts: dict[str, Any] = {
+        "errors": {kind: errors[kind] for kind in kinds},
+        "confusion": labels.confusion(map(_cell, every)),
+        **reliability([score for scored in scores for score in scored.values()], right),
+    }
+    if seen is not None:
+        counts["mentions"] = _by_novelty(rows, seen)
+    if any(row.likely for row in rows):
+        counts["precision_recall"] = operating_points(rows, calibration, THRESHOLDS)
+    shown = [part for row in zip(lines, rows, pairs, scores, strict=True) for part in _shown(*row)]
+    return Analysis(counts, kinds, shown)
+
+
+def _cell(pair: Pair) -> tuple[str, str]:
+    """The diagonal holds only what is right, so a wrong end has a column of its own."""
+    found = pair.found.label if pair.found and pair.kind != "boundary" else f"({pair.kind})"
+    return pair.gold.label if pair.gold else "(spurious)", found
+
+
+def _by_novelty(rows: Sequence[Evidence], seen: Collection[tuple[str, ...]]) -> dict[str, dict[str, Any]]:
+    tally: Counter[tuple[bool, str]] = Counter()
+    for row in rows:
+        for side, spans in (("right", row.found.keys() & row.gold), ("found", row.found), ("wanted", row.gold)):
+            tally.update((tuple(row.words[span.start : span.end]) in seen, side) for span in spans)
+    return {
+        name: f1_scores(*(tally[is_seen, side] for side in ("right", "found", "wanted")))
+        | {"support": tally[is_seen, "wanted"]}
+        for name, is_seen in (("seen", True), ("unseen", False))
+    }
+
+
+def _shown(line: int | str, row: Evidence, pairs: list[Pair], scores: dict[Span, float]) -> Iterator[Shown]:
+    starts = [*accumulate((len(word) + 1 for word in row.words), initial=0)]
+    cuts = _cuts(len(row.words), pairs)
+    marks: list[tuple[list[Mark], list[Mark]]] = [([], []) for _ in cuts[1:]]
+    for kind, *sides in pairs:
+        for side, span in enumerate(sides):
+            if span is not None:
+                part = bisect_right(cuts, span.start) - 1
+                first, last = starts[span.start] - starts[cuts[part]], starts[span.end] - 1 - starts[cuts[part]]
+                marks[part][side].append(Mark(first, last, span.label, kind, round(scores[span], 3) if side else None))
+    for (first, stop), (gold, found) in zip(pairwise(cuts), marks, strict=True):
+        yield Shown(line, [Line("gold", " ".join(row.words[first:stop]), gold), Line("predicted", None, found)])
+
+
+def _cuts(length: int, pairs: list[Pair]) -> list[int]:
+    """The words at which a row's parts start, none inside a span; and then its length."""
+    cuts = [0]
+    if length > 2 * SHOWN_WORDS:
+        inside = {word for _, *sides in pairs for span in sides if span for word in range(span.start + 1, span.end)}
+        for word in range(length):
+            if word - cuts[-1] >= SHOWN_WORDS and word not in inside:
+                cuts.append(word)
+    return [*cuts, length]

@@ -1,0 +1,65 @@
+"""The classification pipeline on an export."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...formats.text.words import checked_text
+from ...messages import check_count
+from ...models.window_plan import TOKENS_AT_ONCE, padded
+from ..export.runtime import ExportedPipeline
+from ..inference.batching import Encoded
+from .windows import windows_of
+
+
+class ExportedClassifier(ExportedPipeline):
+    """Answers as the stock pipeline does: a `label` and its `score`; with `top_k`, so many of them, or all for None.
+
+    An input is a text, or a dict of `text` and `text_pair`. Only `truncation` or `max_length` cuts it.
+    """
+
+    reading_options, writing_options = ("truncation", "max_length"), ("top_k",)
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        for name in ("top_k", "max_length"):
+            if options.get(name) is not None:
+                check_count(name, options[name])
+        return super()._sanitize_parameters(**options)
+
+    def __call__(self, inputs: Any, **options: Any) -> Any:
+        result = super().__call__(inputs, **options)
+        return [result] if isinstance(inputs, str) and "top_k" not in options else result
+
+    def preprocess(self, given: Any, truncation: bool = False, max_length: int | None = None) -> Encoded:
+        text, pair = (
+            (given.get("text"), given.get("text_pair") or None) if isinstance(given, Mapping) else (given, None)
+        )
+        if pair and not self.model.record.get("pairs"):
+            raise ValueError("This export reads single texts. For pairs, export the model again.")
+        limit = max_length or (self.model.window if truncation else None)
+        found = self.tokenizer.encoding(checked_text(text), pair and checked_text(pair), limit)
+        features = {"input_ids": found.ids or [self.pad_id], "token_type_ids": found.type_ids or [0]}
+        windows = windows_of(np.array(found.special_tokens_mask or [0], bool), self.model.window)
+        return Encoded(windows, features)
+
+    def _logits(self, ids: list[np.ndarray], types: list[np.ndarray]) -> np.ndarray:
+        input_ids, mask = padded(ids, self.pad_id)
+        more = {"token_type_ids": padded(types, 0)[0]} if self.model.record.get("pairs") else {}
+        return self.model.scores(input_ids=input_ids, attention_mask=mask, **more)
+
+    def _forward(self, rows: Sequence[Encoded]) -> list[np.ndarray]:
+        ids, types = (
+            [piece for row in rows for piece in np.asarray((row.features or {})[name])[row.source]]
+            for name in ("input_ids", "token_type_ids")
+        )
+        size = max(1, TOKENS_AT_ONCE // max(map(len, ids)))
+        parts = [self._logits(ids[at : at + size], types[at : at + size]) for at in range(0, len(ids), size)]
+        ends = np.cumsum([len(row.source) for row in rows])
+        logits = np.stack([part.mean(0) for part in np.split(np.concatenate(parts), ends[:-1])])
+        return list(np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True)))
+
+    def postprocess(self, output: tuple[np.ndarray, np.ndarray], **options: Any) -> Any:
+        order = np.argsort(-output[1], kind="stable")[: options.get("top_k", 1)]
+        ranked = [{"label": self.model.labels[index], "score": float(output[1][index])} for index in order]
+        return ranked if options else ranked[0]

@@ -1,0 +1,58 @@
+"""A row's result is a tally of counts. Tallies add up, so one formula serves a data set and any resample of it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence, Sized
+from typing import Any
+
+Counts = Counter[Any]
+Scores = dict[str, Any]
+
+
+def check_sizes(predictions: Sized, references: Sized) -> None:
+    if len(predictions) != len(references):
+        raise ValueError(f"There are {len(predictions)} predictions for {len(references)} references.")
+    if len(references) == 0:
+        raise ValueError("There is nothing to score: no predictions and no references.")
+
+
+def total(tallies: Iterable[Counts]) -> Counts:
+    summed: Counts = Counter()
+    for tally in tallies:
+        summed.update(tally)
+    return summed
+
+
+def match_counts(found: Collection[Sequence[Any]], wanted: Collection[Sequence[Any]]) -> Counts:
+    """Right, found and wanted items by label. An item is a label followed by its place."""
+    sides = {"right": set(found) & set(wanted), "found": found, "wanted": wanted}
+    return Counter((side, item[0]) for side, items in sides.items() for item in items)
+
+
+def count(tally: Counts, kind: str) -> int:
+    return sum(number for key, number in tally.items() if key[0] == kind)
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+def f1_scores(right: int, found: int, wanted: int) -> Scores:
+    return {"precision": ratio(right, found), "recall": ratio(right, wanted), "f1": ratio(2 * right, found + wanted)}
+
+
+def micro_f1(tally: Counts) -> Scores:
+    return f1_scores(count(tally, "right"), count(tally, "found"), count(tally, "wanted"))
+
+
+def label_table(tally: Counts) -> dict[str, Scores]:
+    """`precision`, `recall`, `f1` and `support` for each label that is predicted or gold."""
+    return {
+        label: f1_scores(tally["right", label], tally["found", label], tally["wanted", label])
+        | {"support": tally["wanted", label]}
+        for label in sorted({key[1] for key, n in tally.items() if n and key[0] in ("found", "wanted")})
+    }
+
+
+def figures(scores: Scores) -> dict[str, float]:
+    """The scores without the count of rows and the table of labels."""
+    return {name: value for name, value in scores.items() if isinstance(value, float)}

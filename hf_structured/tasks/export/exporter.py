@@ -1,0 +1,102 @@
+"""A task's part in `export`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ...models.window_plan import padded
+from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
+from .. import collator_for, task_of
+
+WORD_LINES = """\
+import json, unicodedata
+import numpy as np, onnxruntime, tokenizers
+
+config = json.load(open("config.json", encoding="utf-8"))
+rules = config["export"]["words"]
+session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+tokenizer = tokenizers.Tokenizer.from_file("tokenizer.json")
+tokenizer.encode_special_tokens = True  # a word that spells [SEP] is text
+
+words = ["Ada", "Lovelace", "visited", "Paris", "."]
+ids, places = list(rules["opening"]), []
+for word in words:
+    text = unicodedata.normalize("NFC", rules["space"] + word if places else word)
+    pieces = tokenizer.encode(text, add_special_tokens=False).ids
+    places.append(len(ids) + (len(pieces) > 1 and pieces[0] in rules["space_marks"]))
+    ids += pieces or rules["placeholder"]
+ids = np.array([ids + rules["closing"]], np.int64)
+inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "word_mask": np.zeros_like(ids)}
+inputs["word_mask"][0, places] = 1
+"""
+"""For a README's example: what `WordEncoder` does, from `word_record`."""
+
+
+def listed(scores: np.ndarray) -> list[Any]:
+    """For the config. JSON has no infinity, so what is forbidden is null."""
+    return np.where(scores == -np.inf, np.array(None), scores).tolist()
+
+
+def word_record(model: Any, tokenizer: Any) -> dict[str, Any]:
+    encoder, skips = WordEncoder(tokenizer), model.options["word_position"] == FIRST_TEXT_PIECE
+    marks = sorted(index for piece, index in tokenizer.get_vocab().items() if skips and piece in SPACE_MARKS)
+    rules = {name: getattr(encoder, name) for name in ("opening", "closing", "space", "placeholder")}
+    return {"words": rules | {"space_marks": marks}}
+
+
+class Network(NamedTuple):
+    run: Callable[..., Tensor]
+    inputs: dict[str, tuple[np.ndarray, tuple[str, ...]]]  # an example of each, and the names of its axes that vary
+
+
+class Exporter(ABC):
+    graph: ClassVar[str]  # the whole graph in ONNX's text form, in which a node such as `Scores` stands for a network
+    example: ClassVar[str]  # in the README: code that serves the folder
+    notes: ClassVar[str]  # and what the graph takes and gives
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer, self.task = model, tokenizer, task_of(model)
+        self.pad_id = collator_for(model, tokenizer).pad_id
+
+    def networks(self) -> dict[str, Network]:
+        """What is traced, by name. A task may add small ones to the backbone's."""
+        batch, names = self.batch([7, 5, 3]), ("input_ids", "attention_mask")
+        return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in names})}
+
+    def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        """The backbone, for rows that fit its window."""
+        return self.model.stock_forward(input_ids=input_ids, attention_mask=attention_mask).logits
+
+    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
+        """Those of the scores that mean anything."""
+        return scores
+
+    def constants(self) -> dict[str, np.ndarray]:
+        """The values that `graph` uses and does not define."""
+        return {}
+
+    def record(self) -> dict[str, Any]:
+        """What the pipeline and the README's example need in the config, under `export`."""
+        return {}
+
+    @abstractmethod
+    def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
+        """Whether the whole graph's outputs are the model's own answers, but for rounding."""
+
+    def batch(self, lengths: list[int]) -> dict[str, np.ndarray]:
+        """Rows of so many random tokens, between the tokenizer's markers. At most some forty in a row begin a word.
+
+        A text that repeats itself would look the same to sparse attention as to full.
+        """
+        count = min(len(self.tokenizer), self.model.config.get_text_config().vocab_size)
+        plain, random = np.setdiff1d(np.arange(count), self.tokenizer.all_special_ids), np.random.default_rng(0)
+        encoder = WordEncoder(self.tokenizer)
+        markers = len(encoder.opening) + len(encoder.closing)
+        rows = [[*encoder.opening, *random.choice(plain, max(n - markers, 1)), *encoder.closing] for n in lengths]
+        ids, mask = padded(rows, self.pad_id)
+        columns, step = np.arange(ids.shape[1]), 1 + ids.shape[1] // 60
+        is_word = (columns % step == 0) & (columns // step % 3 > 0)
+        return {"input_ids": ids, "attention_mask": mask, "word_mask": mask * is_word}

@@ -1,0 +1,106 @@
+"""The head for decoder-only models."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from ....messages import check_count
+from ....models.auto import AutoHead
+from ....spaces.outputs import PAD, pack, trim
+from ..head import StepwiseHead
+from ..seq2seq.presets import PRESETS
+from .prompted import USUAL_NEW_TOKENS, PromptedBatch
+from .prompts import check_format
+from .tree import TreeBatch, reads_trees
+
+# Positions follow from the attention mask, and tokenizers add token types whatever the model reads.
+_READ_OR_IDLE = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "use_cache")
+
+
+class CausalHead(StepwiseHead):
+    """Takes batches in the stock form: `input_ids` hold the prompt and the completion, and `labels` -100 on the prompt.
+
+    Padding may be on either side. Without `labels`, all of `input_ids` is the prompt. `decode` gives the completion.
+
+    Options:
+        prompt_format: How a plain text becomes a prompt: "chat" for a user's turn in the tokenizer's chat template,
+            or a text with `{prompt}` in it. Training records it from the data.
+        chat_template: In place of the tokenizer's: a Jinja template, or "plain" for a model that has none.
+        max_prompt_length: Longer prompts lose their beginning.
+        end_tokens: Ids that end a completion besides the config's. Training records the chat template's.
+    """
+
+    task = "text-generation"
+    head_name = "causal_lm"
+    stock_auto = "AutoModelForCausalLM"
+    our_auto = "hf_structured.AutoStructuredModelForCausalLM"
+    presets = PRESETS
+    peft_task = "CAUSAL_LM"
+    joins_outputs = True
+    stock_limit = USUAL_NEW_TOKENS
+    defaults: ClassVar[dict[str, Any]] = {
+        "normalization": "local",
+        "prompt_format": "",
+        "chat_template": "",
+        "max_prompt_length": None,
+        "end_tokens": None,
+        "longest_target": None,
+        "max_positions": None,
+    }
+
+    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        if config.is_encoder_decoder:
+            raise ValueError(f"A {config.model_type} model is an encoder-decoder. Its task is seq2seq.")
+        super().__init__(config, *args, **kwargs)
+        check_format(self.options["prompt_format"])
+        if self.options["max_prompt_length"] is not None:
+            check_count("max_prompt_length", self.options["max_prompt_length"], 2)
+
+    def step_targets(self, labels: Tensor) -> Tensor:
+        return nn.functional.pad(labels, (-1, 1), value=PAD)
+
+    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[PromptedBatch, Tensor | None]:
+        unread = [key for key, value in inputs.items() if value is not None and value is not False]
+        unread = [key for key in unread if key not in _READ_OR_IDLE]
+        if (tokens := inputs.get("input_ids")) is None or unread:
+            raise ValueError(
+                "Search and rescoring need input_ids, and besides them read only attention_mask and labels; "
+                f"not {', '.join(unread) or 'other inputs'}."
+            )
+        mask = inputs.get("attention_mask")
+        real = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask.bool()
+        if not real.any(1).all():
+            raise ValueError("A prompt has no tokens, and the model needs one to continue from.")
+        gold = None
+        if labels is not None:
+            taught = _completion(tokens, real, labels)
+            gold, real = trim(pack(labels, taught)), real & (taught.cumsum(1) == 0)
+        prompts = trim(pack(tokens, real))
+        return (TreeBatch if reads_trees(self) else PromptedBatch)(self, prompts), gold
+
+
+def _completion(tokens: Tensor, real: Tensor, labels: Tensor) -> Tensor:
+    """`[batch, length]`: where the completion is. A row's first token is never part of it, as nothing predicts it."""
+    if labels.shape != tokens.shape:
+        raise ValueError(
+            f"labels are {list(labels.shape)} and input_ids {list(tokens.shape)}. For a decoder-only model, input_ids "
+            "hold the prompt and the completion, and labels are a copy with -100 on the prompt."
+        )
+    taught = (labels != PAD) & real & (real.cumsum(1) > 1)
+    if (real & _between(taught) & ~taught).any():
+        raise ValueError(
+            "A row's labels mark several stretches of text, and an objective compares one completion. "
+            "Give a conversation as `messages`, and each of the assistant's turns trains as a row."
+        )
+    return taught
+
+
+def _between(marks: Tensor) -> Tensor:
+    return (marks.cumsum(1) > 0) & (marks.flip(1).cumsum(1).flip(1) > 0)
+
+
+class AutoStructuredModelForCausalLM(AutoHead):
+    """Options: `normalization`, `prompt_format`, `chat_template`, `max_prompt_length`, `end_tokens` and others."""
+
+    heads = (CausalHead,)

@@ -1,0 +1,99 @@
+"""The text-generation task."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ....formats.corpus import Corpus
+from ....formats.readers.prompts import prompt_rows, read_prompts
+from ....formats.references import References
+from ...analysis.findings import finding
+from ...base import Report, lazily
+from ...inference.predictor import Option, Record
+from ..columns import keeping_columns
+from ..task import Generator, GeneratorPredictor
+from .examples import WRITTEN, gold_of, references_of, reply_of
+
+
+class CompletionPredictor(GeneratorPredictor):
+    options = GeneratorPredictor.options | {
+        "prompt_format": Option("load", str, "chat, or a text with {prompt} in it, in place of the saved format"),
+        "chat_template": Option("load", str, "plain or a Jinja template, in place of the tokenizer's"),
+        "max_prompt_length": Option("load", int, "longer prompts lose their beginning"),
+    }
+    keeps_messages = True
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        """A gold reply is scored as the model's template writes it, so its row is given that text."""
+        records = super().records(pipe, corpus, file)
+        for row in corpus.rows:
+            prompt, reply = reply_of(row) or (None, None)
+            if reply and reply.keys() & {"tool_calls", "reasoning_content"}:
+                _, (ids,) = pipe.collator.encoder.encode(prompt, row, [reply])
+                row[WRITTEN] = pipe.collator.written(reply, ids)
+        return records
+
+
+class TextGeneration(Generator):
+    name, endings = "text-generation", ("ForCausalLM", "LMHeadModel")
+    auto_class = lazily("head:AutoStructuredModelForCausalLM")
+    collator = lazily("collator:PromptCollator")
+    pipeline = lazily("pipeline:CompletionPipeline")
+    read_file, read_dataset = staticmethod(keeping_columns(read_prompts)), staticmethod(keeping_columns(prompt_rows))
+    predictor = CompletionPredictor
+    noun, example = "decoder-only language model", "Who was Ada Lovelace?"
+
+    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        prompt = references_of(row).prompt
+        return {"messages" if isinstance(prompt, list) else "source" if "source" in row else "prompt": prompt}
+
+    def references_of(self, row: Mapping[str, Any]) -> References:
+        return gold_of(row)[0]
+
+    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
+        """The form of a prompt, and the tokens that end a completion. An adapter saves no generation config."""
+        if tokenizer is None:
+            return
+        collator, first = self.collator(model, tokenizer), next(iter(rows), None)
+        encoder = collator.encoder
+        try:
+            if first is not None and collator.is_text(first):
+                model.options["prompt_format"] = encoder.format_for(first)
+            turn_end = encoder.turn_end if encoder.has_template else None
+        except ValueError:  # the survey reports it, with the row's number
+            return
+        if encoder.template:
+            tokenizer.chat_template = encoder.template
+        saved = model.generation_config.eos_token_id
+        known = [] if saved is None else [saved] if isinstance(saved, int) else list(saved)
+        used = [token for token in dict.fromkeys([*encoder.text_end, turn_end]) if token not in (*known, None)]
+        if used:
+            model.options["end_tokens"] = list(dict.fromkeys([*(model.options["end_tokens"] or ()), *used]))
+            model.generation_config.eos_token_id = known + used
+
+    def words(self, row: Mapping[str, Any]) -> list[str]:
+        prompt = references_of(row).prompt
+        return (prompt if isinstance(prompt, str) else " ".join(str(turn["content"]) for turn in prompt)).split()
+
+    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+        collator = self.collator(model, tokenizer)
+        prompts, totals, refusals = [], [], []
+        for row in corpus.rows:
+            try:
+                references, replies = gold_of(row)
+                prompt, outputs = collator.encoder.encode(references.prompt, row, replies)
+                refusals.append("")
+            except ValueError as error:
+                prompt, outputs = [], []
+                refusals.append(str(error))
+            prompts.append(len(prompt))
+            totals.append(len(prompt) + max(map(len, outputs), default=1))
+        window = collator.limit
+        beyond = f"rows whose prompt and completion pass the model's window of {window} tokens, which train refuses"
+        cause = next(filter(None, refusals), "")
+        return {
+            "most_tokens": max(totals),
+            "most_prompt_tokens": max(prompts),
+            "beyond_window": finding(corpus, beyond, (total > collator.limit for total in totals), window=window),
+            "unusable_rows": finding(corpus, f"rows that train refuses. {cause}".strip(". "), refusals),
+        }

@@ -1,0 +1,100 @@
+"""Text out: the best output, a list of the best, or the one of least Bayes risk."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ...formats.references import Completion, References
+from ...messages import check_count
+from ...objectives.bayes_risk import bayes_risks
+from ...objectives.costs import Cost, as_cost
+from ...objectives.presets import build
+from ...spaces.context import Context
+from ...spaces.outputs import to_lists
+from ..pipeline import BatchedPipeline, Encoded
+from .decoding import check_settings
+from .text_metrics import Truncated
+
+MBR_CANDIDATES = 8
+
+Written = list[tuple[str, dict[str, float | None]]]
+"""A row's outputs, best first, each with its figures."""
+
+
+class GeneratorPipeline(BatchedPipeline):
+    """Takes the head's decoding options, such as `num_beams`, and these:
+
+    Args:
+        num_return_sequences: List this many outputs, each with its `score` and `log_prob`. `top_k` says the same.
+        mbr: A cost or its name. The `num_beams` best outputs, 8 by default, are ordered by their expected cost
+            against each other, which is given as `risk`. With a reward, they are ordered by it.
+
+    An output that reached the limit on its length has `"truncated": True`.
+    """
+
+    text_key = "generated_text"
+
+    @property
+    def decoding_options(self) -> tuple[str, ...]:
+        return (*self.model.decoding_options, "num_return_sequences", "top_k", "mbr")
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        check_settings(options)
+        for name in ("num_return_sequences", "top_k"):
+            if options.get(name) is not None:
+                check_count(name, options[name])
+        return super()._sanitize_parameters(**options)
+
+    def _forward(
+        self,
+        rows: Sequence[Encoded],
+        num_return_sequences: int | None = None,
+        top_k: int | None = None,
+        mbr: Any = None,
+        **decoding: Any,
+    ) -> list[Written]:
+        count, inputs = num_return_sequences or top_k, self._batch(rows)
+        if count is None and mbr is None:
+            found = self.model(**inputs, decoding=decoding, return_dict=True)
+            best = zip(to_lists(found.decoded), found.truncated[:, 0].tolist(), strict=True)
+            return [[(self._text(ids, is_cut), {})] for ids, is_cut in best]
+        cost = None if mbr is None else self._cost(mbr)
+        k = max(count or 1, decoding.get("num_beams") or MBR_CANDIDATES) if cost else count
+        found = self.model(**inputs, decoding={**decoding, "k": k}, return_dict=True)
+        scores = getattr(found, "scores", found.log_probs)
+        figures, order = {"score": scores}, torch.arange(scores.shape[1]).expand_as(scores)
+        if self.model.traits.normalized or self.model.traits.exact:
+            figures["log_prob"] = found.log_probs
+        if cost:
+            context = Context(tokenizer=self.tokenizer, references=[row.source for row in rows])
+            figures["risk"] = bayes_risks(cost, found.decoded, scores, context)
+            order = figures["risk"].argsort(dim=1, stable=True)
+        listed = {name: values.tolist() for name, values in figures.items()}
+        results, truncated = [], found.truncated.tolist()
+        for row, (outputs, places) in enumerate(zip(map(to_lists, found.decoded), order.tolist(), strict=True)):
+            places = [place for place in places if listed["score"][row][place] != -torch.inf][: count or 1]
+            texts = [self._text(outputs[i], truncated[row][i]) for i in places]
+            shown = [{name: _finite(listed[name][row][i]) for name in listed} for i in places]
+            results.append(list(zip(texts, shown, strict=True)))
+        return results
+
+    def _cost(self, given: Any) -> Cost:
+        cost = as_cost(build("cost", given))
+        cost.check(self.model.traits)
+        return cost
+
+    def _text(self, ids: list[int], is_cut: bool) -> str:
+        return (Truncated if is_cut else Completion)(self.tokenizer.decode(ids, skip_special_tokens=True), ids)
+
+    def listed(self, output: tuple[References, Written | None]) -> list[dict[str, Any]]:
+        """A dict for each output. An input with nothing to read has one, which is empty."""
+        return [
+            {self.text_key: str(text), **figures, **({"truncated": True} if isinstance(text, Truncated) else {})}
+            for text, figures in output[1] or [("", {})]
+        ]
+
+
+def _finite(value: float) -> float | None:
+    """An output that a reward gives no value has no risk."""
+    return None if value == torch.inf else value

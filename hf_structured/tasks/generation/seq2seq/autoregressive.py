@@ -1,0 +1,50 @@
+"""The autoregressive head for encoder-decoders."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from ....models.head import Head
+from ....spaces.outputs import trim
+from ..head import StepwiseHead
+from .encoded import EncodedBatch
+from .presets import PRESETS
+
+
+class EncoderDecoderHead(Head):
+    task = "seq2seq"
+    stock_auto = "AutoModelForSeq2SeqLM"
+    our_auto = "hf_structured.AutoStructuredModelForSeq2SeqLM"
+    has_labels = False
+    _keys_to_ignore_on_save: set[str]
+    slots_per_token: int | None = None  # where the output has to fit into slots
+    defaults: ClassVar[dict[str, Any]] = {
+        "source_prefix": "",
+        "max_source_length": None,
+        "max_positions": None,
+        "src_lang": "",
+        "tgt_lang": "",
+        "add_characters": True,
+    }
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> Any:
+        # Marian leaves out its position tables as constants, but they load as trainable, and so change.
+        unsaved, self._keys_to_ignore_on_save = self._keys_to_ignore_on_save, set()
+        try:
+            return super().save_pretrained(*args, **kwargs)
+        finally:
+            self._keys_to_ignore_on_save = unsaved
+
+
+class Seq2SeqHead(StepwiseHead, EncoderDecoderHead):
+    head_name = "autoregressive"
+    presets = PRESETS
+    defaults: ClassVar[dict[str, Any]] = {
+        "decoder": "autoregressive",
+        "normalization": "local",
+        "longest_target": None,
+        **EncoderDecoderHead.defaults,
+    }
+
+    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[EncodedBatch, Tensor | None]:
+        return EncodedBatch(self, inputs), None if labels is None else trim(labels)

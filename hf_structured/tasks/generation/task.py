@@ -1,0 +1,159 @@
+"""What the tasks that write text answer alike."""
+
+import copy
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...formats.corpus import Corpus
+from ...formats.readers.inputs import source_inputs
+from ...formats.references import Completion, References
+from ...messages import first_few
+from ..base import Report, Task
+from ..counts import Counts, Scores
+from ..inference.predictor import Option, Predictor, Record
+from .columns import with_columns
+from .text_metrics import Truncated, text_summary, text_tallies
+
+logger = logging.getLogger(__name__)
+
+_MILLION = 10**6  # tallies hold whole numbers
+
+
+class GeneratorPredictor(Predictor):
+    options = Predictor.options | {
+        "source_column": Option("input", int | str, "the sources, by name or counted from 1"),
+        "target_column": Option("gold", int | str, "the references"),
+        "reward": Option("gold", Any, "also report the mean of this reward function, as module:name"),
+        "num_beams": Option("decode", int, "default: the model's, or 4"),
+        "max_new_tokens": Option("decode", int, "default: the model's, which leaves room for its training targets"),
+        "max_positions": Option("load", int, "the most tokens of a row, if the model states no limit (default: 4096)"),
+        "min_new_tokens": Option("decode", int | None, "default: the model's"),
+        "length_penalty": Option("decode", float, "a beam's score is divided by its length to this power"),
+        "no_repeat_ngram_size": Option("decode", int | None, "default: the model's; 0 allows any repeat"),
+        "repetition_penalty": Option("decode", float, "default: the model's; 1 is none"),
+        "mbr": Option("decode", Any, "choose among the beams by least expected cost: chrf, bleu, module:name…"),
+        "top_k": Option("list", int, "also list this many best outputs (JSON only)"),
+    }
+    keeps_messages = False  # or a conversation is read as one text
+
+    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+        given = dict(given)
+        if "reward" in given:
+            from ...objectives.presets import build
+
+            task = task.judged_by(build("cost", {"name": "reward", "function": given.pop("reward")}))
+        super().__init__(task, config, given)
+
+    def options_for(self, *uses: str) -> dict[str, Any]:
+        return super().options_for(*uses, *(["list"] if "decode" in uses else []))
+
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        return map(with_columns, source_inputs(file, keep_messages=self.keeps_messages, **self.options_for("input")))
+
+    def read_gold(self, file: Path, **options: Any) -> Corpus:
+        corpus = super().read_gold(file, **options)
+        for index, references in enumerate(() if self.task.reward else self.task.gold_answers(corpus)):
+            if not references:
+                raise ValueError(
+                    f"{corpus.place(index, file)}: there is no answer to score against. Add one, or give a reward."
+                )
+        return corpus
+
+    def encode(self, pipe: Any, row: Record) -> Any:
+        return pipe.preprocess(row)
+
+    def record(self, pipe: Any, output: Any, row: Record) -> Record:
+        outputs = [{"prediction": entry.pop(pipe.text_key), **entry} for entry in pipe.listed(output)]
+        mark = {"truncated": True} if "truncated" in outputs[0] else {}
+        is_examined = output[1] and (self.task.reward or mark)  # the scores read its tokens and its mark
+        best = output[1][0][0] if is_examined else outputs[0]["prediction"]
+        record = {**self.task.inputs_of(row), "prediction": best, **mark}
+        return record | ({"top_k": outputs} if "top_k" in self.given else {})
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        return _naming_truncated(super().records(pipe, corpus, file), corpus)
+
+
+def _naming_truncated(records: Iterator[tuple[int, Record]], corpus: Corpus) -> Iterator[tuple[int, Record]]:
+    """Plain text has no place for a record's mark."""
+    lines = []
+    for index, record in records:
+        lines += [corpus.lines[index]] * ("truncated" in record)
+        yield index, record
+    if lines:
+        message = "%d outputs reached the limit on their length (lines %s). max_new_tokens raises it."
+        logger.warning(message, len(lines), first_few(sorted(set(lines))))
+
+
+class Generator(Task):
+    """An answer is a text, and its gold a row's `References`."""
+
+    input_key, gold_key = "source", "references"
+    needs_tokenizer = ("bleu", "chrf")  # the other two still hold without text, counted in tokens
+    reward: Any = None
+
+    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns of a row that the model reads."""
+        raise NotImplementedError
+
+    def references_of(self, row: Mapping[str, Any]) -> References:
+        raise NotImplementedError
+
+    def judged_by(self, reward: Any) -> "Generator":
+        if reward is None:
+            return self
+        task = copy.copy(self)
+        task.reward = reward
+        return task
+
+    def card_note(self, model: Any) -> str | None:
+        if model.traits.exact or model.traits.normalized:
+            return None
+        return "This model scores outputs by raw logits, which the stock `generate` does not search by."
+
+    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> str:
+        text = " ".join(map(str, ids)) if tokenizer is None else tokenizer.decode(ids, skip_special_tokens=True)
+        return Completion(text, ids)
+
+    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str]:
+        return [self.answer(model, tokenizer, ids)]
+
+    def gold_answers(self, corpus: Corpus) -> list[Any]:
+        return [self.references_of(row) for row in corpus.rows]
+
+    def tallies(self, predicted: Sequence[str], gold: Sequence[Sequence[str]], scheme: str) -> list[Counts]:
+        tallies = text_tallies(predicted, gold) if self.reward is None else self._rewarded(predicted, gold)
+        for tally, text in zip(tallies, predicted, strict=True):
+            tally["rows", "truncated"] = int(isinstance(text, Truncated))
+        return tallies
+
+    def _rewarded(self, predicted: Sequence[str], gold: Sequence[Sequence[str]]) -> list[Counts]:
+        known = [index for index, references in enumerate(gold) if references]
+        texts = dict(zip(known, text_tallies([predicted[i] for i in known], [gold[i] for i in known]), strict=True))
+        tallies = [texts.get(index, Counter()) for index in range(len(gold))]
+        for tally, value in zip(tallies, self.reward.values(predicted, gold), strict=True):
+            if not math.isnan(value):
+                tally.update({("reward", "millionths"): round(value * _MILLION), ("reward", "rows"): 1})
+        return tallies
+
+    def summary(self, tally: Counts, scheme: str) -> Scores:
+        scores = text_summary(tally) if tally["rows", "all"] else {}
+        if self.reward:
+            rows = tally["reward", "rows"] or math.nan  # the mean of no values
+            scores = {"reward": tally["reward", "millionths"] / _MILLION / rows, **scores}
+        return scores | ({"truncated": cut} if (cut := tally["rows", "truncated"]) else {})
+
+    def compared_metrics(self, scheme: str) -> dict[str, float]:
+        return ({"reward": 1.0} if self.reward else {}) | {"bleu": 1, "exact_match": 100, "chrf": 1}
+
+    def main_metric(self, model: Any, has_tokenizer: bool) -> str:
+        if self.reward:
+            return "reward"
+        return "chrf" if has_tokenizer else "exact_match"  # BLEU is 0 for outputs of under four words
+
+    def describe(self, corpus: Corpus) -> Report:
+        return {"references": sum(map(len, self.gold_answers(corpus)))}

@@ -1,0 +1,1 @@
+"""What the pipelines and the commands that run a saved model share. It needs no torch."""

@@ -1,0 +1,118 @@
+"""What every pipeline shares: batches of like lengths, with results in the caller's order. It needs no torch."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, ClassVar
+
+from ...messages import check_count, unknown
+from .predictor import DEFAULT_BATCH_SIZE
+
+TOKENS_PER_ROW = 512  # batches of longer rows hold fewer of them
+BATCHES_AHEAD = 8  # how far a stream is read ahead, to sort it
+
+
+@dataclass
+class Encoded:
+    """One input, and the model's features for it; None if there is nothing to read."""
+
+    source: Any
+    features: dict[str, Any] | None
+
+    def __len__(self) -> int:
+        return len(self.features["input_ids"]) if self.features else 0
+
+
+def _is_dataset(inputs: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")  # whoever holds a Dataset has imported it
+    return data is not None and isinstance(inputs, data.Dataset)
+
+
+class Batching:
+    """`preprocess` and `postprocess` take one input each, and `forward` takes a list of them."""
+
+    reading_options: ClassVar[tuple[str, ...]] = ()  # of `preprocess`
+    writing_options: ClassVar[tuple[str, ...]] = ()  # of `postprocess`
+    most_padding: ClassVar[float] = 1.0  # the share of a row in a batch that may be padding
+
+    # From the class that runs the model, under the names that a Transformers `Pipeline` gives them.
+    task: str
+    model: Any
+    tokenizer: Any
+    preprocess: Any
+    forward: Any
+    postprocess: Any
+    _batch_size: int | None
+    _preprocess_params: dict[str, Any]
+    _forward_params: dict[str, Any]
+    _postprocess_params: dict[str, Any]
+
+    @property
+    def decoding_options(self) -> tuple[str, ...]:
+        return ()
+
+    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+        stages = self.reading_options, self.decoding_options, self.writing_options
+        known = [name for stage in stages for name in stage]
+        for name in options.keys() - set(known):
+            raise unknown(f"{self.task} option", name, [*known, "batch_size"])
+        return tuple({name: options[name] for name in stage if name in options} for stage in stages)
+
+    def _is_one_input(self, inputs: Any, **reading: Any) -> bool:
+        return isinstance(inputs, str | bytes | Mapping) or not (isinstance(inputs, Iterable) or _is_dataset(inputs))
+
+    def __call__(self, inputs: Any, *, batch_size: int | None = None, num_workers: Any = None, **options: Any) -> Any:
+        """One input gives its result and a list gives a list. A generator or a torch `Dataset` is read lazily."""
+        defaults = self._preprocess_params, self._forward_params, self._postprocess_params
+        stages = [old | new for old, new in zip(defaults, self._sanitize_parameters(**options), strict=True)]
+        if self._is_one_input(inputs, **stages[0]):
+            return self.run_single(inputs, *stages)
+        if isinstance(inputs, Iterator) or _is_dataset(inputs):
+            return self.get_iterator(inputs, num_workers, batch_size, *stages)
+        return self._run(list(inputs), 0, batch_size, *stages)
+
+    def run_single(self, inputs: Any, reading: Any, decoding: Any, writing: Any) -> Any:
+        ((_, output),) = self.outputs([self.preprocess(inputs, **reading)], **decoding)
+        return self.postprocess(output, **writing)
+
+    def get_iterator(self, inputs: Any, num_workers: Any, batch_size: int | None, *stages: Any) -> Iterator[Any]:
+        items = iter(inputs) if isinstance(inputs, Iterable) else (inputs[i] for i in range(len(inputs)))
+        done = 0
+        while some := list(islice(items, BATCHES_AHEAD * self._rows_at_once(batch_size))):
+            yield from self._run(some, done, batch_size, *stages)
+            done += len(some)
+
+    def _run(self, inputs: list[Any], first: int, batch_size: int | None, *stages: Any) -> list[Any]:
+        reading, decoding, writing = stages
+        rows = []
+        for number, item in enumerate(inputs, first):
+            try:
+                rows.append(self.preprocess(item, **reading))
+            except ValueError as error:
+                raise ValueError(f"Input {number}: {error}") from None
+        results: list[Any] = [None] * len(rows)
+        for index, output in self.outputs(rows, batch_size, **decoding):
+            results[index] = self.postprocess(output, **writing)
+        return results
+
+    def _rows_at_once(self, batch_size: int | None) -> int:
+        size = self._batch_size if batch_size is None else batch_size
+        check_count("batch_size", size := DEFAULT_BATCH_SIZE if size is None else size)
+        return size
+
+    def outputs(
+        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: Any
+    ) -> Iterator[tuple[int, Any]]:
+        """Each row's index and what `postprocess` takes for it. The longest go first, so that memory fails early."""
+        size = self._rows_at_once(batch_size)
+        order = sorted((index for index, row in enumerate(rows) if len(row)), key=lambda index: -len(rows[index]))
+        done = 0
+        while done < len(order):
+            longest = len(rows[order[done]])
+            batch = order[done : done + max(1, min(size, size * TOKENS_PER_ROW // longest))]
+            batch = [index for index in batch if longest - len(rows[index]) <= self.most_padding * longest]
+            results = self.forward([rows[index] for index in batch], **decoding)
+            yield from ((index, (rows[index].source, result)) for index, result in zip(batch, results, strict=True))
+            done += len(batch)
+        yield from ((index, (row.source, None)) for index, row in enumerate(rows) if not len(row))

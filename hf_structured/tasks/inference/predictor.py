@@ -1,0 +1,108 @@
+"""A task's part in `predict` and `evaluate`: its options, and the way from a file's rows to records."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from ...formats.corpus import Corpus
+from ...formats.readers.inputs import source_inputs
+from ...formats.references import References
+from ...messages import first_few
+from ..analysis.errors.base import Analysis, lines_of
+from ..analysis.errors.texts import text_errors
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_BATCH_SIZE = 16
+EXAMINED = "examined"
+Record = dict[str, Any]
+
+
+class Option(NamedTuple):
+    """An argument of `predict` and `evaluate`, and their flag. An `int` is a count, and so at least 1."""
+
+    use: str  # "input" or "gold": the reader's; "load": the pipeline's; "decode": the search's; "show"; "list"
+    type: Any
+    help: str
+
+
+class Predictor:
+    """Knows only the config at first, so that a mistake in the options or the file is found before the weights load."""
+
+    options: ClassVar[dict[str, Option]] = {
+        "task": Option("show", str, "needed only if the checkpoint does not tell"),
+        "tokenizer": Option("load", Any, "a Hub name or a folder, if the model has none"),
+        "revision": Option("load", str, "a branch, tag or commit on the Hub"),
+        "device": Option("load", Any, "such as cpu or cuda:1 (default: an accelerator if there is one)"),
+        "batch_size": Option("load", int, f"inputs at once (default: {DEFAULT_BATCH_SIZE})"),
+        "quiet": Option("show", bool, "show no progress bar"),
+        "input_format": Option("input", str, "the file's format, if its content and ending do not tell"),
+        "encoding": Option("input", str, "the file's text encoding (default: utf-8)"),
+        "target_file": Option("gold", str, "the answers, in a file that is aligned line by line"),
+    }
+    formats: ClassVar[tuple[str, ...]] = ("jsonl", "json", "csv", "tsv", "txt")
+    answer_key: ClassVar[str] = "prediction"  # of a record
+    scheme = "plain"
+    examine: Any = None  # (pipe, output, row) -> what a workflow wants to find in each record, under EXAMINED
+    certainty: Any = None  # the `examine` for `uncertain_first`, where a record does not show all the model's doubts
+    examined_for_errors: Any = None  # the `examine` that `errors` needs
+
+    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+        self.task, self.config, self.given = task, config, given
+
+    def options_for(self, *uses: str) -> dict[str, Any]:
+        found = {name: value for name, value in self.given.items() if self.options[name].use in uses}
+        return {"format" if name == "input_format" else name: value for name, value in found.items()}
+
+    def read_inputs(self, file: Path) -> Iterable[Corpus] | Corpus:
+        """The rows, best in pieces. `file` may also be a folder, a pattern, or "-" for standard input."""
+        options, key = self.options_for("input"), self.task.input_key
+        return source_inputs(file, source_column=options.pop(f"{key}_column", None), key=key, **options)
+
+    def read_gold(self, file: Path, **options: Any) -> Corpus:
+        """The rows, with their answers as they should be scored."""
+        options |= self.options_for("input", "gold")
+        return self.task.read_file(file, target_path=options.pop("target_file", None), **options)
+
+    def check_labels(self, file: Path, found: set[str], known: set[str]) -> None:
+        missing = first_few(sorted(found - known))
+        if found and not found & known:
+            raise ValueError(
+                f"The model knows none of the labels in {file} ({missing}). It has {first_few(sorted(known))}."
+            )
+        if missing:
+            logger.warning("The model cannot predict %s, so these count as missed.", missing)
+
+    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        """Each row's index and record, in any order, from a `BatchedPipeline`."""
+        encoded = []
+        for index, row in enumerate(corpus.rows):
+            try:
+                encoded.append(self.encode(pipe, row))
+            except ValueError as error:
+                raise ValueError(f"{corpus.place(index, file)}: {error}") from None
+        outputs = pipe.outputs(encoded, **self.options_for("decode"))
+        return ((index, self._examined(pipe, output, corpus.rows[index])) for index, output in outputs)
+
+    def _examined(self, pipe: Any, output: Any, row: Record) -> Record:
+        record = self.record(pipe, output, row)
+        return record if self.examine is None else record | {EXAMINED: self.examine(pipe, output, row)}
+
+    def encode(self, pipe: Any, row: Record) -> Any:
+        return pipe.preprocess(row[self.task.input_key])
+
+    def record(self, pipe: Any, output: Any, row: Record) -> Record:
+        return {self.task.input_key: row[self.task.input_key], **pipe.postprocess(output)}
+
+    # For the report of `evaluate`.
+
+    def mentions_in(self, file: Path) -> Any:
+        raise ValueError("train_file is for models that mark spans: it tells which mentions they have seen")
+
+    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+        """By default, the answers are set against the gold as texts."""
+        gold = [one if isinstance(one, list | References) else [one] for one in self.task.gold_answers(corpus)]
+        sources = [" ".join(self.task.words(row)) for row in corpus.rows]
+        outputs = [str(record[self.answer_key]) for record in records]
+        return text_errors(lines_of(corpus), sources, outputs, [[*map(str, texts)] for texts in gold])

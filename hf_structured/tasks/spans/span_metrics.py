@@ -1,0 +1,70 @@
+"""Span F1, overall and for inner spans; exact match; and evalb's bracket F1.
+
+An answer is a list of `{start, end, label}`. A treebank's gold is `{"spans": …, "pos": …}`, for evalb reads the tags.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from ...formats.schemes import Span
+from ...formats.trees import ROOTS, checked_spans, outer_first
+from ..counts import Counts, Scores, f1_scores, micro_f1, ratio
+
+# As in evalb's COLLINS.prm.
+_PUNCTUATION = frozenset([",", ":", "``", "''", "."])
+_SAME = {"PRT": "ADVP"}
+_SIDES = ("right", "found", "wanted")
+
+
+def gold_of(row: Mapping[str, Any]) -> Any:
+    return {"spans": row["spans"], "pos": row["pos"]} if row.get("pos") else row["spans"]
+
+
+def spans_of(answer: Any) -> list[Span]:
+    return outer_first(checked_spans(answer["spans"] if isinstance(answer, Mapping) else answer))
+
+
+def inner_spans(spans: Iterable[Span]) -> list[Span]:
+    """Those that lie within another. Of several on the same words, all but the outermost."""
+    inner, reach = [], 0
+    for span in outer_first(spans):
+        if span.end <= reach:
+            inner.append(span)
+        reach = max(reach, span.end)
+    return inner
+
+
+def _brackets(spans: list[Span], pos: Sequence[str]) -> list[Span]:
+    """Without the root's label, and counted in the words that are no punctuation."""
+    places = [0, *accumulate(tag not in _PUNCTUATION for tag in pos)]
+    moved = (Span(_SAME.get(label, label), places[start], places[end]) for label, start, end in spans)
+    return [span for span in moved if span.start < span.end and span.label not in ROOTS]
+
+
+def _sides(found: list[Span], wanted: list[Span]) -> dict[str, Counter[Span]]:
+    """A span that stands twice, as in a unary chain, counts twice."""
+    return dict(zip(_SIDES, (Counter(found) & Counter(wanted), Counter(found), Counter(wanted)), strict=True))
+
+
+def tally(predicted: Any, gold: Any) -> Counts:
+    found, wanted = spans_of(predicted), spans_of(gold)
+    sides = _sides(found, wanted)
+    counts: Counts = Counter((side, span.label) for side, spans in sides.items() for span in spans.elements())
+    counts["rows", "all"], counts["rows", "right"] = 1, int(sides["found"] == sides["wanted"])
+    parts = {"inner": [inner_spans(found), inner_spans(wanted)]}
+    if isinstance(gold, Mapping) and gold.get("pos"):
+        parts["brackets"] = [_brackets(spans, gold["pos"]) for spans in (found, wanted)]
+        counts["rows", "trees"] = 1
+    counts.update({(part, side): n.total() for part, pair in parts.items() for side, n in _sides(*pair).items()})
+    return counts
+
+
+def summary(counts: Counts) -> Scores:
+    def f1(part: str) -> float:
+        return f1_scores(*(counts[part, side] for side in _SIDES))["f1"]
+
+    scores = micro_f1(counts) | {"inner_f1": f1("inner")}
+    scores["exact_match"] = ratio(counts["rows", "right"], counts["rows", "all"])
+    return scores | ({"bracket_f1": f1("brackets")} if counts["rows", "trees"] else {})

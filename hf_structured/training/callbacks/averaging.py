@@ -1,0 +1,90 @@
+"""Averaged weights, as in the averaged perceptron (Collins 2002)."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import TrainerCallback
+
+from ...models.sharding import local_part, reshard
+
+
+def _file(checkpoint: Path | str, args: Any) -> Path:
+    return Path(checkpoint, f"unaveraged_{args.process_index}.pt")
+
+
+class Averaging(TrainerCallback):
+    """Keeps the mean of the weights after each of the run's last steps.
+
+    The model holds that mean whenever it is evaluated or saved, and gets its own weights back for the next step. So a
+    checkpoint opens as the model that was scored, and keeps the unaveraged weights in a file beside it.
+    """
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.means: dict[str, Tensor] = {}  # in at least float32
+        self.own: dict[str, Tensor] = {}  # while the model holds the means
+        self.count = 0
+
+    def _weights(self) -> dict[str, Tensor]:
+        reshard(self.trainer.model)
+        named = self.trainer.head.named_parameters()
+        return {name: local_part(weight).detach() for name, weight in named if weight.requires_grad}
+
+    def show(self) -> None:
+        """Put the means into the model."""
+        if self.means and not self.own:
+            for name, weight in self._weights().items():
+                self.own[name] = weight.clone()
+                weight.copy_(self.means[name])
+
+    def hide(self) -> None:
+        """Give the model its own weights back."""
+        if self.own:
+            for name, weight in self._weights().items():
+                weight.copy_(self.own.pop(name))
+
+    def save(self, checkpoint: Path | str) -> None:
+        if self.own:
+            # The model's file holds the means, unless it rounds them.
+            finer = {name: mean for name, mean in self.means.items() if mean.dtype != self.own[name].dtype}
+            torch.save({"own": self.own, "means": finer, "count": self.count}, _file(checkpoint, self.trainer.args))
+
+    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self.means, self.own, self.count = {}, {}, 0
+        self.begins = state.max_steps - math.ceil(round(self.trainer.phases.average_weights * state.max_steps, 6))
+        checkpoint = self.trainer.output.resumed_from
+        if checkpoint is None or not _file(checkpoint, args).exists():
+            return
+        saved, weights = torch.load(_file(checkpoint, args), "cpu", weights_only=True), self._weights()
+        if {name: own.shape for name, own in saved["own"].items()} != {name: w.shape for name, w in weights.items()}:
+            raise ValueError(
+                f"{checkpoint} holds averaged weights. Resume it with the same sharding and frozen layers."
+            )
+        self.own, self.count = saved["own"], saved["count"]
+        for name, weight in weights.items():
+            self.means[name] = _precise(saved["means"].get(name, weight)).to(weight.device)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.hide()  # another callback may have evaluated
+        if state.global_step <= self.begins:
+            self.means, self.count = {}, 0  # a resumed run may be longer, or average no more
+            return
+        self.count += 1
+        for name, weight in self._weights().items():
+            if self.count == 1:
+                self.means[name] = _precise(weight)
+            else:
+                self.means[name].lerp_(weight.to(self.means[name].dtype), 1 / self.count)
+
+    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        self.show()  # a run can end only here
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.means, self.own = {}, {}
+
+
+def _precise(weight: Tensor) -> Tensor:
+    return weight.to(torch.promote_types(weight.dtype, torch.float32), copy=True)

@@ -1,0 +1,111 @@
+"""Signs that the structured phase has wrecked the model."""
+
+import math
+from collections import Counter, deque
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+
+from ..data.batches import REAL_ROWS
+from ..evaluation import Result, evaluate_batch, mean_loss
+from ..ranks import tell
+
+MIN_ROWS = 8
+NEARLY_ALL = 0.9
+PROBED_ROWS = 32
+"""Without validation data, about this many of the latest training rows are checked."""
+
+
+def _content(model: Any, tokenizer: Any, ids: list[int]) -> tuple[int, ...]:
+    """What an output says. It is empty for a text of special tokens, and for a sentence with no entity."""
+    if model.traits.text:
+        special = tokenizer.all_special_ids if tokenizer is not None else [model.config.eos_token_id]
+        return tuple(token for token in ids if token not in special)
+    labels, spans = model.traits.labels, model.traits.scheme != "plain"
+    return tuple(sorted({tag for tag in ids if not (spans and labels[tag] == "O")}))
+
+
+def _output_signs(model: Any, tokenizer: Any, results: list[Result]) -> dict[str, str]:
+    predicted = [_content(model, tokenizer, row.predicted) for row in results]
+    gold = [_content(model, tokenizer, row.gold) for row in results]
+    due = [output for output, wanted in zip(predicted, gold, strict=True) if wanted]
+    if len(due) >= MIN_ROWS and due.count(()) >= NEARLY_ALL * len(due):
+        return {"empty": f"{due.count(())} of the {len(due)} outputs that should hold something are empty"}
+    output, times = Counter(predicted).most_common(1)[0]
+    if not output or (not model.traits.text and len(output) > 1):  # the same few tags in each sentence are normal
+        return {}
+    if len(gold) >= MIN_ROWS and times >= NEARLY_ALL * len(gold) and gold.count(output) <= 0.75 * times:
+        return {"constant": f"the output is constant, the same for {times} of {len(gold)} rows"}
+    return {}
+
+
+def _score_signs(model: Any, loss: float, loss_at_switch: float | None) -> dict[str, str]:
+    flat = math.log(model.traits.size)
+    if loss_at_switch is None or not (loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2):
+        return {}
+    return {
+        "scores": f"the scores have {'flattened' if loss < 1.25 * flat else 'diverged'}: the likelihood loss rose "
+        f"from {loss_at_switch:.2f} at the switch to {loss:.2f} a token, and equal scores give about {flat:.2f}"
+    }
+
+
+class CollapseWatch(TrainerCallback):
+    """Warns once of each kind of sign."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.switch: Any = None
+        self.latest: deque[dict[str, Any]] = deque(maxlen=0)  # training batches
+
+    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        self.switch = self.trainer.switch.step
+        self.latest = deque(maxlen=0 if self.switch is None else math.ceil(PROBED_ROWS / state.train_batch_size))
+        self.probed_loss: float | None = None
+        self.warned: set[str] = set()
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if state.global_step == self.switch and self.trainer.eval_dataset is None:
+            self.probed_loss = mean_loss(self._probe(decode=False))
+
+    def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if self._is_past_switch() and self.latest and self._evaluated_loss(state.global_step) is None:
+            self.check(self._probe(decode=True), "the latest training rows")
+        self.latest = deque(maxlen=0)
+
+    def _is_past_switch(self) -> bool:
+        return self.trainer.is_in_train and self.switch is not None and self.trainer.state.global_step > self.switch
+
+    def _evaluated_loss(self, step: int, prefix: str | None = None) -> float | None:
+        """`eval_loss` as logged at `step`: that of the data set with this prefix, or else the first."""
+        for entry in self.trainer.state.log_history:
+            for key in entry if entry["step"] == step else ():
+                if key == f"{prefix}_loss" or (prefix is None and key.startswith("eval_") and key.endswith("_loss")):
+                    return entry[key]
+        return None
+
+    def _probe(self, decode: bool) -> list[Result]:
+        model, results = self.trainer.model.eval(), []
+        with torch.random.fork_rng(devices=[]):
+            for batch in (batch for batch in self.latest if "labels" in batch):
+                limit = {} if self.trainer.reward else {"max_new_tokens": batch["labels"].shape[-1]}
+                _, rows = evaluate_batch(self.trainer, model, batch, decode, **limit)
+                results += rows[: batch.get(REAL_ROWS)]
+        return gather_object(results)
+
+    def check(self, results: list[Result], data: str, prefix: str | None = None) -> None:
+        if not results or not self._is_past_switch():
+            return
+        trainer = self.trainer
+        before = self._evaluated_loss(self.switch, prefix) if self.probed_loss is None else self.probed_loss
+        decoded = prefix is None or not trainer.args.prediction_loss_only
+        signs = _output_signs(trainer.head, trainer.text_tokenizer, results) if decoded else {}
+        for kind, sign in (signs | _score_signs(trainer.head, mean_loss(results), before)).items():
+            if kind not in self.warned:
+                self.warned.add(kind)
+                tell(
+                    trainer.args,
+                    f"The model may have collapsed. On {data} at step {trainer.state.global_step}, {sign}. "
+                    "Lower structured_learning_rate, or raise mle_weight or mle_steps.",
+                )

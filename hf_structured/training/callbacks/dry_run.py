@@ -1,0 +1,54 @@
+"""A trial of the user's own objective or cost on the first batch, so that its faults do not wait for the switch."""
+
+import random
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import send_to_device
+from torch import Tensor
+
+from ...models.sharding import is_sharded
+from ...objectives.base import one_for_each_row
+from ...objectives.costs import Cost
+from ...spaces.context import Context
+from ...tasks.collator import ANSWERS
+from ..data.batches import REAL_ROWS
+
+
+def _is_ours(part: Any) -> bool:
+    return type(part).__module__.startswith("hf_structured.")
+
+
+def holds_user_code(part: Any) -> bool:
+    if is_dataclass(part) and _is_ours(part):
+        return any(holds_user_code(getattr(part, field.name)) for field in fields(part))
+    if isinstance(part, list | tuple):
+        return any(map(holds_user_code, part))
+    return callable(part) and not _is_ours(part)
+
+
+def dry_run(trainer: Any, batch: dict[str, Any]) -> None:
+    """Every rank runs it. The weights, their gradients and the random generators stay as they were."""
+    objective, device = trainer.phases.objective, trainer.args.device
+
+    def checked(space: Any, gold: Tensor) -> Tensor:
+        if isinstance(cost := getattr(objective, "cost", None), Cost) and not _is_ours(cost):
+            truth = space.prepare(gold)
+            if (least := cost(space, truth[:, None], truth).abs().min().item()) > 1e-6:
+                raise ValueError(f"A cost must be 0 on the gold, but gives {least:g}. For a reward r, return 1 - r.")
+        return one_for_each_row(objective(space, gold), gold)
+
+    inputs = {key: value for key, value in batch.items() if key not in (ANSWERS, REAL_ROWS)}
+    context = Context(tokenizer=trainer.text_tokenizer, references=inputs.pop("references", None), progress=0.0)
+    context.max_new_tokens = trainer.args.generation_max_length
+    states = random.getstate(), np.random.get_state()
+    with (
+        torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
+        torch.set_grad_enabled(not is_sharded(trainer.model)),  # FSDP would wait for the backward pass
+        trainer.compute_loss_context_manager(),
+    ):
+        trainer.model.eval()(**send_to_device(inputs, device), objective=checked, context=context)
+    random.setstate(states[0])
+    np.random.set_state(states[1])

@@ -1,0 +1,172 @@
+"""Perturbations of the input, under which the gold must still win: masked words, and an adversarial step."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import TrainerCallback
+
+from ...models.input_places import CURRENT
+
+_SPACE_MARKS = ("▁", "Ġ")
+
+
+class WordMasking:
+    """Replaces all pieces of some words by the mask token, or by the unknown token if there is none."""
+
+    def __init__(self, tokenizer: Any, rate: float) -> None:
+        stand_ins = (getattr(tokenizer, f"{name}_token_id", None) for name in ("mask", "unk"))
+        self.rate, self.stand_in = rate, next((token for token in stand_ins if token is not None), None)
+        if self.stand_in is None:
+            raise ValueError(
+                "word_masking needs a tokenizer with a mask token or an unknown token, as the trainer's "
+                "processing_class. Give one, or set word_masking to 0."
+            )
+        pieces = [piece or "" for piece in tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))]
+        spaced = np.array([piece.startswith(_SPACE_MARKS) for piece in pieces])
+        self.opens_word = spaced if spaced.any() else np.array([not piece.startswith("##") for piece in pieces])
+        self.is_marker = np.zeros(len(pieces), dtype=bool)
+        self.is_marker[[*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", ())]] = True
+
+    def __call__(self, inputs: dict[str, Any], seed: list[int]) -> dict[str, Any]:
+        """A row's draws follow from `seed` and its own tokens, and so not from its batch or its rank."""
+        given = inputs["input_ids"]
+        ids = given.cpu().numpy().copy()
+        kept = np.ones_like(ids, dtype=bool) if (mask := inputs.get("attention_mask")) is None else _flags(mask)
+        known = ids.clip(max=len(self.is_marker) - 1)
+        opens = self.opens_word[known]
+        if (words := inputs.get("word_mask")) is not None:  # text without spaces has no other sign of its words
+            opens |= _flags(words) & ~np.roll(opens & ~_flags(words) & ~self.is_marker[known], 1, axis=1)
+        for row, positions, starts in zip(ids, kept & ~self.is_marker[known], opens, strict=True):
+            word_of = starts[positions].cumsum()
+            draws = np.random.default_rng([*seed, zlib.crc32(row[positions].tobytes())]).random(len(word_of) + 1)
+            row[np.flatnonzero(positions)[draws[word_of] < self.rate]] = self.stand_in
+        return {**inputs, "input_ids": torch.from_numpy(ids).to(given.device)}
+
+
+def _flags(mask: Tensor) -> np.ndarray:
+    return mask.bool().cpu().numpy()
+
+
+class AdversarialStep:
+    """A hook on the input embeddings E of each row. It learns the loss's gradient g there, and then adds
+
+        δ = size · ‖E‖ · g / ‖g‖,
+
+    with both norms over the row's tokens (Miyato et al. 2017). A head may embed several times in a pass, as it
+    does for windows, so a call finds its δ by its token ids. A head that `joins_outputs` says where its input is.
+    """
+
+    def __init__(self, size: float, joins_outputs: bool) -> None:
+        self.size, self.joins_outputs = size, joins_outputs
+        self.probes: dict[Any, tuple[Tensor, Tensor]] | None = None  # a zero that takes g, and each token's ‖E‖
+        self.shifts: dict[Any, Tensor] = {}
+
+    @torch.compiler.disable
+    def __call__(self, _: nn.Module, args: tuple[Any, ...], embedded: Tensor) -> Tensor:
+        if not self.shifts and (self.probes is None or not torch.is_grad_enabled()):
+            return embedded
+        if not self.joins_outputs:
+            if args[0].is_floating_point():  # such as speech
+                return embedded
+            ids, places = args[0], torch.arange(args[0].numel()).view_as(args[0])
+        elif (told := CURRENT.get()) is not None and told.places.shape == args[0].shape:
+            ids, places = told
+        else:
+            return embedded
+        key, places = (ids.shape, ids.device, ids.cpu().numpy().tobytes()), places.to(embedded.device)
+        if self.probes is not None:
+            if key not in self.probes:
+                zero = embedded.new_zeros((*ids.shape, embedded.shape[-1]), requires_grad=True)
+                self.probes[key] = zero, embedded.new_zeros(ids.shape, dtype=torch.float32)
+            shift, lengths = self.probes[key]
+            lengths.view(-1)[places[places >= 0]] = embedded.detach().float().norm(dim=-1)[places >= 0]
+        elif key in self.shifts:
+            shift = self.shifts[key]
+        else:
+            return embedded
+        if not self.joins_outputs:
+            return embedded + shift
+        return embedded + shift.flatten(0, -2)[places.clamp(min=0)] * (places >= 0)[..., None]
+
+    def _shift(self, gradient: Tensor, lengths: Tensor) -> Tensor:
+        # An overflow under fp16 gives no direction; the scaler skips that update.
+        direction = gradient.float().nan_to_num(0, 0, 0)
+        direction = direction / direction.abs().amax((-2, -1), keepdim=True).clamp(min=1e-30)  # squares could underflow
+        reach = self.size * (lengths * direction.any(-1)).norm(dim=-1)  # padding has no gradient
+        scale = reach / direction.norm(dim=(-2, -1)).clamp(min=1)
+        return (direction * scale[..., None, None]).to(gradient.dtype)
+
+    def both(self, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> Tensor:
+        """The sum of two passes, each forward and backward: on the embeddings as they are, and as shifted."""
+        try:
+            self.probes = {}
+            loss = first()
+            if not self.probes:
+                raise ValueError(
+                    "adversarial_step moves the embeddings of input_ids, and the model embedded none. Set it to 0."
+                )
+            found = {key: probe for key, probe in self.probes.items() if probe[0].grad is not None}
+            self.probes, self.shifts = None, {key: self._shift(zero.grad, size) for key, (zero, size) in found.items()}  # type: ignore[arg-type]
+            return loss + second()
+        finally:
+            self.probes, self.shifts = None, {}
+
+
+class Perturbation(TrainerCallback):
+    """Applies both to each step after the switch."""
+
+    def __init__(self, trainer: Any) -> None:
+        self.trainer = trainer
+        self.hook: Any = None
+        self.masking: WordMasking | None = None
+        self.adversary: AdversarialStep | None = None
+
+    def prepare(self) -> None:
+        phases, size = self.trainer.phases, self.trainer.phases.adversarial_step
+        self.masking = WordMasking(self.trainer.text_tokenizer, phases.word_masking) if phases.word_masking else None
+        self.adversary = AdversarialStep(size, self.trainer.head.joins_outputs) if size else None
+        if size:
+            self._embeddings()
+
+    def _embeddings(self) -> nn.Module:
+        head = self.trainer.head
+        try:
+            return (head.get_encoder() if head.config.is_encoder_decoder else head).get_input_embeddings()
+        except NotImplementedError:
+            raise ValueError(
+                f"adversarial_step, which auto includes, moves the input embeddings, and {head.config.model_type} "
+                "has no table of them. Set adversarial_step to 0."
+            ) from None
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.on_train_end()
+        if self.adversary is not None:  # for the whole run, since a compiled model overlooks a later hook
+            self.hook = self._embeddings().register_forward_hook(self.adversary)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        if self.hook is not None:
+            self.hook = self.hook.remove()
+
+    def step(self, run: Callable[..., Tensor], model: nn.Module, inputs: dict[str, Any], count: Any) -> Tensor:
+        """The loss of one micro-batch. `run(model, inputs, count)` backpropagates its sum over `count`."""
+        trainer, state = self.trainer, self.trainer.state
+        if count is None or not trainer.is_in_train or not trainer.phases.phase(state.global_step, state.max_steps):
+            return run(model, inputs, count)
+        if self.masking is not None and inputs.get("input_ids") is not None:
+            inputs = self.masking(inputs, [trainer.args.seed, state.global_step])
+        if self.adversary is None:
+            return run(model, inputs, count)
+
+        def half() -> Tensor:
+            return run(model, inputs, 2 * count)
+
+        def half_on_this_rank() -> Tensor:
+            with model.no_sync() if isinstance(model, nn.parallel.DistributedDataParallel) else nullcontext():
+                return half()
+
+        return self.adversary.both(half_on_this_rank, half)

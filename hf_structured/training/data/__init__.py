@@ -1,0 +1,1 @@
+"""From the trainer's data sets to its batches."""

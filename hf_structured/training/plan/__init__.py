@@ -1,0 +1,1 @@
+"""What each step of a run will do: its phases, defaults and learning rates."""

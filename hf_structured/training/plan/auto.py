@@ -1,0 +1,59 @@
+"""`objective="auto"`: for each head, the combination that measured best."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ...objectives.base import check_objective
+from ...objectives.presets import NAMES, refined, resolve
+from ...spaces.context import Traits
+
+AUTO = "auto"
+_ANY_HEAD: dict[str, Any] = {"objective": "mle", "mle_steps": 0.2, "adversarial_step": 0.1}
+
+
+def auto_settings(presets: Mapping[str, Any]) -> dict[str, Any]:
+    """Training arguments. A head has its own as `presets["auto"]`."""
+    return _ANY_HEAD | presets.get(AUTO, {})
+
+
+def _fits(settings: Mapping[str, Any], traits: Traits) -> bool:
+    try:
+        check_objective(resolve(settings["objective"], settings.get("objective_kwargs", {}), traits)[0], traits)
+    except ValueError:
+        return False
+    return True
+
+
+def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
+    """`args`, or for `auto` a copy in which the head's settings fill all that the user left unset."""
+    if args.objective != AUTO:
+        return args
+    settings = auto_settings(traits.presets)
+    if not traits.text and not _fits(settings, traits):  # partial labels, or tags that mark no entities
+        settings = dict(_ANY_HEAD)
+    if traits.text and tokenizer is None:  # the objective's usual cost compares ids
+        settings.pop("objective_kwargs", None)
+    if traits.without_gold == 1:  # nothing to warm up on
+        del settings["mle_steps"]
+    args = copy.copy(args)
+    args.objective = settings.pop("objective")
+    own, given = settings.pop("objective_kwargs", {}), args.objective_kwargs or {}
+    if given and args.objective == "mle":
+        raise ValueError(
+            f"Here auto trains with the likelihood, which has no setting {', '.join(given)}. "
+            "Name an objective that takes it, such as hinge or minimum_risk."
+        )
+    args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
+    vars(args).update({name: value for name, value in settings.items() if getattr(args, name) is None})
+    return args
+
+
+def keep_best_model(trainer: Any) -> None:
+    """With validation data, `auto` and early stopping end on the best model evaluated, which may be the warm-up's."""
+    args = trainer.args
+    wanted = args.objective == AUTO or args.early_stopping_patience is not None
+    if wanted and trainer.eval_dataset is not None and not trainer.is_branch:
+        args.load_best_model_at_end = True
+        if args.metric_for_best_model is None:  # the task's metric replaces it, where outputs are decoded
+            args.metric_for_best_model, args.greater_is_better = f"{trainer.first_set}loss", False

@@ -1,0 +1,58 @@
+"""Digests of what a run reads, by which it tells on resuming whether that has changed."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+
+from transformers.trainer_utils import has_length
+from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
+
+from ...models.adapters import find_file
+from ..data.batches import rows_of
+
+_LENGTH = 16
+_READ_TWICE = 8  # rows, to find a data set that draws them anew at each reading
+
+
+def _plain(value: object) -> object:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    return sorted(value) if isinstance(value, set | frozenset) else getattr(value, "__dict__", type(value).__name__)
+
+
+def of_values(values: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for value in values:
+        digest.update(json.dumps(value, default=_plain).encode())
+    return digest.hexdigest()[:_LENGTH]
+
+
+def of_rows(data: object) -> str | None:
+    """None for a stream, which cannot be read ahead. Rows that are augmented at random are only counted."""
+    if isinstance(data, dict):
+        return of_values((name, of_rows(rows)) for name, rows in data.items())
+    if not has_length(data) or not hasattr(data, "__getitem__"):
+        return None
+    if len({of_values(islice(rows_of(data), _READ_TWICE)) for _ in range(2)}) > 1:
+        return of_values([len(data)])  # type: ignore[arg-type]
+    return of_values(sorted(row.items()) if isinstance(row, Mapping) else row for row in rows_of(data))
+
+
+def of_model(name: str, **hub: object) -> str | None:
+    """Of the config and the weights in a folder or in the Hub's cache. None if they are not there."""
+    name, hub = str(Path(name).expanduser()) if name else "", hub | {"local_files_only": True, "force_download": False}
+    config = name and (find_file(name, CONFIG_NAME, hub) or find_file(name, ADAPTER_CONFIG_NAME, hub))
+    if not config:
+        return None
+    folder = Path(config).parent
+    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    return of_values(map(_of_file, [Path(config), *weights])) if weights else None
+
+
+def _of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Settings from YAML, flags and Python, sorted to the parts that take them."""

@@ -1,0 +1,120 @@
+"""A recipe's keys, sorted to the parts that take them: the data, its reader, the model and the trainer."""
+
+import typing
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ...formats.corpus import Corpus
+from ...formats.held_out import hold_out
+from ...formats.splits import Sources
+from ...hub.cards import CardDetails
+from ...messages import unknown
+from ...objectives.presets import reward_of
+from ...tasks import TASKS, Task, task_named
+from ...tasks.loading import load
+from ...tasks.words.open_types import ANNOTATED, annotated_for
+from ...training.arguments import StructuredTrainingArguments
+from ...training.run.output_dir import refuse_to_lose
+from .other_keys import refuse_other_keys
+from .settings import typed
+
+_READER_KEYS = {"scheme": "file_scheme"}  # `scheme` is the model's
+
+
+@dataclass
+class Recipe:
+    task: Task
+    sources: Sources
+    reader_options: dict[str, Any]
+    model_options: dict[str, Any]
+    training_options: dict[str, Any]
+    card: dict[str, Any]
+    model_name_or_path: str | None = None
+    tokenizer: Any = None
+    lora: dict[str, Any] | None = None
+    validation_split: float | None = None
+    annotated_types: list[str] | None = None
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
+        """Check and type the settings, which may still be text."""
+        settings = {key: value for key, value in settings.items() if key != "compare"}  # only that command reads it
+        if settings.get("task") is None:
+            raise ValueError(f"Name the task with --task, or in the recipe: {', '.join(TASKS)}")
+        task, card = task_named(settings.pop("task")), _card(settings.pop("card", {}))
+
+        reader = typing.get_type_hints(task.read_file)
+        parts: list[dict[str, Any]] = [
+            {
+                "model_name_or_path": str,
+                "tokenizer": Any,
+                "lora": dict | None,
+                "card": dict,
+                "validation_split": float | None,
+                ANNOTATED: list[str],
+            },
+            typing.get_type_hints(Sources),
+            {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
+            {"model_kwargs": dict}
+            | {key: Any if value is None else type(value) for key, value in task.auto_class.option_defaults().items()},
+            {field.name: field.type for field in fields(StructuredTrainingArguments) if field.init},
+        ]
+        refuse_other_keys(settings, [name for part in parts for name in part], task.name)
+        values: list[dict[str, Any]] = [{} for _ in parts]
+        for key, value in settings.items():
+            index = next(index for index, part in enumerate(parts) if key in part)
+            annotation = parts[index][key]
+            values[index][key] = typed(key, value, Any if isinstance(annotation, str) else annotation)
+
+        own, sources, reader_options, model_options, training_options = values
+        model_options |= model_options.pop("model_kwargs", {})
+        if isinstance(settings.get("scheme"), str) and settings["scheme"].lower() == "none":
+            raise ValueError("scheme: none is ambiguous. Write plain for no constraints, or leave the key out.")
+        reader_options |= {name: reader_options.pop(key) for name, key in _READER_KEYS.items() if key in reader_options}
+        reader_options = task.reader_options(model_options) | reader_options
+        task = task.judged_by(reward_of(training_options.get("objective"), training_options.get("objective_kwargs")))
+        return cls(task, Sources(**sources), reader_options, model_options, training_options, card, **own)
+
+    def load_splits(self) -> dict[str, Corpus]:
+        """Each of train, validation and test that the recipe names."""
+        if self.sources.dataset_name and self.task.read_dataset is None:
+            raise ValueError(f"The task {self.task.name} reads only files. Give train_file in place of dataset_name.")
+        splits = self.sources.load(self.task.read_file, self.task.read_dataset, self.reader_options)
+        if self.validation_split:
+            if "validation" in splits or "train" not in splits:
+                raise ValueError("validation_split takes the place of validation data, and draws on the training data")
+            train, validation = hold_out(splits.pop("train"), self.validation_split, self._input)
+            splits = {"train": train, "validation": validation, **splits}
+        splits = self.task.as_model_reads(splits, self.model_name_or_path, self.model_options)
+        return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
+
+    def check_inputs(self, folder: Path) -> None:
+        """Refuse a run in `folder` that would write over what it reads."""
+        options, sources = self.training_options, self.sources
+        named = [value for key, value in vars(sources).items() if key.endswith("_file") and value]
+        names = [name for some in named for name in (some if isinstance(some, list) else [some])]
+        for name in names:
+            refuse_to_lose(Path(sources.data_dir or "").expanduser() / Path(name).expanduser(), folder, False)
+        overwrites = options.get("overwrite_output_dir", False)
+        if overwrites or not options.get("resume_from_checkpoint"):  # a run may go on with its own checkpoint as model
+            for name in (name for name in (self.model_name_or_path, self.tokenizer) if isinstance(name, str)):
+                refuse_to_lose(Path(name).expanduser(), folder, overwrites)
+
+    def _input(self, row: dict[str, Any]) -> tuple[str, ...]:
+        return tuple(self.task.words(row))
+
+    def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:
+        """The model, with the labels of these splits, and its tokenizer."""
+        options = {"dtype": "float32", **self.model_options}
+        return load(self.task, self.model_name_or_path, self.tokenizer, options, splits, weights)
+
+
+def _card(given: Any) -> dict[str, Any]:
+    """Typed key by key, so that `language: no` stays Norwegian."""
+    if not isinstance(given, dict):
+        raise ValueError("card must be a mapping; as flags, write --card.license mit --card.data_credit 'TEXT'")
+    hints = typing.get_type_hints(CardDetails)
+    for key in given.keys() - hints.keys():
+        raise unknown("card key", key, hints)
+    return {key: typed(key, value, hints[key]) for key, value in given.items()}

@@ -1,0 +1,164 @@
+"""Settings from a YAML recipe, from flags and from Python. Where one is text, its key's type decides what it means.
+
+YAML's own guesses would make `5e-4` a string, and `eval_strategy: no` or the label `NO` a boolean.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import reprlib
+import types
+import typing
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ...hub.privacy import redacted
+
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_PLAIN = (str, int, float, bool)
+_NOTHING = ("null", "none", "~", "")
+_HERE = "$RECIPE_DIR/"  # begins a path from the recipe's own folder
+_ALIAS_ROOM = 100_000  # characters that a recipe's aliases may add
+MAX_DEPTH = 20
+
+SAVED_RECIPE = "training_recipe.yaml"  # in the folder of a model that `train` wrote; it is never pushed
+# For the trainings inside `compare` and `audit`.
+UNATTENDED = {
+    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
+    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
+    # The one evaluation has to return all its outputs, and leave the weights as they are.
+    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
+    "eval_do_concat_batches": True,
+    "early_stopping_patience": None,
+}
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in keys:
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark)
+            keys.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _check_size(parsed: object, name: str, room: int) -> None:
+    """An alias costs nothing until its value is walked. Each value takes one of `room`, and each character too."""
+    waiting = [(parsed, 0)]
+    while waiting:
+        value, depth = waiting.pop()
+        room -= len(value) if isinstance(value, str | list | dict) else 0
+        if room < 0:
+            raise ValueError(f"{name} repeats too much through its aliases. Write the values out.")
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        items = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else []
+        waiting += [(item, depth + 1) for item in items]
+
+
+def _parse(source: bytes | str, name: str, alias_room: int = 0) -> Any:
+    try:
+        parsed = yaml.load(source, _TextLoader)
+        _check_size(parsed, name, 2 * len(source) + alias_room)
+    except RecursionError:
+        raise ValueError(f"{name} is nested more than {MAX_DEPTH} deep") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{name}{line} is not valid YAML: {error.problem}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{name} is not YAML in UTF-8: {error}") from None
+    return parsed
+
+
+def _located(value: object, folder: Path) -> object:
+    if isinstance(value, dict):
+        return {key: _located(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_located(item, folder) for item in value]
+    if isinstance(value, str) and value.startswith(_HERE):
+        return os.path.normpath(folder.resolve() / value.removeprefix(_HERE))
+    return value
+
+
+def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a YAML recipe, with the given ones in place of its own."""
+    if recipe is None:
+        return settings
+    if not (path := Path(recipe).expanduser()).is_file():
+        raise FileNotFoundError(f"There is no recipe {path}")
+    if not isinstance(written := _parse(path.read_bytes(), str(path), _ALIAS_ROOM), dict):
+        raise ValueError(f"{path} must hold one 'key: value' on each line")
+    return {key: _located(value, path.parent) for key, value in written.items()} | settings
+
+
+def save_recipe(settings: dict[str, Any], folder: Path) -> None:
+    """Without secrets, and without what Python code gave as an object. An absolute path is saved as from `folder`."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith(("{", "[")):  # a flag's value, which may hold a token or a path
+            with contextlib.suppress(ValueError):
+                parsed = _parse(value, "")
+                value = parsed if redacted(parsed) != parsed else value
+        if isinstance(value, dict):
+            kept = {key: plain(item) for key, item in value.items()}
+            return {key: item for key, item in kept.items() if item is not None}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return os.fspath(value) if isinstance(value, os.PathLike) else value if type(value) in _PLAIN else None
+
+    public = redacted(plain(settings), lambda path: _HERE + os.path.relpath(Path(path).resolve(), folder.resolve()))
+    text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
+    (folder / SAVED_RECIPE).write_text(text, encoding="utf-8")
+
+
+def digest(settings: Any) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:12]
+
+
+def _guess(value: Any) -> Any:
+    """Numbers, truth values and null inside a nested setting. Keys stay text."""
+    if isinstance(value, dict):
+        return {key: _guess(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_guess(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith(("{", "[")):
+        return _guess(_parse(value, reprlib.repr(value)))
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(value)
+    return None if value.lower() in _NOTHING else _TRUTH.get(value.lower(), value)
+
+
+def typed(key: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type that `annotation` names. What Python code gave as an object stays one."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple):
+        value = list(value)
+    if not isinstance(value, str | list | dict):
+        return value
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    options = typing.get_args(annotation) if is_union else (annotation,)
+    kinds = {typing.get_origin(option) or option for option in options}
+    if isinstance(value, str) and value.startswith(("{", "[")) and kinds & {dict, list}:
+        value = _parse(value, key)
+    if isinstance(value, list) and list[str] in options:
+        return value
+    guess = value if isinstance(value, str) and value.startswith(("{", "[")) else _guess(value)
+    if Any in kinds or type(guess) in kinds - {str} or (type(guess) is int and float in kinds):
+        return "none" if key == "report_to" and guess is None else guess
+    if isinstance(value, str):
+        if kinds & {str, typing.Literal} or any(isinstance(kind, type) and issubclass(kind, Enum) for kind in kinds):
+            return value
+        if list in kinds:
+            return [item.strip(" '\"") for item in value.split(",")]
+    names = {int: "a whole number", float: "a number", bool: "true or false", dict: "a mapping", list: "a list"}
+    wanted = " or ".join(name for kind, name in {**names, str: "text"}.items() if kind in kinds)
+    raise ValueError(f"{key} must be {wanted}, not {value!r}")
