@@ -26,7 +26,8 @@ Definition = tuple[Signature, Callable[[BaseContext, IRBuilder, Signature, Seque
 
 VECTOR_BYTES, LANES = 64, 8  # the lanes are of float64
 EXP_FLOOR = -345.0  # exp() is zero below this (1e-150), so that the product of two results is never denormal
-_ACCUMULATORS = {1: 6, 4: 2}  # vectors summed at once in each of so many rows; AVX2 has the registers for no more
+# Vectors summed at once in each of so many rows. The first counts outgrow AVX2's registers, but read memory in order.
+_ACCUMULATORS = {1: (16, 6, 5, 4, 3, 2, 1), 4: (4, 2, 1)}
 # For each precision: the bits of the fraction, the exponent's bias, the series' terms, and where exp() becomes zero,
 # which is before any product with it is denormal.
 _FORMATS = {types.float32: (23, 127, 8, -45.0), types.float64: (52, 1023, 12, EXP_FLOOR)}
@@ -251,7 +252,7 @@ def _emit_product(function: ir.Function, vector_type: ir.VectorType, semiring: S
         offset = builder.add(builder.add(builder.mul(row, width), column), number(index * vector_type.count))
         return builder.bitcast(builder.gep(array, [offset]), vector_type.as_pointer())
 
-    for size in range(_ACCUMULATORS[height], 0, -1):
+    for size in _ACCUMULATORS[height]:
         sums = {
             (row, index): cgutils.alloca_once(builder, vector_type) for row in range(height) for index in range(size)
         }

@@ -188,7 +188,8 @@ def outside(
                 span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
                 chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
                 _add(work[SHARES], masses[inner, at : at + parents])
-                _add(work[SHARES], cell)
+                for label in range(len(cell)):
+                    cell[label] = work[SHARES, label]
                 cell[0], slot = max(1 - chance, 0.0), slot + 1
                 if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
                     add_held(held, slot, products)

@@ -21,7 +21,6 @@ from .reference import Chain
 
 logger = logging.getLogger(__name__)
 
-_BACKENDS = {"cpu": ".cpu", "cuda": ".cuda"}
 _TRIED_FIRST = ("cuda",)  # Triton may import, and still lack a C compiler or a recent GPU
 
 
@@ -43,7 +42,7 @@ def _fall_back(error: Exception) -> None:
 
 @functools.cache
 def _load_backend(device_type: str) -> Backend | None:
-    if device_type not in _BACKENDS or os.environ.get("HF_STRUCTURED_REFERENCE_KERNELS") == "1":
+    if device_type not in ("cpu", "cuda") or os.environ.get("HF_STRUCTURED_REFERENCE_KERNELS") == "1":
         return None
     if device_type == "cuda":
         try:
@@ -51,7 +50,7 @@ def _load_backend(device_type: str) -> Backend | None:
         except Exception as error:
             _fall_back(error)
             return None
-    return cast(Backend, importlib.import_module(_BACKENDS[device_type], __package__))
+    return cast(Backend, importlib.import_module(f".{device_type}", __package__))
 
 
 @functools.cache
