@@ -1,8 +1,8 @@
 """Parts of messages to the user."""
 
 import difflib
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from importlib.util import find_spec
 
 
 def unknown(kind: str, name: object, known: Collection[str], meant: str | None = None) -> ValueError:
@@ -12,12 +12,18 @@ def unknown(kind: str, name: object, known: Collection[str], meant: str | None =
     return ValueError(f"Unknown {kind} {name!r}. {hint}")
 
 
-def first_few(items: list[Any], limit: int = 10) -> str:
+def require_packages(purpose: str, *packages: str) -> None:
+    """Refuse `purpose` if any of these optional packages is missing, with the command that installs them."""
+    if missing := [name for name in packages if find_spec(name) is None]:
+        raise ValueError(f"{purpose} needs {', '.join(missing)}: pip install {' '.join(missing)}")
+
+
+def first_few(items: Sequence[object], limit: int = 10) -> str:
     """A list short enough for a message."""
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + more
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")

@@ -16,9 +16,17 @@ LAYERS = ["messages", "formats", "spaces", "objectives", "models", "tasks", "hub
 LAYERS += ["cli", "demo"]
 
 
+def executed(node):
+    """The nodes under this one, without those that only a type checker reads."""
+    yield node
+    is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_types else ast.iter_child_nodes(node):
+        yield from executed(child)
+
+
 def imports(path):
     package = ".".join(path.relative_to(ROOT.parent).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in executed(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):

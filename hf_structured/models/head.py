@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
 from ..messages import unknown
@@ -24,13 +25,16 @@ from .remote import NOTICE, OpensInTransformers
 Batch = dict[str, Any]
 """The arguments of `forward` for some rows: padded tensors, and lists such as `references`."""
 
+Options = dict[str, Any]
+"""Settings by name, as a user or a JSON file gives them: a head's, a reader's or those of `decode`."""
+
 FORMAT_VERSION = 3
 RECORDS = ("format_version", "task", "head", "training", "calibration", "trained_on")
 """The entries of `config.structured` that the library writes; the others are the head's options."""
 
 
 @cache
-def _arguments(method: Callable[..., Any]) -> tuple[str, ...]:
+def _arguments(method: Callable[..., object]) -> tuple[str, ...]:
     return tuple(inspect.signature(method).parameters)[1:]
 
 
@@ -56,11 +60,11 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     our_auto: ClassVar[str]  # the class that loads it, with its module
     has_labels: ClassVar[bool] = True  # whether it chooses among `config.id2label`, and not from the vocabulary
     presets: ClassVar[Presets] = {}
-    defaults: ClassVar[dict[str, Any]] = {}  # the options in `config.structured`
+    defaults: ClassVar[Options] = {}  # the options in `config.structured`
     extra_inputs: ClassVar[tuple[str, ...]] = ()
     own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
     decoding_options: ClassVar[tuple[str, ...]] = ()  # the arguments of `decode` that are no inputs
-    stock_class: ClassVar[Any]
+    stock_class: ClassVar[type[PreTrainedModel]]
     joins_outputs = False  # embeds outputs along with the input, and says with `input_at` which is which
     accepts_loss_kwargs = False  # or Trainer would skip dividing by the accumulation steps
 
@@ -69,7 +73,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         if "head_name" in vars(cls):
             HEADS[cls.__name__] = cls
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         given = self.upgraded(getattr(config, "structured", None) or {})
         for key in given.keys() - {*self.defaults, *RECORDS}:
             raise unknown(f"{self.task} option", key, self.defaults)
@@ -83,7 +87,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
             self._keys_to_ignore_on_load_missing |= {rf"^{name}\." for name in self.own_modules}
 
     @classmethod
-    def upgraded(cls, options: dict[str, Any]) -> dict[str, Any]:
+    def upgraded(cls, options: Options) -> Options:
         """A saved `config.structured`, with what its format version left unsaid."""
         if options.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
             raise ValueError(
@@ -104,7 +108,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         raise NotImplementedError
 
     @property
-    def options(self) -> dict[str, Any]:
+    def options(self) -> Options:
         return self.config.structured
 
     @property
@@ -118,7 +122,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
             return ()
         return tuple(name for name in LAYOUT_INPUTS if name in _arguments(self.stock_class.forward))
 
-    def count_gold(self, inputs: dict[str, Any]) -> Tensor:
+    def count_gold(self, inputs: Batch) -> Tensor:
         """`[batch]`: the gold tokens of each row, which a step's loss is divided by."""
         return (inputs["labels"] != -100).view(len(inputs["labels"]), -1).sum(1)
 
@@ -126,13 +130,13 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         """Those whose weights are used outside their own `forward`, so that `device_map` must keep them at hand."""
         return [getattr(self, name) for name in self.own_modules]
 
-    def stock_forward(self, **inputs: Any) -> Any:
+    def stock_forward(self, **inputs: object) -> ModelOutput:
         require_layout(self.layout_inputs, [name for name, value in inputs.items() if value is not None])
         if self.config.model_type == "canine" and inputs.get("input_ids") is not None:
             return self._padded_forward(inputs, self.config.downsampling_rate)
         return self.stock_class.forward(self, **{**inputs, "return_dict": True})
 
-    def _padded_forward(self, inputs: dict[str, Any], shortest: int) -> Any:
+    def _padded_forward(self, inputs: Batch, shortest: int) -> ModelOutput:
         """For a backbone that pools `shortest` tokens at a time, and fails on fewer."""
         ids = inputs["input_ids"]
         length = ids.shape[1]
@@ -149,12 +153,12 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         return output
 
     @torch.no_grad()
-    def decode(self, *args: Any, **inputs: Any) -> Tensor:
+    def decode(self, *args: object, **inputs: object) -> Tensor:
         """The best output for each row, padded with -100."""
         inputs, decoding = self._decoding_arguments(inputs)
         return self(*args, **inputs, decoding=decoding).decoded
 
-    def _decoding_arguments(self, inputs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _decoding_arguments(self, inputs: Batch) -> tuple[Batch, Options]:
         """The model's inputs, and the decoding options."""
         inputs = {key: value for key, value in inputs.items() if key not in ("references", "answers")}
         decoding = {key: inputs.pop(key) for key in self.decoding_options if key in inputs}
@@ -196,6 +200,6 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         model.new_modules = tuple(sorted({key.rpartition(".")[0] for key in drawn} - {""}))
         return (model, info) if output_loading_info else model
 
-    def save_pretrained(self, *args: Any, save_original_format: bool = False, **kwargs: Any) -> Any:
+    def save_pretrained(self, *args: Any, save_original_format: bool = False, **kwargs: object) -> None:
         # Under legacy names such as LayerNorm.gamma, Trainer's resume skips those weights with only a warning.
-        return super().save_pretrained(*args, save_original_format=save_original_format, **kwargs)
+        super().save_pretrained(*args, save_original_format=save_original_format, **kwargs)

@@ -1,17 +1,29 @@
 """What the rest of the package asks of a task."""
 
+from __future__ import annotations
+
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ..formats.corpus import Corpus
+from ..formats.corpus import Corpus, Row
 from ..formats.schemes import Span
 from .counts import Counts, Scores, check_sizes, label_table, total
 from .inference.predictor import Predictor
 from .words.open_types import SomeTypes
+
+if TYPE_CHECKING:
+    from transformers import Pipeline, PreTrainedConfig, PreTrainedTokenizerBase
+
+    from ..models.auto import AutoHead
+    from ..models.head import Head, Options
+    from ..objectives.rewards import Reward
+    from .collator import Collator
+    from .export.exporter import Exporter
+    from .export.runtime import ExportedPipeline
 
 logger = logging.getLogger(__name__)
 
@@ -19,27 +31,31 @@ Answer = Any
 """An output as a person reads it: tags, a text, a class."""
 
 Report = dict[str, Any]
+"""What `inspect` finds, as JSON."""
 
 
-class lazily:
-    """A task's part that needs torch, as `module:name` beside the task. It is imported on first use."""
-
+class _LazyImport:
     def __init__(self, name: str) -> None:
         self.module, self.name = name.split(":")
 
     def __set_name__(self, owner: type, _: str) -> None:
         self.package = sys.modules[owner.__module__].__package__
 
-    def __get__(self, *_: Any) -> Any:
+    def __get__(self, *_: object) -> object:
         return getattr(import_module(f".{self.module}", self.package), self.name)
+
+
+def lazily(name: str) -> Any:
+    """A task's part that needs torch, as `module:name` beside the task. It is imported on first use."""
+    return _LazyImport(name)
 
 
 class Baseline(NamedTuple):
     """A branch that `compare` knows by name."""
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     zeroed: bool = False  # the head's own modules start at zero, whatever the checkpoint holds
-    decoding: Mapping[str, Any] = {}  # the head's options that change after training, where the data has spans
+    decoding: Mapping[str, object] = {}  # the head's options that change after training, where the data has spans
 
 
 class Task(ABC):
@@ -47,14 +63,14 @@ class Task(ABC):
     aliases: ClassVar[tuple[str, ...]] = ()
     endings: ClassVar[tuple[str, ...]] = ()  # of the names of stock classes that are trained for it
 
-    auto_class: Any  # an `AutoHead`
-    collator: Any  # a `Collator` class
-    pipeline: Any  # (model=, tokenizer=, task=, device=, **options) -> a Transformers `Pipeline`
-    read_file: Any  # (path, *, target_path, **options) -> Corpus; the annotated options are keys of a recipe
-    read_dataset: Any = None  # (rows, **options) -> Corpus
+    auto_class: type[AutoHead]
+    collator: type[Collator]
+    pipeline: Callable[..., Pipeline]  # (model=, tokenizer=, task=, device=, **options)
+    read_file: Callable[..., Corpus]  # (path, *, target_path, **options); the annotated options are keys of a recipe
+    read_dataset: Callable[..., Corpus] | None = None  # (rows, **options)
     predictor: type[Predictor] = Predictor
-    exporter: Any = None  # an `Exporter` class, if its models can be exported
-    exported_pipeline: Any = None  # an `ExportedPipeline` class
+    exporter: type[Exporter] | None = None  # if its models can be exported
+    exported_pipeline: type[ExportedPipeline] | None = None
 
     input_key: ClassVar[str] = "text"  # of a row
     gold_key: ClassVar[str] = "label"
@@ -64,39 +80,41 @@ class Task(ABC):
     # In a card.
     noun: ClassVar[str] = "model"
     hub_name: ClassVar[str | None] = None  # in its results, if the Hub has no pipeline of the task's name
-    example: ClassVar[Any] = "Ada Lovelace visited Paris."  # never a row of the data, which may be private
+    example: ClassVar[object] = "Ada Lovelace visited Paris."  # never a row of the data, which may be private
 
-    def card_note(self, model: Any) -> str | None:
+    def card_note(self, model: Head) -> str | None:
         return None
 
     # Loading.
 
-    def is_built_in(self, config: Any) -> bool:
+    def is_built_in(self, config: PreTrainedConfig) -> bool:
         """Whether this backbone does the task with no head of its own."""
         return False
 
-    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+    def reader_options(self, model_options: Options) -> Options:
         """What the head's options imply for the reader."""
         return {}
 
-    def as_model_reads(self, splits: dict[str, Corpus], model: Any, options: dict[str, Any]) -> dict[str, Corpus]:
+    def as_model_reads(self, splits: dict[str, Corpus], model: str | Head, options: Options) -> dict[str, Corpus]:
         """The splits as a model that trains on them will read them. `model` names the one that it starts from."""
         return splits
 
-    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: Options) -> Options:
         """The labels to load a model with: none if its `known` ones cover the data, so that it keeps its head."""
         return {}
 
-    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:  # noqa: B027
+    def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:  # noqa: B027
         """Note in the model's options what prediction must do as training does. `rows` may be empty."""
 
     # Answers and their scores. `scheme` is how the predictions mark spans.
 
     @abstractmethod
-    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> Answer:
+    def answer(self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> Answer:
         """What an output of `model.decode`, without its padding, says."""
 
-    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> Answer | None:
+    def gold_answer(
+        self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int], predicted: list[int]
+    ) -> Answer | None:
         """The gold of a tokenized row, from its labels; None if it is partial."""
         return self.answer(model, tokenizer, ids)
 
@@ -104,26 +122,27 @@ class Task(ABC):
         return [row[self.gold_key] for row in corpus.rows]
 
     @abstractmethod
-    def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Counts]: ...
+    def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Counts]:
+        """The counts of each row, from which `summary` computes the scores of any set of rows."""
 
     @abstractmethod
-    def summary(self, tally: Counts, scheme: str) -> Scores:
-        """The scores, as floats, of the rows whose tallies add up to this one."""
+    def summary(self, counts: Counts, scheme: str) -> Scores:
+        """The scores, as floats, of the rows whose counts add up to these."""
 
     @abstractmethod
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         """The scores that `compare` offers, the default first, each with the factor that makes it points."""
 
-    def judged_by(self, reward: Any) -> "Task":
+    def judged_by(self, reward: Reward | None) -> Task:
         """This task, with the mean of a `Reward` among its scores; None adds nothing."""
         return self
 
-    def main_metric(self, model: Any, has_tokenizer: bool) -> str:
+    def main_metric(self, model: Head, has_tokenizer: bool) -> str:
         """The score that picks the best model, unless the user names another."""
         return next(iter(self.compared_metrics(model.traits.scheme)))
 
     def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Counts]:
-        """The tally of each row whose gold is whole."""
+        """The counts of each row whose gold is whole."""
         check_sizes(predicted, gold)
         whole = [index for index, answer in enumerate(gold) if answer is not None]
         if len(whole) < len(gold):
@@ -139,15 +158,19 @@ class Task(ABC):
 
     def score(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str = "plain") -> Scores:
         """The scores of training, `evaluate`, `compare` and the card; the `rows` scored; and any `labels`' table."""
-        if not (tallies := self.scored_rows(predicted, gold, scheme)):
+        rows = self.scored_rows(predicted, gold, scheme)
+        if not rows:
             return {"rows": 0}
-        labels = label_table(summed := total(tallies))
-        return self.summary(summed, scheme) | {"rows": len(tallies)} | ({"labels": labels} if labels else {})
+        counts = total(rows)
+        scores = self.summary(counts, scheme) | {"rows": len(rows)}
+        if labels := label_table(counts):
+            scores["labels"] = labels
+        return scores
 
     # For tasks whose answers mark labelled spans of words.
 
     marks_spans: ClassVar[bool] = False
-    pseudo_label_open_types: Any  # (model, tokenizer, rows) -> rows, pseudo-labelled where the model is confident
+    pseudo_label_open_types: Callable[..., list[Row]]  # (model, tokenizer, rows), where the model is confident
 
     def spans_of(self, answer: Answer, scheme: str) -> list[Span]:
         raise NotImplementedError
@@ -157,7 +180,7 @@ class Task(ABC):
 
     # For `inspect`.
 
-    def words(self, row: Mapping[str, Any]) -> list[str]:
+    def words(self, row: Row) -> list[str]:
         given = row[self.input_key]
         return given.split() if isinstance(given, str) else given
 
@@ -165,6 +188,6 @@ class Task(ABC):
         """Figures and findings of one split, and its `labels` with their counts."""
         return {}
 
-    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+    def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
         """The same, of how the split suits a model that has no weights."""
         return {}

@@ -1,16 +1,19 @@
 """Rows of text, or rows that are already tokenized, as padded batches for each head."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
+from ..formats.corpus import Row
+from ..models.head import Batch, Head
 from ..models.layout import require_layout
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD
 
-Row = Mapping[str, Any]
+T = TypeVar("T")
 ANSWERS = "answers"
 """A batch's entry for the rows' gold answers, where `labels` cannot hold them whole. The model never gets it."""
 _LISTED = ("references", ANSWERS)
@@ -23,13 +26,15 @@ class Collator:
     has_reward = False  # then a row of text needs no gold, and keeps all its columns for the reward to read
     batch_size = 1  # of the data under survey, where a limit depends on it
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
-        self.traits, self.layout_inputs = model.traits, model.layout_inputs
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
+        self.tokenizer: PreTrainedTokenizerBase = tokenizer  # `is_text` refuses what would need a missing one
+        self.traits = model.traits
+        self.layout_inputs = model.layout_inputs
         pad_ids = (getattr(source, "pad_token_id", None) for source in (tokenizer, model.config))
         self.pad_id = next((pad_id for pad_id in pad_ids if pad_id is not None), 0)
 
-    def encode(self, row: Row) -> dict[str, Any]:
+    def encode(self, row: Row) -> Row:
+        """A row of text as the model's inputs, unpadded."""
         raise NotImplementedError
 
     def survey(self, rows: Iterable[Row]) -> Traits:
@@ -57,23 +62,23 @@ class Collator:
             raise ValueError("Rows of text need the tokenizer: give it to the trainer as processing_class")
         return True
 
-    def _numbered(self, rows: Iterable[Row], read: Any) -> Iterable[tuple[int, Any]]:
+    def _numbered(self, rows: Iterable[Row], read: Callable[[Row], T]) -> Iterator[tuple[int, T]]:
         for number, row in enumerate(rows):
             try:
                 yield number, read(row)
             except ValueError as error:
                 raise ValueError(f"Row {number}: {error}") from None
 
-    def features(self, row: Row) -> dict[str, Any]:
+    def features(self, row: Row) -> Row:
         if self.is_text(row):
             return self.encode(row)
         return {key: value for key, value in row.items() if key not in self.columns or key == "references"}
 
-    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+    def __call__(self, rows: Sequence[Row]) -> Batch:
         return self.pad([self.features(row) for row in rows])
 
-    def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        batch: dict[str, Any] = {}
+    def pad(self, rows: list[Row]) -> Batch:
+        batch: Batch = {}
         for key in sorted(rows[0], key=lambda key: key in _LISTED):  # batch sizes are read from the first entry
             values = [row[key] for row in rows]
             batch[key] = values if key in _LISTED else self._stack(key, values)
@@ -81,7 +86,7 @@ class Collator:
             batch["attention_mask"] = self._stack("attention_mask", [[1] * len(row["input_ids"]) for row in rows])
         return batch
 
-    def _stack(self, key: str, values: list[Any]) -> Tensor:
+    def _stack(self, key: str, values: list[object]) -> Tensor:
         tensors = [torch.as_tensor(value, dtype=torch.long if key == "labels" else None) for value in values]
         if tensors[0].dim() == 0:
             return torch.stack(tensors)
