@@ -1,7 +1,7 @@
 """Parts of messages to the user."""
 
 import difflib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib.util import find_spec
 
 
@@ -10,6 +10,13 @@ def unknown(kind: str, name: object, known: Collection[str], meant: str | None =
     nearest = [meant] if meant else difflib.get_close_matches(str(name).lower(), known, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(known) or 'none'}."
     return ValueError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def check_known(kind: str, names: Iterable[str], known: Collection[str], unlisted: Collection[str] = ()) -> None:
+    """Refuse the first of `names` that is not `known`. The `unlisted` ones pass too, but are never suggested."""
+    for name in names:
+        if name not in known and name not in unlisted:
+            raise unknown(kind, name, known)
 
 
 def require_packages(purpose: str, *packages: str) -> None:

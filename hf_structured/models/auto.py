@@ -1,21 +1,36 @@
 """Load any backbone with one of the heads."""
 
 import copy
+import logging
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any, ClassVar
 
 import transformers
+from transformers import PreTrainedConfig
 from transformers.models.auto.auto_factory import _get_model_class
 
-from .adapters import is_adapter, load_adapter, without_load_reports
+from ..messages import require_packages
+from .adapters import is_inside
 from .classes import head_class
-from .head import Head
+from .head import RECORDS, TRAINING_RECORDS, Head, Options
+from .locating import (
+    HEAD_CONFIG_FILE,
+    HUB_OPTIONS,
+    HubOptions,
+    base_of,
+    find_file,
+    is_adapter,
+    read_config,
+    saved_config,
+)
 from .relabel import are_names, relabel
-from .remote import read_config
 
-HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+logger = logging.getLogger(__name__)
+
+LoadingInfo = dict[str, set[str]]
 
 
 class AutoHead:
@@ -24,67 +39,115 @@ class AutoHead:
     heads: ClassVar[tuple[type[Head], ...]]
 
     @classmethod
-    def option_defaults(cls) -> dict[str, Any]:
+    def option_defaults(cls) -> Options:
         return {key: value for head in reversed(cls.heads) for key, value in head.defaults.items()}
 
     def __init__(self) -> None:
         raise TypeError(f"Use {type(self).__name__}.from_pretrained(name) or .from_config(config)")
 
     @classmethod
-    def from_config(cls, config: Any, **kwargs: Any) -> Any:
+    def from_config(cls, config: PreTrainedConfig, **kwargs: object) -> Head:
         """A model with new weights. The head's options are keyword arguments."""
         config = copy.deepcopy(config)
         return cls._configure(config, kwargs)._from_config(config, **kwargs)
 
     @classmethod
-    def _from_config(cls, config: Any, **kwargs: Any) -> Any:
+    def _from_config(cls, config: PreTrainedConfig, **kwargs: object) -> Head:
         return cls.from_config(config, **kwargs)
 
     @classmethod
-    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+    def register_for_auto_class(cls, auto_class: object = None) -> None:
         """With `_from_config`, what a stock Auto class calls on the class that a checkpoint's stub hands it."""
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: object) -> Any:
         """Load a base model, a stock fine-tuned one, one of ours or an adapter. The head's options are keywords."""
-        name, head = os.path.expanduser(pretrained_model_name_or_path), cls.heads[0]
+        name = os.path.expanduser(pretrained_model_name_or_path)
         hub = {key: kwargs.pop(key) for key in HUB_OPTIONS if key in kwargs}
         kwargs.pop("trust_remote_code", None)
+        wants_info = kwargs.pop("output_loading_info", False)
         if kwargs.get("_from_auto"):
-            head.opened_by_stock_class()
-        if is_adapter(name, hub):
-            return load_adapter(cls, name, hub, kwargs)
-        saved = read_config(name, **hub)
+            cls.heads[0].opened_by_stock_class()
+        load = cls._load_adapter if is_adapter(name, hub) else cls._load_checkpoint
+        model, info = load(name, hub, kwargs)
+        return (model, info) if wants_info else model
+
+    @classmethod
+    def _load_checkpoint(cls, name: str, hub: HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
+        """Under a new label set, each label that the checkpoint has keeps its weights."""
+        saved = read_config(name, hub)
         config = copy.deepcopy(kwargs.pop("config", None) or saved)
         config.structured = copy.deepcopy(getattr(saved, "structured", None))
         _override(config, kwargs)
 
-        relabelled = head.has_labels and config.id2label != saved.id2label
-        for stale in ("scheme", "calibration") if relabelled and config.structured else ():
-            config.structured.pop(stale, None)
-        if relabelled and config.num_labels != saved.num_labels:
+        relabelled = cls.heads[0].has_labels and config.id2label != saved.id2label
+        resized = relabelled and config.num_labels != saved.num_labels
+        if relabelled and config.structured:
+            config.structured.pop("scheme", None)
+            config.structured.pop("calibration", None)
+        if resized:
             kwargs.setdefault("ignore_mismatched_sizes", True)
-        wants_info = kwargs.pop("output_loading_info", False)
         model_class = cls._configure(config, kwargs)
         old = [str(saved.id2label[index]) for index in range(saved.num_labels)]
         # Weights of another shape are skipped, and so read apart. One label alone, such as O, is not worth keeping.
-        read_apart = len(old) != config.num_labels and len(set(old) & set(config.id2label.values())) > 1
-        read_apart = relabelled and read_apart and are_names(old)
-        with without_load_reports() if read_apart else nullcontext():
+        read_apart = resized and are_names(old) and len(set(old) & set(config.id2label.values())) > 1
+        with _without_load_reports() if read_apart else nullcontext():
             model, info = model_class.from_pretrained(name, config=config, output_loading_info=True, **hub, **kwargs)
             source = cls.from_pretrained(name, **hub) if read_apart else model
         if relabelled and are_names(old) and len(source.labels) == len(old):
             relabel(model, old, source.state_dict(), info["missing_keys"])
-        return (model, info) if wants_info else model
+        return model, info
 
     @classmethod
-    def _configure(cls, config: Any, kwargs: dict[str, Any]) -> Any:
+    def _load_adapter(cls, name: str, hub: HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
+        """Our own adapter as a `PeftModel` that can train on. A stock model's has no CRF, and is merged."""
+        require_packages("LoRA", "peft")
+        from peft import PeftModel
+
+        base, base_hub = base_of(name, hub)
+        is_ours = find_file(name, HEAD_CONFIG_FILE, hub) is not None
+        config = saved_config(name, hub)
+        recorded = cls.heads[0].upgraded(config.structured) if is_ours else {}
+        tied = ValueError(
+            f"The adapter {name} is tied to its task ({recorded.get('task')}) and labels. To change them, "
+            "load it as it is, call merge_and_unload(), save that model and start from it."
+        )
+        if is_ours:
+            if recorded["task"] != cls.heads[0].task:
+                raise tied
+            kwargs = {key: value for key, value in recorded.items() if key not in RECORDS} | kwargs | {"config": config}
+        text_config = config.get_text_config()
+        tokens = getattr(text_config, "vocab_size", None)
+        # The base's embeddings load at their own size, and then grow. An encoder-decoder's Auto class does that itself.
+        if is_ours and tokens and not config.is_encoder_decoder:
+            text_config.vocab_size = saved_config(base, base_hub).get_text_config().vocab_size
+        with _without_load_reports():
+            model, info = cls.from_pretrained(base, **base_hub, **kwargs, output_loading_info=True)
+        if is_ours and model.config.id2label != config.id2label:
+            raise tied
+        if tokens != getattr(text_config, "vocab_size", None):
+            model.resize_token_embeddings(tokens, mean_resizing=False)
+        model.options.pop("calibration", None)  # the base's, which the adapter outdates
+        if is_ours:
+            model.options.pop("without_layout", None)
+            model.options.update({key: recorded[key] for key in TRAINING_RECORDS if key in recorded})
+            model.waive_layout(config.structured)
+
+        given = {key: value for key, value in hub.items() if value}
+        model = PeftModel.from_pretrained(model, name, is_trainable=is_ours, **given).eval()
+        held = model.active_peft_config.modules_to_save or []
+        info["missing_keys"] = {key for key in info["missing_keys"] if not is_inside(key, held)}
+        if info["missing_keys"]:
+            logger.warning("Neither %s nor its base model holds %s.", name, ", ".join(sorted(info["missing_keys"])))
+        return model if is_ours else model.merge_and_unload().requires_grad_(), info
+
+    @classmethod
+    def _configure(cls, config: PreTrainedConfig, kwargs: Options) -> type[Head]:
         """Move the head's options from `kwargs` into `config.structured`, and return the class to build."""
         options = getattr(config, "structured", None) or {}
         if options.get("task", cls.heads[0].task) != cls.heads[0].task:
             options = {}
         given = {key: kwargs.pop(key) for key in cls.option_defaults() if key in kwargs}
-        head: Any
         head, config.structured = cls._choose_head(options, given)
         _override(config, kwargs)
         mapping = getattr(transformers, head.stock_auto)._model_mapping
@@ -93,12 +156,29 @@ class AutoHead:
         return head_class(head, _get_model_class(config, mapping))
 
     @classmethod
-    def _choose_head(cls, saved: dict[str, Any], given: dict[str, Any]) -> tuple[type[Head], dict[str, Any]]:
+    def _choose_head(cls, saved: Options, given: Options) -> tuple[type[Head], Options]:
         head = next((head for head in cls.heads if head.head_name == saved.get("head")), cls.heads[0])
         return head, saved | given
 
 
-def _override(config: Any, kwargs: dict[str, Any]) -> None:
+@contextmanager
+def _without_load_reports() -> Iterator[None]:
+    """They would call the head's layers untrained, just before an adapter or `relabel` fills them."""
+    loggers = [logging.getLogger(name) for name in ("transformers.modeling_utils", f"{__package__}.relabel")]
+
+    def keep(record: logging.LogRecord) -> bool:
+        return record.name == loggers[0].name and "LOAD REPORT" not in record.getMessage()
+
+    for each in loggers:
+        each.addFilter(keep)
+    try:
+        yield
+    finally:
+        for each in loggers:
+            each.removeFilter(keep)
+
+
+def _override(config: PreTrainedConfig, kwargs: Options) -> None:
     """Move the config's own settings out of `kwargs`, as the stock loaders do, and keep the label maps in step."""
     id2label, label2id = kwargs.pop("id2label", None), kwargs.pop("label2id", None)
     if id2label is None and label2id is not None:
@@ -111,6 +191,6 @@ def _override(config: Any, kwargs: dict[str, Any]) -> None:
         if kwargs.pop("num_labels", len(id2label)) != len(id2label):
             raise ValueError(f"num_labels differs from the {len(id2label)} labels in id2label")
         config.id2label, config.label2id = id2label, {label: index for index, label in id2label.items()}
-    for key in [key for key in kwargs if hasattr(config, key) and key not in ("dtype", "torch_dtype")]:
-        if key not in ("quantization_config", "distributed_config"):
+    for key in list(kwargs):
+        if hasattr(config, key) and key not in ("dtype", "torch_dtype", "quantization_config", "distributed_config"):
             setattr(config, key, kwargs.pop(key))

@@ -1,22 +1,27 @@
 """One cached class for each pair of a head and a backbone's task class."""
 
+from __future__ import annotations
+
 import inspect
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 import transformers
 
-HEADS: dict[str, Any] = {}  # by class name; each head enters itself
+if TYPE_CHECKING:
+    from .head import Head
+
+HEADS: dict[str, type[Head]] = {}  # by class name; each head enters itself
 
 
 @cache
-def head_class(head: Any, stock: Any) -> Any:
+def head_class(head: type[Head], stock: type[transformers.PreTrainedModel]) -> type[Head]:
     parameters = list(inspect.signature(stock.forward).parameters.values())
     named = [parameter for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
     positional = [parameter.name for parameter in named[1:]]
 
-    def forward(self: Any, *args: Any, **inputs: Any) -> Any:
+    def forward(self: Head, *args: object, **inputs: object) -> object:
         as_dict = inputs.pop("return_dict", None)
         output = head.forward(self, **dict(zip(positional, args, strict=False)), **inputs)
         return output if (self.config.return_dict if as_dict is None else as_dict) else output.to_tuple()
@@ -39,7 +44,7 @@ def head_class(head: Any, stock: Any) -> Any:
     )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type[Head]:
     """Find a class by its qualified name, as pickle does."""
     head, _, stock = name.partition("_")
     if head and head not in HEADS:  # our heads are imported with their Auto classes

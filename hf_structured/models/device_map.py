@@ -3,16 +3,23 @@
 The backbone's layers stay where they are put. All that a head adds happens on the main device: the embeddings'.
 """
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from accelerate.hooks import remove_hook_from_module
 from accelerate.utils import align_module_device, send_to_device
 from torch import nn
 
+if TYPE_CHECKING:
+    from .head import Head
 
-def with_own_modules(device_map: Any, names: tuple[str, ...]) -> Any:
+Device = torch.device | str | int
+
+
+def with_own_modules(device_map: object, names: tuple[str, ...]) -> object:
     """A map that was written for the stock model does not name them."""
     if not isinstance(device_map, dict) or "" in device_map:
         return device_map
@@ -24,7 +31,7 @@ def _covers(outer: str, name: str) -> bool:
     return f"{name}.".startswith(f"{outer}.")
 
 
-def gather_on_main_device(model: Any) -> None:
+def gather_on_main_device(model: Head) -> None:
     """Accelerate brings back only what `forward` returns. The heads call its parts, and read some weights."""
     if getattr(getattr(model, "_hf_hook", None), "execution_device", None) is None:
         return
@@ -41,11 +48,11 @@ def gather_on_main_device(model: Any) -> None:
             setattr(model, name, buffer.to(main))
 
 
-def _send(device: Any, skipped: Any, _: nn.Module, __: Any, output: Any) -> Any:
+def _send(device: Device, skipped: object, module: nn.Module, inputs: object, output: object) -> object:
     return send_to_device(output, device, skip_keys=skipped)
 
 
-def _pin(model: Any, name: str, module: nn.Module, device: Any) -> None:
+def _pin(model: Head, name: str, module: nn.Module, device: Device) -> None:
     """Keep the module's weights on `device` between its calls too."""
     if all(weight.device == torch.empty(0, device=device).device for weight in module.parameters()):
         return
@@ -60,6 +67,5 @@ def _pin(model: Any, name: str, module: nn.Module, device: Any) -> None:
             weights |= {key: weight.detach().clone() for key, weight in part.named_parameters(prefix, recurse=False)}
     remove_hook_from_module(module, recurse=True)
     module.load_state_dict(weights, strict=False, assign=True)
-    model.hf_device_map = {key: at for key, at in model.hf_device_map.items() if not _covers(name, key)} | {
-        name: device
-    }
+    others = {key: at for key, at in model.hf_device_map.items() if not _covers(name, key)}
+    model.hf_device_map = others | {name: device}

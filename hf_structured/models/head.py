@@ -11,16 +11,19 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.utils import ModelOutput
 
-from ..messages import unknown
-from ..objectives.base import Likelihood, Loss
+from ..messages import check_known
+from ..objectives.base import Likelihood, Loss, one_for_each_row
 from ..objectives.presets import Presets
 from ..spaces.base import Space
 from ..spaces.context import Context, Traits
 from .adapters import KeepsHeadUnderPeft
 from .classes import HEADS
+from .compat import require_private_names
 from .device_map import gather_on_main_device, with_own_modules
 from .layout import LAYOUT_INPUTS, require_layout
-from .remote import NOTICE, OpensInTransformers
+from .remote import NOTICE
+
+require_private_names("PreTrainedModel", "PreTrainedConfig", "AutoModel")
 
 Batch = dict[str, Any]
 """The arguments of `forward` for some rows: padded tensors, and lists such as `references`."""
@@ -29,7 +32,8 @@ Options = dict[str, Any]
 """Settings by name, as a user or a JSON file gives them: a head's, a reader's or those of `decode`."""
 
 FORMAT_VERSION = 3
-RECORDS = ("format_version", "task", "head", "training", "calibration", "trained_on")
+TRAINING_RECORDS = ("training", "calibration", "trained_on", "without_layout")
+RECORDS = ("format_version", "task", "head", *TRAINING_RECORDS)
 """The entries of `config.structured` that the library writes; the others are the head's options."""
 
 
@@ -47,7 +51,7 @@ class StructuredOutput(ModelOutput):
     decoded: Tensor | None = None
 
 
-class Head(KeepsHeadUnderPeft, OpensInTransformers):
+class Head(KeepsHeadUnderPeft):
     """Mixed in ahead of a backbone's own task class, whose config, weights and methods it keeps.
 
     Search, loss and decoding all run inside one call of `forward`, which is what DDP, FSDP and autocast wrap.
@@ -56,13 +60,9 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
 
     task: ClassVar[str]
     head_name: ClassVar[str]  # as the config names it
-    stock_auto: ClassVar[str]  # the Transformers Auto class whose models it extends
-    our_auto: ClassVar[str]  # the class that loads it, with its module
-    has_labels: ClassVar[bool] = True  # whether it chooses among `config.id2label`, and not from the vocabulary
     presets: ClassVar[Presets] = {}
     defaults: ClassVar[Options] = {}  # the options in `config.structured`
     extra_inputs: ClassVar[tuple[str, ...]] = ()
-    own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
     decoding_options: ClassVar[tuple[str, ...]] = ()  # the arguments of `decode` that are no inputs
     stock_class: ClassVar[type[PreTrainedModel]]
     joins_outputs = False  # embeds outputs along with the input, and says with `input_at` which is which
@@ -74,15 +74,14 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
             HEADS[cls.__name__] = cls
 
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
-        given = self.upgraded(getattr(config, "structured", None) or {})
-        for key in given.keys() - {*self.defaults, *RECORDS}:
-            raise unknown(f"{self.task} option", key, self.defaults)
+        saved = getattr(config, "structured", None) or {}
+        given = self.upgraded(saved)
+        check_known(f"{self.task} option", given, self.defaults, unlisted=RECORDS)
         records = {"task": self.task, "head": self.head_name, "format_version": FORMAT_VERSION}
         config.structured = self.defaults | given | records
         super().__init__(config, *args, **kwargs)
+        self.waive_layout(saved)
         self._keys_to_ignore_on_load_unexpected |= {NOTICE}
-        if self.layout_inputs and given.get("format_version") == 2 and given.get("row_size") and "training" in given:
-            given["training"]["without_layout"] = True  # it learnt from rows of words, and is read as it was trained
         if "format_version" not in given:  # a stock checkpoint: our modules are expected to be new
             self._keys_to_ignore_on_load_missing |= {rf"^{name}\." for name in self.own_modules}
 
@@ -118,9 +117,17 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
     @property
     def layout_inputs(self) -> tuple[str, ...]:
         """The backbone's inputs that say where each token stands, and that every call must give."""
-        if self.options.get("training", {}).get("without_layout"):
+        if self.options.get("without_layout"):
             return ()
         return tuple(name for name in LAYOUT_INPUTS if name in _arguments(self.stock_class.forward))
+
+    def waive_layout(self, saved: Options) -> None:
+        """Formats 1 and 2 ran without layout inputs, and still do, unless they are known to have learnt from them."""
+        version = saved.get("format_version", FORMAT_VERSION)
+        # In format 2, a tagger that learnt from words recorded their `row_size`, and one of tokenized rows None.
+        learnt_layout = version == 2 and "training" in saved and "row_size" in saved and not saved["row_size"]
+        if self.layout_inputs and version <= 2 and not learnt_layout:
+            self.options["without_layout"] = True
 
     def count_gold(self, inputs: Batch) -> Tensor:
         """`[batch]`: the gold tokens of each row, which a step's loss is divided by."""
@@ -131,7 +138,10 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         return [getattr(self, name) for name in self.own_modules]
 
     def stock_forward(self, **inputs: object) -> ModelOutput:
-        require_layout(self.layout_inputs, [name for name, value in inputs.items() if value is not None])
+        given = [name for name, value in inputs.items() if value is not None]
+        if self.training and any(name in given for name in LAYOUT_INPUTS):
+            self.options.pop("without_layout", None)
+        require_layout(self.layout_inputs, given)
         if self.config.model_type == "canine" and inputs.get("input_ids") is not None:
             return self._padded_forward(inputs, self.config.downsampling_rate)
         return self.stock_class.forward(self, **{**inputs, "return_dict": True})
@@ -163,14 +173,12 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         inputs = {key: value for key, value in inputs.items() if key not in ("references", "answers")}
         decoding = {key: inputs.pop(key) for key in self.decoding_options if key in inputs}
         known = [*self.decoding_options, *_arguments(type(self).forward)]
-        for key in inputs.keys() - {*known, "token_type_ids"}:  # tokenizers add it, whatever the backbone reads
-            raise unknown("argument of decode:", key, known)
+        # Tokenizers add token_type_ids, whatever the backbone reads.
+        check_known("argument of decode:", inputs, known, unlisted=["token_type_ids"])
         return inputs, decoding
 
     def _losses(self, space: Space, gold: Tensor, objective: Loss | None, counts: Tensor) -> dict[str, Tensor]:
-        losses = (objective or Likelihood())(space, gold)
-        if losses.shape != counts.shape:
-            raise ValueError(f"An objective must return one loss for each row, [{len(gold)}], not {list(losses.shape)}")
+        losses = one_for_each_row((objective or Likelihood())(space, gold), gold)
         return {"loss": losses.sum() / counts.sum().clamp(min=1), "losses": losses}
 
     def _context(self, context: Context | None) -> Context:
@@ -185,7 +193,7 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         return False
 
     @classmethod
-    def from_pretrained(cls, name: Any, *args: Any, output_loading_info: bool = False, **kwargs: Any) -> Any:
+    def from_pretrained(cls, name: str, *args: object, output_loading_info: bool = False, **kwargs: object) -> Any:
         if "device_map" in kwargs:
             kwargs["device_map"] = with_own_modules(kwargs["device_map"], cls.own_modules)
         model, info = super().from_pretrained(name, *args, output_loading_info=True, **kwargs)
@@ -199,7 +207,3 @@ class Head(KeepsHeadUnderPeft, OpensInTransformers):
         drawn = {*info["missing_keys"], *(key for key, *_ in info["mismatched_keys"])}
         model.new_modules = tuple(sorted({key.rpartition(".")[0] for key in drawn} - {""}))
         return (model, info) if output_loading_info else model
-
-    def save_pretrained(self, *args: Any, save_original_format: bool = False, **kwargs: object) -> None:
-        # Under legacy names such as LayerNorm.gamma, Trainer's resume skips those weights with only a warning.
-        super().save_pretrained(*args, save_original_format=save_original_format, **kwargs)

@@ -2,24 +2,24 @@
 
 import logging
 from collections.abc import Collection
-from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..messages import first_few
+from .head import Head
 from .sharding import is_sharded, load_whole_weights
 
 logger = logging.getLogger(__name__)
 
 
-def _classifier(model: Any) -> str:
+def _classifier(model: Head) -> str:
     """The name of the layer that gives each label its score."""
     size = len(model.labels)
     return [name for name, m in model.named_modules() if isinstance(m, nn.Linear) and m.out_features == size][-1]
 
 
-def _label_axes(model: Any) -> dict[str, tuple[int, ...]]:
+def _label_axes(model: Head) -> dict[str, tuple[int, ...]]:
     """The weights that belong to labels, with their axes that run over them: a classifier's rows, and transitions."""
     classifier = _classifier(model)
     axes: dict[str, tuple[int, ...]] = {}
@@ -38,16 +38,19 @@ def are_names(labels: list[str]) -> bool:
 
 
 @torch.no_grad()
-def relabel(model: Any, old: list[str], saved: dict[str, Any], missing_keys: Collection[str]) -> None:
+def relabel(model: Head, old: list[str], saved: dict[str, Tensor], missing_keys: Collection[str]) -> None:
     """Give each label that is among the `old` ones its `saved` weights, and start the others afresh."""
     if f"{_classifier(model)}.weight" in missing_keys:
         return
-    new, weights = model.labels, {}
+    new = model.labels
+    weights = {}
     order = [old.index(label) for label in new if label in old]
     fresh = [index for index, label in enumerate(new) if label not in old]
     for name, axes in _label_axes(model).items():
         target = model.get_parameter(name)
-        source = saved[name].full_tensor() if hasattr(saved[name], "full_tensor") else saved[name]
+        source = saved[name]
+        if hasattr(source, "full_tensor"):  # a shard
+            source = source.full_tensor()
         is_matrix = name.endswith(".weight")
         weight = (0.02 * torch.randn(target.shape) if is_matrix else torch.zeros(target.shape)).to(source)
         places = torch.ones(target.shape, dtype=torch.bool, device=source.device)

@@ -1,10 +1,10 @@
-"""What a checkpoint holds for people who open it with a stock Transformers class, and what we never run from one."""
+"""What a checkpoint holds for people who open it with a stock Transformers class."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
-import transformers
+from torch import Tensor
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel as _Stock
@@ -28,10 +28,15 @@ __all__ = ["{name}"]
 class OpensInTransformers(_Stock):
     """Saves a head that has modules of its own with the notice, and with the stub that `config.auto_map` names."""
 
-    config: Any
+    stock_auto: ClassVar[str]  # the Transformers Auto class whose models it extends
+    our_auto: ClassVar[str]  # the class that loads it, with its module
+    own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
 
-    def save_pretrained(self, save_directory: Any, is_main_process: bool = True, *args: Any, **kwargs: Any) -> Any:
-        module, (package, name) = STUB_FILE.removesuffix(".py"), self.our_auto.rsplit(".", 1)
+    def save_pretrained(
+        self, save_directory: str | Path, is_main_process: bool = True, *args: object, **kwargs: object
+    ) -> None:
+        module = STUB_FILE.removesuffix(".py")
+        package, name = self.our_auto.rsplit(".", 1)
         given = self.config.__dict__.pop("auto_map", None) or {}
         entries = {auto: target for auto, target in given.items() if not str(target).startswith(f"{module}.")}
         if self._needs_stub:
@@ -41,33 +46,25 @@ class OpensInTransformers(_Stock):
                 Path(save_directory, STUB_FILE).write_text(_STUB.format(package=package, name=name), encoding="utf-8")
         if entries:
             self.config.auto_map = entries
-        return super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+        # Under legacy names such as LayerNorm.gamma, Trainer's resume skips those weights with only a warning.
+        kwargs.setdefault("save_original_format", False)
+        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
 
     @property
     def _needs_stub(self) -> bool:
         return bool(self.own_modules) and not getattr(self, "_hf_peft_config_loaded", False)
 
-    def gather_sharded_state_dict_for_save(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    def gather_sharded_state_dict_for_save(self, *args: object, **kwargs: object) -> dict[str, Tensor]:
         # Every save ends here, sharded or not. In `state_dict()` the notice would trouble FSDP.
         weights = super().gather_sharded_state_dict_for_save(*args, **kwargs)
         return {**weights, NOTICE: torch.zeros(0)} if weights and self._needs_stub else weights
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, *args: object, **kwargs: object
+    ) -> None:
         state_dict.pop(prefix + NOTICE, None)
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def _get_files_timestamps(self, working_dir: Any) -> dict[str, float]:
+    def _get_files_timestamps(self, working_dir: str | Path) -> dict[str, float]:
         # `save_pretrained(push_to_hub=True)` uploads what is not listed here, and the stub is written earlier.
         return {file: time for file, time in super()._get_files_timestamps(working_dir).items() if file != STUB_FILE}
-
-
-def read_config(name: Any, **hub: Any) -> Any:
-    """The config of a checkpoint, without importing anything that it names."""
-    try:
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **hub)
-    except ValueError as error:
-        if "trust_remote_code" not in str(error):
-            raise
-        raise ValueError(
-            f"{name} needs code of its own, which hf_structured never runs. Use a backbone that Transformers includes."
-        ) from None

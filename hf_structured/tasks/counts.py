@@ -1,7 +1,7 @@
-"""A row's result is a tally of counts. Tallies add up, so one formula serves a data set and any resample of it."""
+"""A row's result is a set of counts. They add up, so one formula serves a data set and any resample of it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Sequence, Sized
 from typing import Any
 
 Counts = Counter[Any]
@@ -15,21 +15,21 @@ def check_sizes(predictions: Sized, references: Sized) -> None:
         raise ValueError("There is nothing to score: no predictions and no references.")
 
 
-def total(tallies: Iterable[Counts]) -> Counts:
+def total(rows: Iterable[Counts]) -> Counts:
     summed: Counts = Counter()
-    for tally in tallies:
-        summed.update(tally)
+    for counts in rows:
+        summed.update(counts)
     return summed
 
 
-def match_counts(found: Collection[Sequence[Any]], wanted: Collection[Sequence[Any]]) -> Counts:
+def match_counts(found: Collection[Sequence[Hashable]], wanted: Collection[Sequence[Hashable]]) -> Counts:
     """Right, found and wanted items by label. An item is a label followed by its place."""
     sides = {"right": set(found) & set(wanted), "found": found, "wanted": wanted}
     return Counter((side, item[0]) for side, items in sides.items() for item in items)
 
 
-def count(tally: Counts, kind: str) -> int:
-    return sum(number for key, number in tally.items() if key[0] == kind)
+def count(counts: Counts, kind: str) -> int:
+    return sum(number for key, number in counts.items() if key[0] == kind)
 
 
 def ratio(part: float, whole: float) -> float:
@@ -40,16 +40,16 @@ def f1_scores(right: int, found: int, wanted: int) -> Scores:
     return {"precision": ratio(right, found), "recall": ratio(right, wanted), "f1": ratio(2 * right, found + wanted)}
 
 
-def micro_f1(tally: Counts) -> Scores:
-    return f1_scores(count(tally, "right"), count(tally, "found"), count(tally, "wanted"))
+def micro_f1(counts: Counts) -> Scores:
+    return f1_scores(count(counts, "right"), count(counts, "found"), count(counts, "wanted"))
 
 
-def label_table(tally: Counts) -> dict[str, Scores]:
+def label_table(counts: Counts) -> dict[str, Scores]:
     """`precision`, `recall`, `f1` and `support` for each label that is predicted or gold."""
     return {
-        label: f1_scores(tally["right", label], tally["found", label], tally["wanted", label])
-        | {"support": tally["wanted", label]}
-        for label in sorted({key[1] for key, n in tally.items() if n and key[0] in ("found", "wanted")})
+        label: f1_scores(counts["right", label], counts["found", label], counts["wanted", label])
+        | {"support": counts["wanted", label]}
+        for label in sorted({key[1] for key, n in counts.items() if n and key[0] in ("found", "wanted")})
     }
 
 

@@ -2,29 +2,26 @@
 
 import copy
 from pathlib import Path
-from typing import Any
 
 import torch
-import transformers
+from transformers import AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.trainer_utils import unwrap_peft_model
-from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
 from ..formats.corpus import Corpus
-from ..models import adapters
-from ..models.auto import HUB_OPTIONS
-from ..models.head import Head
+from ..models.head import Head, Options
+from ..models.locating import HUB_OPTIONS, HubOptions, base_of, find_file, is_adapter, model_name, saved_config
 from . import check_task
 from .base import Task
 
 
 def load(
     task: Task,
-    model: Any,
-    tokenizer: Any = None,
-    options: dict[str, Any] | None = None,
+    model: str | Path | PreTrainedModel,
+    tokenizer: str | Path | PreTrainedTokenizerBase | None = None,
+    options: Options | None = None,
     splits: dict[str, Corpus] | None = None,
     weights: bool = True,
-) -> tuple[Any, Any]:
+) -> tuple[Head, PreTrainedTokenizerBase]:
     """The model and its tokenizer.
 
     Args:
@@ -35,16 +32,17 @@ def load(
     options = dict(options or {})
     hub = {key: options.pop(key) for key in HUB_OPTIONS if key in options}
     if not isinstance(model, str | Path):
-        model = _adopt(task, model, options)
-        return model, _tokenizer(tokenizer, model.name_or_path, hub)
+        adopted = _adopt(task, model, options)
+        return adopted, _tokenizer(tokenizer, adopted.name_or_path, hub)
 
-    name, config = model_name(model), saved_config(model, hub)
+    name = model_name(model)
+    config = saved_config(name, hub)
     if splits is None:
         check_task(name, config, task)
     else:
         options |= task.label_options(splits, list(config.id2label.values()), options)
-    is_borrowed = adapters.is_adapter(name, hub) and not adapters.find_file(name, "tokenizer_config.json", hub)
-    tokenizer = _tokenizer(tokenizer, *(adapters.base_of(name, hub) if is_borrowed else (name, hub)))
+    is_borrowed = is_adapter(name, hub) and not find_file(name, "tokenizer_config.json", hub)
+    tokenizer = _tokenizer(tokenizer, *(base_of(name, hub) if is_borrowed else (name, hub)))
     if weights:
         return task.auto_class.from_pretrained(name, **hub, **options), tokenizer
     known = {*task.auto_class.option_defaults(), "id2label"}
@@ -52,47 +50,29 @@ def load(
         return task.auto_class.from_config(config, **{key: options[key] for key in known & set(options)}), tokenizer
 
 
-def model_name(name: str | Path) -> str:
-    """A folder or a Hub id. A mistyped folder is refused here, and not looked for on the Hub."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return str(path)
-    if path.exists():
-        raise ValueError(f"{name} is a file. Name the model's folder, or its Hub id.")
-    if isinstance(name, Path) or path.is_absolute() or name[:1] == "." or name[-1:] == "/" or name.count("/") > 1:
-        raise FileNotFoundError(f"There is no model folder {name}")
-    return name
-
-
-def saved_config(name: str | Path, hub: dict[str, Any]) -> Any:
-    folder = Path(name := model_name(name), hub.get("subfolder") or "")
-    if folder.is_dir() and not any((folder / file).exists() for file in (CONFIG_NAME, ADAPTER_CONFIG_NAME)):
-        raise FileNotFoundError(f"The folder {folder} holds no model: it has no {CONFIG_NAME}")
-    if (folder / "scores.onnx").exists():
-        raise ValueError(f"{folder} is an ONNX export, which only predicts. Name the model that it was made from.")
-    return adapters.saved_config(name, hub)
-
-
-def _tokenizer(given: Any, name: str, hub: dict[str, Any]) -> Any:
+def _tokenizer(
+    given: str | Path | PreTrainedTokenizerBase | None, name: str, hub: HubOptions
+) -> PreTrainedTokenizerBase:
     """The `given` one, or else that of the checkpoint `name`."""
     if not isinstance(given, str | Path | None):
         return given
     if given is not None and model_name(given) != name:
-        name, hub = model_name(given), {k: v for k, v in hub.items() if k not in ("revision", "subfolder")}
+        name = model_name(given)
+        hub = {key: value for key, value in hub.items() if key not in ("revision", "subfolder")}
     if not name:
         raise ValueError("This model was not loaded from a name or a folder. Give its tokenizer too.")
-    if hub.get("subfolder") and not adapters.find_file(name, "tokenizer_config.json", hub):
+    if hub.get("subfolder") and not find_file(name, "tokenizer_config.json", hub):
         hub = {**hub, "subfolder": ""}  # a repository of checkpoints keeps one tokenizer, at its top
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub)
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub)
     # Without its files, Transformers builds a tokenizer that knows only the special tokens.
     if len(tokenizer) - len(set(tokenizer.all_special_ids)) < 3:
         raise ValueError(f"{name} holds no tokenizer. Save one there, or name it as tokenizer.")
     return tokenizer
 
 
-def _adopt(task: Task, model: Any, options: dict[str, Any]) -> Any:
+def _adopt(task: Task, given: PreTrainedModel, options: Options) -> Head:
     """A loaded model as a structured one. A stock model lends its weights, and keeps its own class and config."""
-    wrapped = getattr(model, "_orig_mod", model)
+    wrapped = getattr(given, "_orig_mod", given)  # without torch.compile
     model = unwrap_peft_model(wrapped)
     if late := [key for key in options if isinstance(model, Head) or key not in task.auto_class.option_defaults()]:
         raise ValueError(f"The model is already loaded. Give {', '.join(late)} to its from_pretrained.")

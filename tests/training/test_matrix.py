@@ -71,7 +71,9 @@ def train(folder, head, name, settings, sign, max_steps):
     """The score on new rows, and the steps taken."""
     make, rows = HEADS[head]
     model, stop = make(), StopWhenSolved()
-    warm = model.traits.text and (name in ("minimum_risk", "reinforce") or settings.get("search") == "sample")
+    warm = model.traits.text and (
+        name in ("minimum_risk", "reinforce", "ranking") or settings.get("search") == "sample"
+    )
     model, rate = (copy.deepcopy(undecided(head)), 2e-3) if warm else (model, 1e-2)
     objective, mle_weight = resolve(name, settings, model.traits)
     if head == "global" and name in ("reinforce", "token_hinge"):  # only the likelihood ties these to the raw scores
