@@ -24,6 +24,10 @@ def nodes(path):
     return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
 
 
+def strings(listed):
+    return {node.value for node in listed if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
 def members(node):
     """The methods and attributes that a class body defines."""
     for statement in node.body:
@@ -35,12 +39,18 @@ def members(node):
 
 
 def private_names(path):
-    """Those that a module reads, sets, overrides, imports, passes as a keyword or spells in a string."""
+    """Those that a module reads, sets, overrides, imports, passes as a keyword or looks up."""
     found = set()
     for node in nodes(path):
         match node:
-            case ast.Attribute(attr=name) | ast.keyword(arg=str(name)) | ast.Constant(value=str(name)):
+            case ast.Attribute(attr=name) | ast.keyword(arg=str(name)):
                 found.add(name)
+            case ast.Call(func=ast.Name("getattr" | "hasattr" | "setattr") | ast.Attribute(attr="get" | "pop")):
+                found.update(strings(node.args[:2]))
+            case ast.Dict():
+                found.update(strings(node.keys))
+            case ast.Subscript():
+                found.update(strings([node.slice]))
             case ast.ClassDef(bases=[_, *_]):
                 found.update(members(node))
             case ast.ImportFrom(module=str(module)) if module.startswith("transformers"):
@@ -60,8 +70,7 @@ def theirs():
 
 def unguarded(path, theirs):
     guarded = {name for names in PRIVATE_NAMES.values() for name in names}
-    listed = [node for node in nodes(ROOT / "training" / "compat.py") if isinstance(node, ast.Constant)]
-    return private_names(path) & theirs - guarded - {node.value for node in listed}
+    return private_names(path) & theirs - guarded - strings(nodes(ROOT / "training" / "compat.py"))
 
 
 def test_every_private_name_is_guarded(theirs):

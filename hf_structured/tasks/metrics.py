@@ -15,7 +15,7 @@ _STRINGS = datasets.List(_STRING)
 
 
 class _OfflineMetric(evaluate.Metric):
-    _features: tuple[dict[str, Any], ...]
+    _schemas: tuple[dict[str, Any], ...]
 
     def __init__(self, **kwargs: Any) -> None:
         # A cache file is only needed to gather rows from several processes, and two runs would fight over its lock.
@@ -23,14 +23,14 @@ class _OfflineMetric(evaluate.Metric):
         super().__init__(**kwargs)
 
     def _info(self) -> evaluate.MetricInfo:
-        features = [datasets.Features(columns) for columns in self._features]
+        features = [datasets.Features(columns) for columns in self._schemas]
         return evaluate.MetricInfo(description=self.__doc__, citation="", features=features)
 
 
 class TaggingMetric(_OfflineMetric):
     """Entity F1, precision and recall, and word accuracy. `compute` takes `scheme=`, or reads it from the tags."""
 
-    _features = ({"predictions": _STRINGS, "references": _STRINGS},)
+    _schemas = ({"predictions": _STRINGS, "references": _STRINGS},)
 
     def _compute(
         self, predictions: list[list[str]], references: list[list[str]], scheme: str | None = None
@@ -48,7 +48,7 @@ class TaggingMetric(_OfflineMetric):
 class TextMetric(_OfflineMetric):
     """BLEU, chrF, edit rate and exact match, against one reference or a list of them for each prediction."""
 
-    _features = ({"predictions": _STRING, "references": _STRINGS}, {"predictions": _STRING, "references": _STRING})
+    _schemas = ({"predictions": _STRING, "references": _STRINGS}, {"predictions": _STRING, "references": _STRING})
 
     def _compute(self, predictions: list[str], references: list[Any]) -> dict[str, float]:
         listed = [[texts] if isinstance(texts, str) else texts for texts in references]
@@ -58,7 +58,7 @@ class TextMetric(_OfflineMetric):
 class ClassMetric(_OfflineMetric):
     """Accuracy and macro F1 of class labels."""
 
-    _features = ({"predictions": _STRING, "references": _STRING},)
+    _schemas = ({"predictions": _STRING, "references": _STRING},)
 
     def _compute(self, predictions: list[str], references: list[str]) -> dict[str, float]:
         return figures(TASKS["text-classification"].score(list(predictions), list(references)))
