@@ -23,7 +23,16 @@ def one_for_each_row(losses: object, gold: Tensor) -> Tensor:
 
 
 class Objective(ABC):
-    """A loss over an output space. Subclasses write `loss`, on the scale of a sum over the sequence."""
+    """A loss `[batch]` over an output space, for the gold outputs Y* `[batch, length]`, padded with -100.
+
+    Subclasses write `loss`, on the scale of a sum over the sequence. In their formulas S is the score and c the cost.
+
+    >>> class GoldScore(hs.Objective):
+    ...     def loss(self, space, gold):
+    ...         return -space.score(gold)
+    >>> GoldScore()(hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2)), torch.tensor([[0, 1]]))
+    tensor([-2.])
+    """
 
     def __call__(self, space: Space, gold: Tensor) -> Tensor:
         """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. Only a reward needs no gold."""

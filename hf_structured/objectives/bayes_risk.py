@@ -26,7 +26,8 @@ def bayes_risks(cost: Cost, outputs: Tensor, scores: Tensor, context: Context) -
     A reward does not depend on Yⱼ, so the risk is then the negated reward. The risk is inf for a missing output,
     and for one that the reward gives no value.
     """
-    space, missing = cast(Space, _Finished(context)), scores == -torch.inf
+    space = cast(Space, _Finished(context))
+    missing = scores == -torch.inf
     outputs = outputs.where(~missing[..., None], outputs[:, :1])
     if cost.needs_gold:
         costs = torch.stack([cost(space, outputs, other) for other in outputs.unbind(1)], -1)

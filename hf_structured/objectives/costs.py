@@ -1,11 +1,10 @@
 """Costs: a task's error, zero on the gold. These compare labels or token ids."""
 
-import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +14,8 @@ from ..spaces.base import Space, TokenCosts
 from ..spaces.context import Context, Traits
 from ..spaces.outputs import PAD, lengths, same_length, to_lists
 
+Output = TypeVar("Output", str, list[int])
+
 
 def require_positive(owner: object, name: str, zero: bool = False) -> None:
     value = getattr(owner, name)
@@ -23,7 +24,7 @@ def require_positive(owner: object, name: str, zero: bool = False) -> None:
         raise ValueError(f"{type(owner).__name__}: {name} must be a number {bound} 0, not {value!r}")
 
 
-def require_zero_on_gold(function: Callable[[Any, Any], float], gold: Any) -> None:
+def require_zero_on_gold(function: Callable[[Output, Output], float], gold: Output) -> None:
     """A reward given as a cost would train towards the worst output."""
     if gold and abs(value := function(gold, gold)) > 1e-6:
         raise ValueError(f"A cost must be 0 on the gold, but the function gives {value}. For a reward r, return 1 - r.")
@@ -33,8 +34,15 @@ def require_zero_on_gold(function: Callable[[Any, Any], float], gold: Any) -> No
 class Cost:
     """The error of a whole output. Subclasses write `measure`; it is multiplied by `scale`.
 
-    With `times_length` it is also multiplied by the gold's length, which puts a cost that lies in [0, 1] on the
-    scale of a summed sequence score.
+    With `times_length` it is also multiplied by the gold's length, which puts a cost that lies in [0, 1] on the scale
+    of a summed sequence score.
+
+    >>> class Ones(hs.Cost):
+    ...     def measure(self, output, gold, context):
+    ...         return abs(output.count(1) - gold.count(1))
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> Ones(scale=2)(chain, torch.tensor([[[0, 0], [0, 1], [1, 1]]]), torch.tensor([[0, 0]]))
+    tensor([[0., 2., 4.]])
     """
 
     scale: float = 1.0
@@ -81,30 +89,23 @@ class FunctionCost(Cost):
         return super().measure_row(outputs, gold, row, context)
 
 
-def is_reward_function(function: Any) -> bool:
-    """A reward is known by its argument `completions` or `completion_ids`."""
-    try:
-        names = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
-    return not isinstance(function, type) and ("completions" in names or "completion_ids" in names)
+def as_cost(cost: object) -> Cost:
+    from . import rewards
 
-
-def as_cost(cost: Any) -> Cost:
-    if isinstance(cost, Cost):
-        return cost
-    if is_reward_function(cost) or (isinstance(cost, list | tuple) and any(map(is_reward_function, cost))):
-        from .rewards import Reward  # which builds on this module
-
-        return Reward(cost)
-    if isinstance(cost, type) or not callable(cost):
-        raise ValueError(f"cost must be an object such as Hamming(), or a function (output, gold); got {cost!r}")
-    return FunctionCost(cost)
+    return rewards.as_cost(cost)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenCost(Cost):
-    """A cost that is a sum over positions, so that a search can add it as it goes. Subclasses write `per_token`."""
+    """A cost that is a sum over positions, so that a search can add it as it goes. Subclasses write `per_token`.
+
+    >>> class Distance(hs.TokenCost):
+    ...     def per_token(self, gold, predicted, context):
+    ...         return (gold - predicted).abs()
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> Distance()(chain, torch.tensor([[[0, 0], [0, 1], [1, 1]]]), torch.tensor([[0, 0]]))
+    tensor([[0., 1., 2.]])
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,7 +133,12 @@ class TokenCost(Cost):
 
 @dataclass(frozen=True)
 class ZeroOne(Cost):
-    """1 for any output but the gold. Exact on a chain."""
+    """1 for any output but the gold. Exact on a chain.
+
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> hs.ZeroOne()(chain, torch.tensor([[[0, 0], [0, 1], [1, 1]]]), torch.tensor([[0, 0]]))
+    tensor([[0., 1., 1.]])
+    """
 
     def unscaled(self, space: Space, outputs: Tensor, gold: Tensor) -> Tensor:
         return torch.ne(*same_length(outputs, gold[:, None])).any(-1).float()
@@ -143,6 +149,10 @@ class Hamming(TokenCost):
     """The number of positions that differ from the gold.
 
     `recall_weight` w trades precision for recall: `O` on an entity's word costs w, an entity tag on an `O` word 1/w.
+
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> hs.Hamming()(chain, torch.tensor([[[0, 0], [0, 1], [1, 1]]]), torch.tensor([[0, 0]]))
+    tensor([[0., 1., 2.]])
     """
 
     recall_weight: float = 1.0
@@ -172,8 +182,12 @@ def _check_prices(prices: Tensor, diagonal: Tensor) -> None:
 class CostMatrix(TokenCost):
     """Σ matrix[gold, predicted] over positions.
 
-    `matrix` is square with a zero diagonal, or names the priced confusions, as `{"VB": {"VBP": 0.2}}` or
-    `{"VB->VBP": 0.2}`; every other confusion then costs `default`.
+    `matrix` is square with a zero diagonal, or names the priced confusions, as `{"VB": {"VBP": 0.2}}` or `{"VB->VBP":
+    0.2}`; every other confusion then costs `default`.
+
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> hs.CostMatrix([[0, 3], [1, 0]])(chain, torch.tensor([[[0, 0], [0, 1], [1, 1]]]), torch.tensor([[0, 0]]))
+    tensor([[0., 3., 6.]], dtype=torch.float64)
     """
 
     matrix: Any
@@ -195,25 +209,29 @@ class CostMatrix(TokenCost):
         dtype = torch.float64 if gold.is_cpu else torch.float32
         if not isinstance(table, tuple):
             return table.to(gold.device, dtype)[gold, predicted]
-        listed, prices = table[0].to(gold.device), table[1].to(gold.device, dtype)
-        places = torch.searchsorted(listed, pairs := (gold * len(context.labels) + predicted).contiguous())
+        listed = table[0].to(gold.device)
+        prices = table[1].to(gold.device, dtype)
+        pairs = (gold * len(context.labels) + predicted).contiguous()
+        places = torch.searchsorted(listed, pairs)
         return prices[places].where(listed[places] == pairs, (gold != predicted).to(dtype) * self.default)
 
     def _table(self, labels: tuple[str, ...]) -> Tensor | tuple[Tensor, Tensor]:
         tables = vars(self)["_tables"]
-        if labels not in tables and isinstance(self.matrix, Mapping):
-            tables[labels] = self._from_names(labels)
-        elif labels not in tables:
-            table = torch.as_tensor(self.matrix, dtype=torch.float64).cpu()
-            if table.dim() != 2 or table.shape[0] != table.shape[1]:
-                raise ValueError(f"CostMatrix must be square, not {list(table.shape)}")
-            _check_prices(table, table.diagonal())
-            tables[labels] = table.detach()
+        if labels not in tables:
+            tables[labels] = self._from_names(labels) if isinstance(self.matrix, Mapping) else self._square()
         return tables[labels]
+
+    def _square(self) -> Tensor:
+        table = torch.as_tensor(self.matrix, dtype=torch.float64).detach().cpu()
+        if table.dim() != 2 or table.shape[0] != table.shape[1]:
+            raise ValueError(f"CostMatrix must be square, not {list(table.shape)}")
+        _check_prices(table, table.diagonal())
+        return table
 
     def _from_names(self, labels: tuple[str, ...]) -> tuple[Tensor, Tensor]:
         """The named pairs as gold · labels + predicted, in order, and their prices. No square table is made."""
-        ids, size = {label: index for index, label in enumerate(labels)}, len(labels)
+        ids = {label: index for index, label in enumerate(labels)}
+        size = len(labels)
         table = {size * size: float(self.default)}  # beyond every pair, so that each search ends within the list
         for key, entry in self.matrix.items():
             if isinstance(entry, Mapping):
@@ -234,7 +252,12 @@ class CostMatrix(TokenCost):
 
 @dataclass(frozen=True, kw_only=True)
 class SpanF1(Cost):
-    """1 - Fᵦ of the labelled spans, where β is `recall_weight`."""
+    """1 - Fᵦ of the labelled spans, where β is `recall_weight`. Spans match exactly, as in CoNLL (Tjong Kim Sang 2002).
+
+    >>> from hf_structured.spaces.context import Context
+    >>> hs.SpanF1().measure([1, 0, 0], [1, 1, 1], Context(["O", "B-PER"], "IOB2"))  # one of three names is found
+    0.5
+    """
 
     recall_weight: float = 1.0
 

@@ -117,7 +117,10 @@ class Candidates:
 
     def _run_on_costs(self, cost: Cost) -> Tensor | int:
         """What the search did not wait for is priced as a whole miss: an empty output, or one point of a reward."""
-        if not isinstance(self.space, DecoderSpace) or not (cut := self.space.runs_on(self.outputs, self.gold)).any():
+        if not isinstance(self.space, DecoderSpace):
+            return 0
+        cut = self.space.runs_on(self.outputs, self.gold)
+        if not cut.any():
             return 0
         if isinstance(cost, Reward):
             return cut * cost.factors(self.gold)[:, None]
@@ -129,10 +132,6 @@ class Candidates:
         """The costs, and the rivals that have one."""
         costs, judged = self.judge(self.cost, against_gold=True)
         return costs, self.is_rival & judged
-
-    @property
-    def costs(self) -> Tensor:
-        return self._against_gold[0]
 
     @cached_property
     def is_first(self) -> Tensor:
@@ -171,12 +170,14 @@ class Candidates:
 
         Y⁺ is the cheapest listed output, and of several the one that scores highest. Only the two are rescored.
         """
-        scores, (costs, judged) = self._plain_scores(), self.judge(cost)
+        scores = self._plain_scores()
+        costs, judged = self.judge(cost)
         listed = self.present & judged
         least = costs.masked_fill(~listed, torch.inf).amin(1, keepdim=True)
         dearer = listed & (costs > least)
         chosen = torch.cat([_best(scores + costs, dearer), _best(scores, listed & ~dearer)], 1)
-        pair, costs = self.outputs.take_along_dim(chosen[..., None], 1), costs.gather(1, chosen)
+        pair = self.outputs.take_along_dim(chosen[..., None], 1)
+        costs = costs.gather(1, chosen)
         self.space.context.record("mean_cost", costs[:, 0])
         scores = self._rescaled(self.space.score(pair), pair)
         rival, positive = (scores + costs.to(scores.dtype)).unbind(1)
@@ -190,21 +191,22 @@ class Candidates:
             terms = terms - self.space.log_prob(self.outputs).detach() - terms.new_tensor(terms.shape[1]).log()
         return torch.cat([self.gold_score[:, None], terms.masked_fill(~rivals, -torch.inf)], 1).logsumexp(1)
 
-    def priced(self, cost: Cost, include_gold: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    def scores_and_costs(self, cost: Cost, include_gold: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """Differentiable scores, costs, and a mask that marks each distinct output once: all `[batch, k or k + 1]`."""
-        scores, (costs, judged) = self.scores, self.judge(cost)
-        costs, listed = costs.to(scores.dtype), self.is_first & judged
+        scores = self.scores
+        costs, judged = self.judge(cost)
+        listed = self.is_first & judged
         if include_gold:
             scores = torch.cat([scores, self.gold_score[:, None]], 1)
             listed = torch.nn.functional.pad(listed & self.is_rival, (0, 1), value=True)
             if isinstance(cost, Reward) and (unjudged := self.space.context.unjudged_gold) is not None:
                 listed[:, -1] = ~unjudged
             costs = torch.nn.functional.pad(costs, (0, 1))
-        return scores, costs, listed
+        return scores, costs.to(scores.dtype), listed
 
     def expected(self, cost: Cost, sharpness: float = 1.0, include_gold: bool = False) -> Tensor:
         """Σ p(Y) c(Y), `[batch]`, for p ∝ exp(sharpness · S) over the distinct listed outputs."""
-        scores, costs, listed = self.priced(cost, include_gold)
+        scores, costs, listed = self.scores_and_costs(cost, include_gold)
         left_out = ~listed & listed.any(1, keepdim=True)  # a softmax over nothing is NaN
         risk = ((sharpness * scores).masked_fill(left_out, -torch.inf).softmax(1) * costs * listed).sum(1)
         self.space.context.record("mean_cost", risk)

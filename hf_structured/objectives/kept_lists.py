@@ -6,7 +6,8 @@ They belong to a run, not to the objective: the trainer holds a `KeptLists`, and
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,7 +31,7 @@ class KeptLists:
         self.lists = dict(lists or {})  # key: (until, outputs). Plain values, as a checkpoint holds them
         self.found: list[_Found] | None = None  # in this step; None if no search has asked
 
-    def end_step(self, next_step: int, gather: Callable[[list[Any]], list[Any]] = list) -> None:
+    def end_step(self, next_step: int, gather: Callable[[list[_Found]], list[_Found]] = list) -> None:
         """Keep what all ranks have found, and drop what is too old. `gather` joins the ranks' lists."""
         if self.found is None:
             return
@@ -39,26 +40,28 @@ class KeptLists:
             self.lists.pop(found.key, None)
             self.lists[found.key] = found.until, found.outputs
         self.found = None
-        while self.lists and self.lists[oldest := next(iter(self.lists))][0] <= next_step:
-            del self.lists[oldest]
+        # The oldest come first.
+        for key in list(takewhile(lambda key: self.lists[key][0] <= next_step, self.lists)):
+            del self.lists[key]
 
 
 class BatchLists:
     """`KeptLists` as one batch sees them. Its rows after the first `real` are repeats, and leave nothing behind."""
 
-    def __init__(self, kept: KeptLists, step: int, inputs: Mapping[str, Any], real: int | None = None) -> None:
+    def __init__(self, kept: KeptLists, step: int, inputs: Mapping[str, Tensor], real: int | None = None) -> None:
         self.kept, self.step, self.inputs, self.real = kept, step, inputs, real
 
     @cached_property
     def _sources(self) -> list[bytes]:
         """Each row's inputs without padding, so that a row is known in any batch."""
-        mask, rows = self.inputs.get("attention_mask"), [b""] * len(self.inputs["labels"])
+        mask = self.inputs.get("attention_mask")
+        rows = [b""] * len(self.inputs["labels"])
         for name, values in sorted(self.inputs.items()):
             if not isinstance(values, Tensor) or name == "labels" or name.startswith("decoder_"):
                 continue
-            is_padded = mask is not None and values.shape[:2] == mask.shape
             for row, value in enumerate(values.detach().cpu()):
-                value = value[mask[row].cpu().bool()] if is_padded else value  # type: ignore[index]
+                if mask is not None and values.shape[:2] == mask.shape:
+                    value = value[mask[row].cpu().bool()]
                 rows[row] += hashlib.sha256(value.contiguous().flatten().view(torch.uint8).numpy()).digest()
         return rows
 

@@ -25,8 +25,13 @@ def require_steps(objective: Objective, traits: Traits) -> None:
 class TeacherForcing(Objective):
     """-Σₜ log softmax S(y*ₜ | history) + self_normalization · Σₜ (log Zₜ)²: the locally normalised likelihood.
 
-    The history is the gold unless `roll_in` chooses another. Several targets for a step share its loss equally.
-    A step whose target is forbidden after its history, as `I-X` is after a sampled `O`, has no loss.
+    Teacher forcing is from Williams and Zipser (1989). The history is the gold unless `roll_in` chooses another.
+    Several targets for a step share its loss equally. A step whose target is forbidden after its history, as `I-X` is
+    after a sampled `O`, has no loss.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.TeacherForcing()(chain, torch.tensor([[0, 0]]))
+    tensor([1.6265])
     """
 
     roll_in: RollIn | None = None
@@ -59,6 +64,10 @@ class GlobalLikelihood(SearchingObjective):
     """log Σ exp S(Y) - S(Y*) (Lafferty et al. 2001).
 
     The sum is exact, estimated from `Sample(k)` with importance weights, or bounded from below by `Beam(k)`.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.GlobalLikelihood()(chain, torch.tensor([[0, 0]]))
+    tensor([1.6265])
     """
 
     search: Search | None = None
@@ -82,7 +91,12 @@ class GlobalLikelihood(SearchingObjective):
 
 @dataclass(frozen=True)
 class SoftmaxMargin(SearchingObjective):
-    """log Σ exp(S(Y) + c(Y)) - S(Y*) (Gimpel and Smith 2010)."""
+    """log Σ exp(S(Y) + c(Y)) - S(Y*) (Gimpel and Smith 2010).
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.SoftmaxMargin()(chain, torch.tensor([[0, 0]]))
+    tensor([2.8201])
+    """
 
     cost: Cost = field(default_factory=Hamming)
     search: Search | None = None

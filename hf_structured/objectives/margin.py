@@ -1,7 +1,6 @@
 """Objectives that push the gold above its rivals."""
 
 from dataclasses import dataclass, field
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -12,7 +11,6 @@ from ..spaces.context import Traits
 from ..spaces.outputs import PAD, lengths, sum_steps
 from .base import Objective
 from .costs import Cost, Hamming, TokenCost, require_positive
-from .hypotheses import Candidates
 from .likelihood import require_steps
 from .searches import Beam, Exact, Search, SearchingObjective
 
@@ -31,7 +29,12 @@ def _margin_loss(space: Space, excess: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Perceptron(SearchingObjective):
-    """max(0, max over Y ≠ Y* of S(Y) - S(Y*)) (Collins 2002). A tie with another output updates."""
+    """max(0, max over Y ≠ Y* of S(Y) - S(Y*)) (Collins 2002). A tie with another output updates.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.Perceptron()(chain, torch.tensor([[0, 0]]))
+    tensor([1.])
+    """
 
     search: Search | None = None
 
@@ -42,13 +45,14 @@ class Perceptron(SearchingObjective):
 
 @dataclass(frozen=True)
 class Hinge(SearchingObjective):
-    """max(0, max over Y ≠ Y* of (S(Y) + c(Y)) - S(Y*)): the structured SVM loss, with a cost-augmented search.
+    """max(0, max over Y ≠ Y* of (S(Y) + c(Y)) - S(Y*)): the structured SVM (Tsochantaridis et al. 2005).
 
     With `positive="cheapest"`, the cheapest candidate Y⁺ of a plain search takes the gold's place, and must lead each
     dearer one by c(Y) - c(Y⁺) (as in Edunov et al. 2018). That suits a task with many right outputs.
 
-    Example:
-        Hinge(cost=BLEU(times_length=True), search=Beam(8))
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.Hinge(cost=hs.Hamming(), search=hs.Beam(4))(chain, torch.tensor([[0, 0]]))
+    tensor([2.])
     """
 
     cost: Cost = field(default_factory=Hamming)
@@ -71,14 +75,19 @@ class Hinge(SearchingObjective):
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
         if self.positive == "cheapest":
-            return _margin_loss(space, cast(Candidates, self.find(space, gold)).excess_over_cheapest(self.cost))
+            return _margin_loss(space, self.candidates(space, gold).excess_over_cheapest(self.cost))
         found = self.find(space, gold, self.cost)
         return _margin_loss(space, found.max() - found.gold_score)
 
 
 @dataclass(frozen=True)
 class SummedPerceptron(SearchingObjective):
-    """Σ max(0, S(Y) - S(Y*)) over the distinct candidates Y ≠ Y*. The sum does not factorise, so it needs a list."""
+    """Σ max(0, S(Y) - S(Y*)) over the distinct candidates Y ≠ Y*. The sum does not factorise, so it needs a list.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.SummedPerceptron()(chain, torch.tensor([[1, 0]]))
+    tensor([4.])
+    """
 
     search: Search = field(default_factory=Beam)
 
@@ -88,7 +97,7 @@ class SummedPerceptron(SearchingObjective):
         super().check(traits)
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
-        found = cast(Candidates, self.find(space, gold))
+        found = self.candidates(space, gold)
         excess = found.scores.masked_fill(~(found.is_rival & found.is_first), -torch.inf) - found.gold_score[:, None]
         space.context.record("violation_rate", (excess >= 0).any(1))
         return violation(excess).sum(1)
@@ -98,7 +107,12 @@ class SummedPerceptron(SearchingObjective):
 class TokenHinge(Objective):
     """Σₜ max(0, max over y ≠ y*ₜ of (S(y) + margin · c(y*ₜ, y)) - S(y*ₜ)), on the teacher-forced step logits.
 
-    The multi-class hinge, in place of cross-entropy at each position. A classifier has one position.
+    The multi-class hinge (Crammer and Singer 2001), in place of cross-entropy at each position. A classifier has one
+    position.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.TokenHinge()(chain, torch.tensor([[0, 0]]))
+    tensor([2.])
     """
 
     margin: float = 1.0
@@ -114,7 +128,8 @@ class TokenHinge(Objective):
         self.cost.check(traits)
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
-        logits, truth = space.step_logits(gold), gold[gold != PAD][:, None]
+        logits = space.step_logits(gold)
+        truth = gold[gold != PAD][:, None]
         costs = self.cost.bound(space.context, self.margin)
         with torch.no_grad():
             ranks = logits + costs(truth, torch.arange(logits.shape[-1], device=logits.device))

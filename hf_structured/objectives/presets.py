@@ -7,16 +7,16 @@ from dataclasses import MISSING, fields, is_dataclass
 from functools import partial
 from typing import Any
 
-from ..messages import unknown
+from ..messages import check_known, unknown
 from ..spaces.context import Traits
 from ..spaces.decoder.space import SELF_NORMALIZATION
 from .base import Likelihood, Objective
-from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne, is_reward_function
+from .costs import CostMatrix, Hamming, SpanF1, TokenCost, ZeroOne
 from .likelihood import GlobalLikelihood, SoftmaxMargin, TeacherForcing
 from .margin import Hinge, Perceptron, SummedPerceptron, TokenHinge
 from .raml import RAML
 from .ranking import Ranking
-from .rewards import Reward
+from .rewards import Reward, is_reward_function
 from .risk import MinimumRisk, Reinforce
 from .roll_ins import DynamicOracle, InputDropout, ScheduledSampling
 from .searches import Beam, Exact, Sample
@@ -81,9 +81,14 @@ def _imported(name: str) -> Any:
         raise ValueError(f"Cannot import {name!r}: {error}") from None
 
 
-def _as_reward(spec: Any) -> dict[str, Any] | None:
+def _settings(spec: object) -> dict[str, Any]:
+    """A name alone is short for `{name: ...}`."""
+    return dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+
+
+def _as_reward(spec: object) -> dict[str, object] | None:
     """`{name: reward, function: ...}` for a cost that is a reward function, its `module:name`, or a list of those."""
-    settings = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
+    settings = _settings(spec)
     given = settings.pop("name", None)
     if given == "reward" or isinstance(given, list | tuple):
         given = settings.pop("function", None) if given == "reward" else given
@@ -99,20 +104,21 @@ def _as_reward(spec: Any) -> dict[str, Any] | None:
     return {"name": "reward", "function": partial(function, **settings) if settings else function, **own}
 
 
-def reward_of(objective: Any, settings: Mapping[str, Any] | None = None) -> Reward | None:
+def reward_of(objective: object, settings: Mapping[str, object] | None = None) -> Reward | None:
     """The reward that an objective holds, or that the `settings` of a named one give as its cost."""
     cost = getattr(objective, "cost", None) or (settings or {}).get("cost")
-    cost = build("cost", spec) if (spec := _as_reward(cost)) else cost
+    if spec := _as_reward(cost):
+        cost = build("cost", spec)
     return cost if isinstance(cost, Reward) else None
 
 
-def build(kind: str, spec: Any) -> Any:
+def build(kind: str, spec: object) -> Any:
     """The object for a name or `{name: ..., setting: ...}`. Any other value is taken to be the object itself."""
     if kind == "cost" and isinstance(spec, str | Mapping | list):
         spec = _as_reward(spec) or spec
     if not isinstance(spec, str | Mapping):
         return spec
-    settings = {"name": spec} if isinstance(spec, str) else dict(spec)
+    settings = _settings(spec)
     name = settings.pop("name", None)
     if not isinstance(name, str) or (name not in NAMES[kind] and ":" not in name):
         raise unknown(kind, name, NAMES[kind])
@@ -124,19 +130,18 @@ def build(kind: str, spec: Any) -> Any:
     if cls is TextCost and isinstance(settings.get("function"), str):
         settings["function"] = _imported(settings["function"])
     known = {field.name: field for field in fields(cls)}
-    for key in settings.keys() - known.keys():
-        raise unknown(f"setting of {name}:", key, known)
+    check_known(f"setting of {name}:", settings, known)
     for key, field in known.items():
         if key not in settings and field.default is MISSING and field.default_factory is MISSING:
             raise ValueError(f"{name} needs the setting {key!r}")
     return cls(**{key: build(key, value) if key in NAMES else value for key, value in settings.items()})
 
 
-def refined(preset: Any, given: Any) -> Any:
+def refined(preset: object, given: object) -> object:
     """Settings given for the preset's own cost or search refine it; another name replaces it."""
     if not isinstance(given, str | Mapping) or not isinstance(preset, str | Mapping):
         return given
-    preset, given = ({"name": spec} if isinstance(spec, str) else dict(spec) for spec in (preset, given))
+    preset, given = _settings(preset), _settings(given)
     if given.get("name", preset["name"]) != preset["name"]:
         return given
     for chosen, excluded in (("early_update", "normalize_length"), ("normalize_length", "early_update")):
@@ -145,7 +150,7 @@ def refined(preset: Any, given: Any) -> Any:
     return {**preset, **given}
 
 
-def _follows_gold(name: str, overrides: Mapping[str, Any]) -> bool:
+def _follows_gold(name: str, overrides: Mapping[str, object]) -> bool:
     """Whether an early update fits: it cuts the outputs where the gold leaves the beam, and needs a new search."""
     search = overrides.get("search")
     is_kept = isinstance(search, Mapping) and search.get("refresh_every", 1) != 1
@@ -153,7 +158,7 @@ def _follows_gold(name: str, overrides: Mapping[str, Any]) -> bool:
     return not (needs_whole_outputs or is_kept)
 
 
-def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Objective, float]:
+def resolve(name: str, overrides: Mapping[str, object], traits: Traits) -> tuple[Objective, float]:
     """The objective called `name` as this head presets it, with `overrides`, and the preset `mle_weight`."""
     settings = dict(traits.presets.get(name, {}))
     mle_weight = settings.pop("mle_weight", 0.0)
@@ -167,9 +172,9 @@ def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Ob
         settings["search"] = {"name": "beam", "k": 4}
     if "temperature" in overrides:
         settings.pop("corruption_rate", None)
+    defaults = {"cost": "hamming", "search": "sample" if name == "reinforce" else "beam"} | settings
     for key, value in overrides.items():
-        default = settings.get(key, {"cost": "hamming", "search": "sample" if name == "reinforce" else "beam"}.get(key))
-        settings[key] = refined(default, value) if key in NAMES else value
+        settings[key] = refined(defaults.get(key), value) if key in NAMES else value
     cost = _as_reward(settings.get("cost")) or settings.get("cost")
     if isinstance(cost, Mapping) and cost["name"] in ("bleu", "chrf", "reward"):
         settings["cost"] = {"times_length": True, **cost}
@@ -181,7 +186,7 @@ def resolve(name: str, overrides: Mapping[str, Any], traits: Traits) -> tuple[Ob
     return build("objective", {**settings, "name": name}), mle_weight
 
 
-def describe(value: Any) -> Any:
+def describe(value: object) -> Any:
     """`value` as JSON, in the form that `build` reads. Users' own classes and functions appear by name only."""
     names = {cls: name for table in NAMES.values() for name, cls in table.items()}
     if is_dataclass(value) and not isinstance(value, type):

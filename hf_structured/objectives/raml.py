@@ -13,8 +13,8 @@ from ..spaces.context import Traits
 from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import lengths
 from .base import Objective
-from .costs import Cost, Hamming, TokenCost, as_cost, require_positive
-from .rewards import Reward
+from .costs import Cost, Hamming, TokenCost, require_positive
+from .rewards import Reward, as_cost
 from .text_costs import EditDistance
 
 DEFAULT_RATE = 0.05
@@ -29,12 +29,16 @@ def _price(rate: float, alternatives: int) -> float:
 class RAML(Objective):
     """The likelihood of outputs drawn in proportion to exp(-c(Y) / τ), the gold included (Norouzi et al. 2016).
 
-    Set either `corruption_rate` (0.05 by default), the share of unconstrained positions that a draw changes, or τ
-    as `temperature`. The rate carries over between vocabularies; τ does not. The realised rate is logged.
+    Set either `corruption_rate` (0.05 by default), the share of unconstrained positions that a draw changes, or τ as
+    `temperature`. The rate carries over between vocabularies; τ does not. The realised rate is logged.
 
-    Hamming, any per-token cost on a chain, and token edit distance on a decoder are sampled directly. For other
-    costs, `samples` Hamming draws at `corruption_rate` are reweighted towards `temperature`. Special tokens are
-    never touched, and on a chain every draw is a legal path.
+    Hamming, any per-token cost on a chain, and token edit distance on a decoder are sampled directly. For other costs,
+    `samples` Hamming draws at `corruption_rate` are reweighted towards `temperature`. Special tokens are never touched,
+    and on a chain every draw is a legal path.
+
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))  # any draw has the loss log 4
+    >>> hs.RAML(corruption_rate=0.1)(chain, torch.tensor([[0, 0]]))
+    tensor([1.3863])
     """
 
     cost: Cost = field(default_factory=Hamming)
@@ -50,7 +54,7 @@ class RAML(Objective):
         if self.corruption_rate is not None and self.corruption_rate >= 1:
             raise ValueError(f"RAML: corruption_rate must be below 1, not {self.corruption_rate}")
         if self.samples is not None:
-            check_count(f"{type(self).__name__}: samples", self.samples)
+            check_count("RAML: samples", self.samples)
         require_positive(self.cost, "scale")
 
     def _by_edits(self, traits: Traits) -> bool:
@@ -82,20 +86,21 @@ class RAML(Objective):
     @torch.no_grad()
     def draw(self, space: Space, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Outputs `[batch, samples, length]`, their weights, which sum to 1, and their numbers of edits."""
-        direct, by_edits = self._is_direct(space.traits), self._by_edits(space.traits)
+        direct = self._is_direct(space.traits)
+        by_edits = self._by_edits(space.traits)
         k = self.samples or (1 if direct else 4)
         # An edit script can also insert any token, which doubles the alternatives.
         price = _price(self.corruption_rate or DEFAULT_RATE, space.alternatives * (2 if by_edits else 1))
-        coldness = price / self.cost.scale if self.temperature is None else 1 / self.temperature
+        inverse_temperature = price / self.cost.scale if self.temperature is None else 1 / self.temperature
         if by_edits:
-            outputs, edits = cast(DecoderSpace, space).edited(gold, k, self.cost.scale * coldness)
+            outputs, edits = cast(DecoderSpace, space).edited(gold, k, self.cost.scale * inverse_temperature)
         else:
             proposal = cast(TokenCost, self.cost) if direct else Hamming()
-            costs = proposal.bound(space.context, coldness if direct else price)
+            costs = proposal.bound(space.context, inverse_temperature if direct else price)
             outputs, log_probs, edits = space.neighbours(gold, k, costs)
         if direct:
             return outputs, torch.full(edits.shape, 1 / k, device=gold.device), edits
-        log_weights = -coldness * self.cost(space, outputs, gold) - log_probs
+        log_weights = -inverse_temperature * self.cost(space, outputs, gold) - log_probs
         if isinstance(self.cost, Reward):  # a draw that it gives no value has no weight
             return outputs, log_weights.masked_fill(log_weights.isnan(), -torch.inf).softmax(1).nan_to_num(), edits
         return outputs, log_weights.softmax(1), edits

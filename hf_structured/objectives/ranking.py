@@ -1,7 +1,6 @@
 """An objective that sorts the model's own outputs by their cost."""
 
 from dataclasses import dataclass, field
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,7 +9,6 @@ from ..spaces.base import Space
 from ..spaces.context import Traits
 from ..spaces.outputs import lengths
 from .costs import Cost, Hamming, require_positive
-from .hypotheses import Candidates
 from .margin import violation
 from .searches import Beam, Search, SearchingObjective
 
@@ -19,12 +17,14 @@ from .searches import Beam, Search, SearchingObjective
 class Ranking(SearchingObjective):
     """Σ max(0, S(Y') - S(Y) + margin · (r(Y') - r(Y))) over distinct candidates with c(Y) < c(Y') (Liu et al. 2022).
 
-    The rank r counts the cheaper candidates, so outputs of equal cost are not compared. The gold takes part only if
-    the search finds it, or with `include_gold`. Under `Beam(normalize_length=True)` the margin is one for each token,
-    and is rescaled to the gold's length as the scores are.
+    The rank r counts the cheaper candidates, so outputs of equal cost are not compared. The gold takes part only if the
+    search finds it, or with `include_gold`; without that, the model must already propose good outputs, as it does after
+    a warm-up. Under `Beam(normalize_length=True)` the margin is one for each token, and is rescaled to the gold's
+    length as the scores are.
 
-    Example:
-        Ranking(cost=BLEU(), search=Beam(8, normalize_length=True))
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.Ranking(margin=1.0)(chain, torch.tensor([[0, 0]]))
+    tensor([9.])
     """
 
     cost: Cost = field(default_factory=Hamming)
@@ -46,8 +46,8 @@ class Ranking(SearchingObjective):
         super().check(traits)
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
-        found = cast(Candidates, self.find(space, gold))
-        scores, costs, listed = found.priced(self.cost, self.include_gold)
+        found = self.candidates(space, gold)
+        scores, costs, listed = found.scores_and_costs(self.cost, self.include_gold)
         # [batch, Y, Y']
         cheaper = (costs[:, :, None] < costs[:, None]) & listed[:, :, None] & listed[:, None]
         ranks = cheaper.sum(1).to(scores.dtype)

@@ -15,6 +15,10 @@ class MinimumRisk(SearchingObjective):
     """Σ p(Y) c(Y) (Shen et al. 2016): exact on a chain, otherwise with p ∝ exp(sharpness · S) over the candidates.
 
     `include_gold` adds the gold to a candidate list.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.MinimumRisk()(chain, torch.tensor([[0, 1]]))
+    tensor([0.5379])
     """
 
     cost: Cost = field(default_factory=Hamming)
@@ -48,6 +52,10 @@ class Reinforce(SearchingObjective):
     """The mean of (c(Y) - b) · log p(Y) over samples, b being the mean cost of the other samples (Williams 1992).
 
     Its gradient is an unbiased estimate of the expected cost's. Its value means little: watch `mean_cost`.
+
+    >>> chain = hs.LinearChain(100 * torch.eye(2)[None], torch.zeros(2, 2))  # every sample is [0, 1]
+    >>> hs.Reinforce()(chain, torch.tensor([[0, 0]])), chain.context.statistics["mean_cost"]
+    (tensor([0.]), tensor([1.]))
     """
 
     cost: Cost = field(default_factory=Hamming)

@@ -61,6 +61,10 @@ class ScheduledSampling(RollIn):
     """Replace each output in the history with the model's own, at the current rate (Bengio et al. 2015).
 
     The model's outputs come from a first, teacher-forced pass: sampled, or its argmax if `greedy`.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.ScheduledSampling(rate=1, greedy=True)(chain, torch.tensor([[0, 0]])).history
+    tensor([[0, 1]])
     """
 
     rate: float = 0.25
@@ -81,8 +85,12 @@ class ScheduledSampling(RollIn):
 class DynamicOracle(RollIn):
     """DAgger (Ross et al. 2011): at the current rate, a row's history is the model's own sample.
 
-    The targets are the best next outputs from there: by edit distance on a decoder, by Hamming distance over the
-    legal paths on a chain.
+    The targets are the best next outputs from there: by edit distance on a decoder, by Hamming distance over the legal
+    paths on a chain.
+
+    >>> chain = hs.LinearChain(100 * torch.eye(2)[None], torch.zeros(2, 2))  # sure of [0, 1]
+    >>> hs.DynamicOracle(rate=1)(chain, torch.tensor([[0, 0]])).history
+    tensor([[0, 1]])
     """
 
     rate: float = 0.5
@@ -97,7 +105,14 @@ class DynamicOracle(RollIn):
 
 @dataclass(frozen=True)
 class InputDropout(RollIn):
-    """Withhold earlier outputs: each on its own, or with `by="type"` all of a row's uses of one token or tag."""
+    """Withhold earlier outputs from the history: word dropout (Bowman et al. 2016).
+
+    Each is withheld on its own, or with `by="type"` all of a row's uses of one token or tag (Gal and Ghahramani 2016).
+
+    >>> chain = hs.LinearChain(torch.zeros(1, 2, 2), torch.zeros(2, 2))
+    >>> hs.InputDropout(rate=1)(chain, torch.tensor([[0, -100]])).withheld
+    tensor([[ True, False]])
+    """
 
     rate: float = 0.1
     schedule: str = "constant"

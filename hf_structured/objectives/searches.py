@@ -13,14 +13,20 @@ from ..spaces.context import Traits
 from ..spaces.decoder.space import DecoderSpace
 from ..spaces.outputs import from_lists, to_lists
 from .base import Objective
-from .costs import Cost, TokenCost, ZeroOne, as_cost
+from .costs import Cost, TokenCost, ZeroOne
 from .hypotheses import Candidates, WholeSpace
 from .kept_lists import BatchLists
+from .rewards import as_cost
 
 
 @dataclass(frozen=True)
 class Exact:
-    """All outputs, by dynamic programming."""
+    """All outputs, by dynamic programming: Viterbi (1967) and forward-backward on a chain, CKY and inside on a chart.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.Exact()(chain, torch.tensor([[0, 0]])).log_partition()
+    tensor([2.6265])
+    """
 
     def check(self, traits: Traits, cost: Cost | None) -> None:
         if not traits.exact:
@@ -38,14 +44,18 @@ class Exact:
 
 @dataclass(frozen=True)
 class Beam:
-    """The `k` best outputs: exactly on a chain, by beam search on a decoder.
+    """The `k` best outputs, `[batch, k, length]`: exactly on a chain, by beam search on a decoder.
 
-    A per-token cost is added during the search; any other cost reranks its result. On a decoder,
-    `normalize_length` compares outputs by score per token, and `early_update` compares prefixes at the step where
-    the gold leaves the beam (as in Andor et al. 2016).
+    A per-token cost is added during the search; any other cost reranks its result. On a decoder, `normalize_length`
+    compares outputs by score per token, and `early_update` compares prefixes at the step where the gold leaves the beam
+    (as in Andor et al. 2016).
 
     With `refresh_every` n, a trainer keeps a source's list for n steps. If the source comes again in that time, the
     list is only scored anew. That saves searches where n spans several epochs, or a source has several references.
+
+    >>> chain = hs.LinearChain(torch.eye(2)[None], torch.zeros(2, 2))  # its best path is [0, 1]
+    >>> hs.Beam(1)(chain, torch.tensor([[0, 0]])).outputs
+    tensor([[[0, 1]]])
     """
 
     k: int = 4
@@ -54,8 +64,8 @@ class Beam:
     refresh_every: int = field(default=1, kw_only=True)
 
     def __post_init__(self) -> None:
-        check_count(f"{type(self).__name__}: k", self.k)
-        check_count(f"{type(self).__name__}: refresh_every", self.refresh_every)
+        check_count("Beam: k", self.k)
+        check_count("Beam: refresh_every", self.refresh_every)
         if self.refresh_every > 1 and self.early_update:
             raise ValueError("Beam: early_update follows the gold through each search; drop refresh_every")
         if self.normalize_length and self.early_update:
@@ -104,15 +114,20 @@ class Beam:
 
 @dataclass(frozen=True)
 class Sample:
-    """`k` independent draws from the model."""
+    """`k` independent draws from the model, `[batch, k, length]`.
+
+    >>> chain = hs.LinearChain(100 * torch.eye(2)[None], torch.zeros(2, 2))  # sure of [0, 1]
+    >>> hs.Sample(2)(chain, torch.tensor([[0, 0]])).outputs
+    tensor([[[0, 1], [0, 1]]])
+    """
 
     k: int = 4
 
     def __post_init__(self) -> None:
-        check_count(f"{type(self).__name__}: k", self.k)
+        check_count("Sample: k", self.k)
 
     def check(self, traits: Traits, cost: Cost | None) -> None:
-        pass
+        """Every space can be sampled."""
 
     def __call__(self, space: Space, gold: Tensor, cost: Cost | None = None) -> Candidates:
         return Candidates(space, gold, cost, space.sample(self.k))
@@ -140,6 +155,10 @@ class SearchingObjective(Objective):
 
     def find(self, space: Space, gold: Tensor, cost: Cost | None = None) -> WholeSpace | Candidates:
         return self.search_for(space.traits)(space, gold, cost)
+
+    def candidates(self, space: Space, gold: Tensor) -> Candidates:
+        """The list of a plain search, for an objective whose `check` refuses `Exact`."""
+        return cast(Candidates, self.find(space, gold))
 
     def require_list(self, traits: Traits, least: int, name: str) -> None:
         """For a loss that compares whole candidates with each other."""

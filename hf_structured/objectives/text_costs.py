@@ -1,14 +1,17 @@
 """Costs that compare an output with reference texts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..formats.references import bleu_tokenizer
 from ..messages import unknown
 from ..spaces.context import Context, Traits
 from .costs import Cost, require_zero_on_gold
+
+if TYPE_CHECKING:
+    from sacrebleu.metrics.base import Metric
 
 
 def _text(ids: list[int], context: Context) -> str:
@@ -46,7 +49,11 @@ class ReferenceCost(Cost):
 
 @dataclass(frozen=True)
 class EditDistance(ReferenceCost):
-    """Levenshtein distance to the closest reference, counted in the model's tokens, in words or in characters."""
+    """Levenshtein (1966) distance to the closest reference, counted in the model's tokens, in words or in characters.
+
+    >>> hs.EditDistance("character").against("kitten", ["sitting"])
+    3
+    """
 
     unit: str = "token"
 
@@ -74,14 +81,14 @@ class EditDistance(ReferenceCost):
         return [_closest(output, references) for output in outputs]
 
 
-def _closest(output: Any, references: list[Any]) -> float:
+def _closest(output: Sequence[Hashable], references: Sequence[Sequence[Hashable]]) -> float:
     from rapidfuzz.distance import Levenshtein
 
     return min(Levenshtein.distance(output, reference) for reference in references)
 
 
 @cache
-def _sentence_metric(name: str, tokenize: str | None = None) -> Any:
+def _sentence_metric(name: str, tokenize: str | None = None) -> "Metric":
     import sacrebleu
 
     if name == "chrf":
@@ -93,9 +100,12 @@ def _sentence_metric(name: str, tokenize: str | None = None) -> Any:
 
 @dataclass(frozen=True)
 class BLEU(ReferenceCost):
-    """1 - sentence BLEU, in [0, 1], with add-one smoothing.
+    """1 - sentence BLEU (Papineni et al. 2002), in [0, 1], with add-one smoothing (Lin and Och 2004).
 
     `tokenize` names a tokenizer of sacrebleu's. By default the script of each row's references chooses it.
+
+    >>> round(hs.BLEU().against("a b c d", ["a b c d e"]), 4)  # only the brevity penalty: 1 - exp(-1/4)
+    0.2212
     """
 
     tokenize: str | None = field(default=None, kw_only=True)
@@ -112,7 +122,11 @@ class BLEU(ReferenceCost):
 
 @dataclass(frozen=True)
 class ChrF(ReferenceCost):
-    """1 - sentence chrF, in [0, 1]."""
+    """1 - sentence chrF, the F-score of character n-grams (Popović 2015), in [0, 1].
+
+    >>> hs.ChrF().against("cat", ["dog"]), hs.ChrF().against("cat", ["dog", "cat"])
+    (1.0, 0.0)
+    """
 
     def against(self, text: str, references: list[str]) -> float:
         return max(0.0, 1 - _sentence_metric("chrf").sentence_score(text, references).score / 100)
@@ -120,7 +134,11 @@ class ChrF(ReferenceCost):
 
 @dataclass(frozen=True)
 class TextCost(ReferenceCost):
-    """The least `function(text, reference)` over the references. A tagger's text is its tags, joined by spaces."""
+    """The least `function(text, reference)` over the references. A tagger's text is its tags, joined by spaces.
+
+    >>> hs.TextCost(lambda text, reference: abs(len(text) - len(reference))).against("cat", ["horse", "goat"])
+    1
+    """
 
     function: Callable[[str, str], float]
 

@@ -1,7 +1,6 @@
 """The scores as `evaluate.Metric` classes. Unlike `evaluate.load`, they need no network."""
 
 from collections import Counter
-from typing import Any
 
 import datasets
 import evaluate
@@ -15,9 +14,9 @@ _STRINGS = datasets.List(_STRING)
 
 
 class _OfflineMetric(evaluate.Metric):
-    _schemas: tuple[dict[str, Any], ...]
+    _schemas: tuple[dict[str, object], ...]
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         # A cache file is only needed to gather rows from several processes, and two runs would fight over its lock.
         kwargs.setdefault("keep_in_memory", kwargs.get("num_process", 1) == 1)
         super().__init__(**kwargs)
@@ -28,14 +27,21 @@ class _OfflineMetric(evaluate.Metric):
 
 
 class TaggingMetric(_OfflineMetric):
-    """Entity F1, precision and recall, and word accuracy. `compute` takes `scheme=`, or reads it from the tags."""
+    """Entity F1, precision and recall, as in CoNLL (Tjong Kim Sang 2002), and word accuracy, of lists of tags.
+
+    `compute` takes `scheme=`, or reads it from the tags.
+
+    >>> hs.TaggingMetric().compute(predictions=[["B-PER", "O"]], references=[["B-PER", "B-LOC"]])["recall"]
+    0.5
+    """
 
     _schemas = ({"predictions": _STRINGS, "references": _STRINGS},)
 
     def _compute(
         self, predictions: list[list[str]], references: list[list[str]], scheme: str | None = None
     ) -> dict[str, float]:
-        predictions, references = list(predictions), list(references)
+        predictions = list(predictions)
+        references = list(references)
         counts = Counter(tag for tags in references + predictions for tag in tags)
         scheme = scheme_name(scheme or ("IO" if are_bare_types(counts) else resolve_scheme(counts)))
         score = TASKS["token-classification"].score
@@ -46,17 +52,27 @@ class TaggingMetric(_OfflineMetric):
 
 
 class TextMetric(_OfflineMetric):
-    """BLEU, chrF, edit rate and exact match, against one reference or a list of them for each prediction."""
+    """BLEU (Papineni et al. 2002), chrF (Popović 2015), edit rate and exact match.
+
+    Each prediction has one reference or a list of them.
+
+    >>> hs.TextMetric().compute(predictions=["a cat", "a dog"], references=["a cat", "a cow"])["exact_match"]
+    0.5
+    """
 
     _schemas = ({"predictions": _STRING, "references": _STRINGS}, {"predictions": _STRING, "references": _STRING})
 
-    def _compute(self, predictions: list[str], references: list[Any]) -> dict[str, float]:
+    def _compute(self, predictions: list[str], references: list[str | list[str]]) -> dict[str, float]:
         listed = [[texts] if isinstance(texts, str) else texts for texts in references]
         return figures(TASKS["seq2seq"].score(list(predictions), listed))
 
 
 class ClassMetric(_OfflineMetric):
-    """Accuracy and macro F1 of class labels."""
+    """Accuracy and macro F1 of class labels.
+
+    >>> hs.ClassMetric().compute(predictions=["yes", "no"], references=["yes", "yes"])["accuracy"]
+    0.5
+    """
 
     _schemas = ({"predictions": _STRING, "references": _STRING},)
 
