@@ -1,11 +1,18 @@
 """What an objective may need to know besides scores."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from ..objectives.kept_lists import BatchLists
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Context:
         self,
         labels: Sequence[str] = (),
         scheme: str = "plain",
-        tokenizer: Any = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
         references: Sequence[Sequence[str]] | None = None,
         progress: float = 1.0,
         generator: torch.Generator | None = None,
@@ -48,7 +55,7 @@ class Context:
         self.references = references  # for each row, the texts that count as right besides the gold
         self.progress = progress  # share of the current training phase that is done
         self.generator = generator
-        self.kept_lists: Any = None  # a trainer's `BatchLists`, for a search that is not run at every step
+        self.kept_lists: BatchLists | None = None  # for a search that is not run at every step
         self.max_new_tokens: int | None = None  # how far a row with no gold is searched, in place of `decode`'s limit
         self.unjudged_gold: Tensor | None = None  # [batch]: where a reward has just given the gold no value
         self.statistics: dict[str, Tensor] = {}

@@ -73,16 +73,55 @@ def test_lora_trains_and_keeps_the_crf(tmp_path):
     assert any(value.any() for key, value in peft.get_peft_model_state_dict(model).items() if "right_tokens" in key)
 
 
-def test_the_survey_counts_long_targets_and_names_the_setting(tmp_path, caplog):
-    rows = [*tiny.repair_rows(20), {"source": "a", "references": ["a b c d a b"]}]
-    trainer_for(tmp_path, tiny.one_pass(), rows)
-    assert "1 of 21 targets do not fit slots_per_token=2 (rows 20)" in caplog.text
-    assert "slots_per_token=4 fits them all" in caplog.text
-    caplog.clear()
-    trainer_for(tmp_path, tiny.one_pass(slots_per_token=4), rows)
-    assert not caplog.text
+def with_a_long_target(words=6):
+    return [*tiny.repair_rows(20), {"source": "a", "references": ["a", " ".join("abcd"[i % 4] for i in range(words))]}]
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_the_slots_are_chosen_so_that_every_target_trains(tmp_path, caplog, lora):
+    model, rows = tiny.one_pass(), with_a_long_target()
+    if lora:
+        peft = pytest.importorskip("peft")
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_2_SEQ_LM", modules_to_save=["crf"]))
+    trainer = trainer_for(tmp_path, model, rows)
+    assert trainer.head.options["slots_per_token"] == 4 and "do not fit" not in caplog.text
+    inputs = trainer.data_collator(trainer.train_dataset)
+    del inputs["references"]
+    losses = trainer.head.eval()(**inputs).losses
+    assert losses.gt(0).all()
+    torch.testing.assert_close(losses, tiny.one_pass(slots_per_token=4).eval()(**inputs).losses, rtol=0.05, atol=0)
+    trainer.train()
+    if not lora:
+        trainer.save_model(tmp_path / "model")
+        saved = hs.AutoStructuredModelForSeq2SeqLM.from_pretrained(tmp_path / "model")
+        torch.testing.assert_close(saved(**inputs).losses, model.eval()(**inputs).losses)
+
+
+def test_targets_are_refused_where_the_slots_cannot_grow(tmp_path):
+    message = r"1 of 21 targets do not fit slots_per_token=2 \(rows 20\).*slots_per_token=4 fits them all"
+    with pytest.raises(ValueError, match=message):
+        trainer_for(tmp_path, tiny.one_pass(slots_per_token=2), with_a_long_target())
+    with pytest.raises(ValueError, match=r"do not fit slots_per_token=8 \(rows 20\).*slots_per_token=9"):
+        trainer_for(tmp_path, tiny.one_pass(), with_a_long_target(17))
+    trainer_for(tmp_path / "first", trained := tiny.one_pass(), tiny.repair_rows(16)).train()
+    with pytest.raises(ValueError, match=message):
+        trainer_for(tmp_path / "second", trained, with_a_long_target())
+
+
+def test_a_loop_that_reads_no_data_ahead_is_refused_at_the_long_target():
+    inputs = {"input_ids": torch.tensor([[1]]), "labels": torch.tensor([[4, 5, 1]])}
+    with pytest.raises(ValueError, match="slots_per_token=3 fits them all"):
+        tiny.one_pass().train()(**inputs)
+    assert tiny.one_pass(skip_long_targets=True).train()(**inputs).loss == 0
+
+
+def test_long_targets_are_named_where_they_need_no_loss(tmp_path, caplog):
+    rows = with_a_long_target()
+    trainer = trainer_for(tmp_path, tiny.one_pass(skip_long_targets=True), rows)
+    assert "1 targets do not fit slots_per_token=2" in caplog.text and "(rows 21)" in caplog.text
+    trainer.train()
     with pytest.raises(ValueError, match="1 of 1 targets do not fit"):
-        trainer_for(tmp_path, tiny.one_pass(), rows[-1:])
+        trainer_for(tmp_path / "none", tiny.one_pass(skip_long_targets=True), rows[-1:])
 
 
 def test_a_task_far_from_copying_is_pointed_to_the_other_head(tmp_path, caplog):

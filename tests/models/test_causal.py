@@ -9,7 +9,8 @@ import transformers
 import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.spaces.context import Context
-from hf_structured.tasks.generation.causal import small_matmuls, tree
+from hf_structured.tasks.generation import small_matmuls
+from hf_structured.tasks.generation.causal import tree
 from tests import decoders, tiny
 from tests.decoders import END, SOURCES, listed
 from tests.models.test_seq2seq import CANDIDATES, GOLD, RISK, assert_same, candidates, rows_seen, with_gradient
@@ -156,7 +157,7 @@ def test_under_autocast_a_search_costs_no_weight_its_gradient(kind):
         assert (found - wanted).norm() < 0.05 * wanted.norm()
 
 
-@pytest.mark.skipif(not small_matmuls.has_thin_products(torch.device("cpu")), reason="needs oneDNN")
+@pytest.mark.skipif(not small_matmuls.has_small_matmuls(torch.device("cpu")), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
 def test_onednn_takes_a_searchs_products_and_changes_no_score(kind, monkeypatch):
     monkeypatch.setattr(small_matmuls, "MIN_WEIGHTS", 0)

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..repeats import distinct, distinct_rows
-
-__all__ = ["distinct", "prefix_ids"]
+from ..repeats import distinct_rows
 
 
 def prefix_ids(history: Tensor) -> Tensor:

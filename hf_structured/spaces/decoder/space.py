@@ -10,11 +10,12 @@ from torch.utils.checkpoint import checkpoint
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
 from ..outputs import PAD, draw, lengths, trim
+from ..repeats import distinct
 from ..steps import PickAndNormalize, StepScores, spread_steps
 from . import edits
 from .backbone import Backbone
 from .beam import beam_search
-from .prefixes import distinct, prefix_ids
+from .prefixes import prefix_ids
 
 SELF_NORMALIZATION = 0.1
 """Weight of Σ (log Zₜ)² in a globally normalised decoder's likelihood."""

@@ -1,21 +1,34 @@
 """What the generators' collators share: rows with several references, and rows with none."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
+from ...formats.corpus import Row
+from ...messages import first_few
+from ...models.head import Head
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
-from ..collator import Collator, Row
+from ..collator import Collator
+from .configs import limit_advice, position_limit
+
+logger = logging.getLogger(__name__)
 
 
 class GeneratorCollator(Collator):
     """The gold is a row's `target`, or else its first reference."""
 
     gold_columns: str  # as a message names them
-    limit: int  # of a row's tokens
+
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None, config: PreTrainedConfig) -> None:
+        """`config` is that of the part of the model that reads the input."""
+        super().__init__(model, tokenizer)
+        self.limit = position_limit(config)
+        self.advice = limit_advice(config)
 
     def training_rows(self, row: Row) -> list[Row]:
         """Train on every reference, not only a row's first."""
@@ -24,7 +37,7 @@ class GeneratorCollator(Collator):
             return [row]
         return [{**row, "target": target} for target in references]
 
-    def features(self, row: Row) -> dict[str, Any]:
+    def features(self, row: Row) -> Row:
         if self.has_reward and not self.is_text(row):
             raise ValueError("A reward reads the row's text and columns, and this row is tokenized. Give it as text.")
         features = super().features(row)
@@ -33,7 +46,7 @@ class GeneratorCollator(Collator):
                 raise ValueError(f"The {key} hold {len(features[key]):,} tokens, and the limit is {self.limit:,}.")
         return features
 
-    def _with_gold(self, row: Row) -> dict[str, Any]:
+    def _with_gold(self, row: Row) -> Row:
         features = self.features(row)
         if "labels" not in features:
             raise ValueError(
@@ -41,18 +54,18 @@ class GeneratorCollator(Collator):
             )
         return features
 
-    def _remark(self, rows: Iterator[tuple[int, dict[str, Any]]]) -> None:
-        """Read all the numbered features, and report the rows that were altered."""
+    def _alterations(self, features: Row) -> Iterator[str]:
+        """What the row has lost on its way to these features, as it is said of several rows."""
         raise NotImplementedError
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        lacking, sizes = [], [0]
-
-        def read(row: Row) -> dict[str, Any]:
-            features = self._with_gold(row)
-            lacking.append("references" in features and not features["references"])
+        altered = defaultdict(list)
+        without_gold, sizes = 0, []
+        for number, features in self._numbered(rows, self._with_gold):
+            without_gold += "references" in features and not features["references"]
             sizes.append(int((np.asarray(features["labels"]) != PAD).sum()))
-            return features
-
-        self._remark(iter(self._numbered(rows, read)))
-        return replace(self.traits, without_gold=sum(lacking) / max(len(lacking), 1), longest_gold=max(sizes))
+            for alteration in self._alterations(features):
+                altered[alteration].append(number)
+        for alteration, numbers in altered.items():
+            logger.warning("%d %s (rows %s).", len(numbers), alteration, first_few(numbers))
+        return replace(self.traits, without_gold=without_gold / max(len(sizes), 1), longest_gold=max(sizes, default=0))

@@ -1,11 +1,10 @@
 """A row of text: its references, and the other columns of its file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any
 
-from ...formats.corpus import Corpus
+from ...formats.corpus import Corpus, Row
 
 OTHER_COLUMNS = "other_columns"
 """A row's entry for them. Beside its own keys, one named `target` or `prompt` would be taken for those."""
@@ -20,11 +19,11 @@ def keeping_columns(reader: Callable[..., Corpus]) -> Callable[..., Corpus]:
     return wraps(reader)(lambda *args, **options: with_columns(reader(*args, **options)))
 
 
-def columns_of(row: Mapping[str, Any]) -> dict[str, Any]:
+def columns_of(row: Row) -> Row:
     return {key: value for key, value in row.items() if key != OTHER_COLUMNS} | (row.get(OTHER_COLUMNS) or {})
 
 
-def reference_texts(row: Mapping[str, Any]) -> list[str]:
+def reference_texts(row: Row) -> list[str]:
     """The row's `references`, after its `target` unless that is one of them."""
     target, references = row.get("target"), row.get("references")
     references = [] if references is None else references

@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
 
 from ...messages import check_count
+from ...models.head import Head, Options
 from ...spaces.decoder.beam import Beams, Rules, beam_search
 from ...spaces.decoder.space import has_ended
 from ...spaces.outputs import PAD, lengths, trim
-from .batch import ModelBatch, listed_ids
+from .batch import ModelBatch
+from .configs import listed_ids
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +22,14 @@ DEFAULT_BEAMS = 4
 
 # Each setting with the value at which it does nothing.
 _COUNTS = dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), 0)
-_RULES: dict[str, Any] = {
+_RULES: Options = {
     **_COUNTS,
     **dict.fromkeys(("repetition_penalty", "encoder_repetition_penalty"), 1),
     **{key: [] for key in ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias")},
     "exponential_decay_length_penalty": None,
     "renormalize_logits": False,
 }
-_BEYOND_THE_SEARCH: dict[str, Any] = {
+_BEYOND_THE_SEARCH: Options = {
     **dict.fromkeys(("do_sample", "token_healing", "diversity_penalty", "penalty_alpha"), 0),
     **dict.fromkeys(("num_beam_groups", "guidance_scale", "num_return_sequences"), 1),
     **dict.fromkeys(("stop_strings", "max_time", "watermarking_config", "forced_decoder_ids")),
@@ -41,21 +42,21 @@ SETTINGS = (
 _LEAST = {"num_beams": 1, "max_new_tokens": 1, "max_length": 2, **_COUNTS}
 
 
-def name_unheeded(model: Any, heeded: Collection[str] = SETTINGS) -> None:
+def warn_of_ignored_settings(model: Head, followed: Collection[str] = SETTINGS) -> None:
     """Say, once for a model, which of its saved settings would change what `generate` writes, but not `decode`."""
     saved = vars(model.generation_config)
     idle = _RULES | {"forced_bos_token_id": None, "max_length": None, "max_new_tokens": None} | _BEYOND_THE_SEARCH
     active = [key for key in idle if saved.get(key) not in (None, idle[key])]
-    unheeded = [f"{key}={saved[key]!r}" for key in active if key not in heeded]
-    if unheeded and vars(model).get("_named_as_unheeded") != unheeded:
-        vars(model)["_named_as_unheeded"] = unheeded
+    ignored = [f"{key}={saved[key]!r}" for key in active if key not in followed]
+    if ignored and model.__dict__.get("_ignored_settings") != ignored:
+        model.__dict__["_ignored_settings"] = ignored
         logger.warning(
             "decode searches for the best output, and does not follow these settings of the generation config: %s.",
-            ", ".join(unheeded),
+            ", ".join(ignored),
         )
 
 
-def check_settings(settings: dict[str, Any]) -> None:
+def check_settings(settings: Options) -> None:
     for name, least in _LEAST.items():
         if settings.get(name) is not None:
             check_count(name, settings[name], least)
@@ -69,9 +70,11 @@ def learnt_limit(longest_target: int | None) -> int:
 class Decoding:
     """The model's generation config for one batch, with the `given` settings in place of its own."""
 
-    def __init__(self, batch: ModelBatch, given: dict[str, Any]) -> None:
-        check_settings(given := {key: value for key, value in given.items() if value is not None})
-        self.batch, self.normalized = batch, batch.model.traits.normalized
+    def __init__(self, batch: ModelBatch, given: Options) -> None:
+        given = {key: value for key, value in given.items() if value is not None}
+        check_settings(given)
+        self.batch = batch
+        self.normalized = batch.model.traits.normalized
         saved = {key: getattr(batch.model.generation_config, key, None) for key in SETTINGS}
         if ends := listed_ids(saved["eos_token_id"]):
             saved["eos_token_id"] = list(dict.fromkeys(ends + listed_ids(batch.model.options.get("end_tokens"))))
@@ -90,7 +93,7 @@ class Decoding:
         self.is_encoder_decoder = batch.model.config.is_encoder_decoder
         self.first_token = self.settings["forced_bos_token_id"] if self.is_encoder_decoder else None
         self.greedy = False
-        self._processors: dict[int, Any] = {}
+        self._processors: dict[int, tuple[Tensor, transformers.LogitsProcessorList]] = {}
 
     @cached_property
     def limits(self) -> Tensor:
@@ -113,8 +116,9 @@ class Decoding:
 
     def search(self, k: int) -> Beams:
         """The `k` best outputs for each row."""
-        settings, can_force = self.settings, self.is_encoder_decoder
-        name_unheeded(self.batch.model, [key for key in SETTINGS if can_force or key != "forced_bos_token_id"])
+        settings = self.settings
+        followed = [key for key in SETTINGS if self.is_encoder_decoder or key != "forced_bos_token_id"]
+        warn_of_ignored_settings(self.batch.model, followed)
         if self.given.get("num_beams", k) < k:
             raise ValueError(f"A beam of {self.given['num_beams']} cannot list {k} outputs. Raise num_beams.")
         width = max(k, settings["num_beams"] or DEFAULT_BEAMS)
@@ -166,7 +170,7 @@ class Decoding:
             raise ValueError("encoder_repetition_penalty and encoder_no_repeat_ngram_size need input_ids")
         return sources[row][sources[row] != PAD][None]
 
-    def _processors_for(self, row: int, read: int) -> Any:
+    def _processors_for(self, row: int, read: int) -> transformers.LogitsProcessorList:
         """In the order in which `generate` applies them, for a row whose decoder has `read` that many tokens."""
         stock, ends, device = transformers, self.end_tokens, self.batch.device
         begin = read + (self.first_token is not None)

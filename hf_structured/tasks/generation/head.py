@@ -1,20 +1,24 @@
 """The head of a model that writes one token after another."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
+from transformers.utils import ModelOutput
 
 from ...messages import check_count
-from ...models.head import Head, StructuredOutput
+from ...models.head import Batch, Head, Options, StructuredOutput
 from ...objectives.base import Loss
 from ...spaces.context import Context, Traits
 from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized_likelihood
 from ...spaces.outputs import PAD, lengths, trim
 from ...spaces.steps import pick_steps
-from .batch import ModelBatch, decoder_config
+from .batch import ModelBatch
+from .configs import decoder_config
 from .decoding import SETTINGS, Decoding, learnt_limit
+from .presets import PRESETS
 from .steps import at_least_float32
 
 
@@ -27,11 +31,12 @@ class NBest(NamedTuple):
 
 
 @dataclass
-class ListOutput(StructuredOutput):
-    """With `k` among the `decoding` options, `decoded` and the next two fields are those of `NBest`."""
+class GeneratorOutput(StructuredOutput):
+    """With `k` among the `decoding` options, `decoded` and the figures are those of the head's `k_best`."""
 
     log_probs: Tensor | None = None
     scores: Tensor | None = None
+    confidences: Tensor | None = None
     truncated: Tensor | None = None  # [batch, k], or [batch, 1] without `k`: the outputs that reached the limit
 
 
@@ -47,10 +52,11 @@ class StepwiseHead(Head):
     """
 
     has_labels = False
+    presets = PRESETS
     decoding_options = SETTINGS
     stock_limit = 20  # the new tokens that plain Transformers writes where nothing else says
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         super().__init__(config, *args, **kwargs)
         if self.options["normalization"] not in ("local", "global"):
             raise ValueError(f"normalization must be 'local' or 'global', not {self.options['normalization']!r}")
@@ -75,7 +81,7 @@ class StepwiseHead(Head):
         normalized = self.options["normalization"] == "local"
         return Traits("decoder", size, exact=False, text=True, normalized=normalized, presets=self.presets)
 
-    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[ModelBatch, Tensor | None]:
+    def read_batch(self, inputs: Batch, labels: Tensor | None) -> tuple[ModelBatch, Tensor | None]:
         """The inputs as a backbone, and the gold outputs `[batch, length]`."""
         raise NotImplementedError
 
@@ -83,7 +89,7 @@ class StepwiseHead(Head):
         """The label that the stock logits predict at each position."""
         return labels
 
-    def count_gold(self, inputs: dict[str, Any]) -> Tensor:
+    def count_gold(self, inputs: Batch) -> Tensor:
         """A row of text with no reference, which trains on a reward, counts as one token."""
         return lengths(self.step_targets(inputs["labels"])).clamp(min=int("references" in inputs))
 
@@ -92,9 +98,9 @@ class StepwiseHead(Head):
         labels: Tensor | None = None,
         objective: Loss | None = None,
         context: Context | None = None,
-        decoding: dict[str, Any] | None = None,
-        **inputs: Any,
-    ) -> Any:
+        decoding: Options | None = None,
+        **inputs: object,
+    ) -> ModelOutput:
         if self.training and labels is not None:  # for data that no trainer has read ahead
             self.learn_length(int(lengths(self.step_targets(labels)).max()))
         if objective is None and decoding is None:
@@ -114,11 +120,11 @@ class StepwiseHead(Head):
             found = search.search(k or 1)
             results["truncated"] = search.truncated(found.outputs)
             if k is not None:
-                return ListOutput(**results, decoded=found.outputs, log_probs=found.scores, scores=found.ranks)
+                return GeneratorOutput(**results, decoded=found.outputs, log_probs=found.scores, scores=found.ranks)
             results["decoded"] = trim(found.outputs[:, 0])
-        return ListOutput(**results)
+        return GeneratorOutput(**results)
 
-    def _stock_output(self, labels: Tensor | None, inputs: dict[str, Any]) -> Any:
+    def _stock_output(self, labels: Tensor | None, inputs: Batch) -> ModelOutput:
         output = self.stock_forward(labels=labels, **inputs)
         if labels is not None and self.options["normalization"] == "global":
             targets = self.step_targets(labels)
@@ -134,7 +140,7 @@ class StepwiseHead(Head):
         return search_limits(gold).where(lengths(gold) > 0, free)
 
     @torch.no_grad()
-    def k_best(self, k: int, **inputs: Any) -> NBest:
+    def k_best(self, k: int, **inputs: object) -> NBest:
         """The `k` best outputs of a beam that is at least that wide. The other arguments are those of `decode`."""
         check_count("k", k)
         inputs, decoding = self._decoding_arguments(inputs)

@@ -7,11 +7,13 @@ import torch
 
 from ...formats.references import Completion, References
 from ...messages import check_count
+from ...models.head import Options
 from ...objectives.bayes_risk import bayes_risks
 from ...objectives.costs import Cost, as_cost
 from ...objectives.presets import build
 from ...spaces.context import Context
 from ...spaces.outputs import to_lists
+from ..inference.predictor import Record
 from ..pipeline import BatchedPipeline, Encoded
 from .decoding import check_settings
 from .text_metrics import Truncated
@@ -20,6 +22,9 @@ MBR_CANDIDATES = 8
 
 Written = list[tuple[str, dict[str, float | None]]]
 """A row's outputs, best first, each with its figures."""
+
+Output = tuple[References, Written | None]
+"""A row's input, and what was written for it; None if there was nothing to read."""
 
 
 class GeneratorPipeline(BatchedPipeline):
@@ -39,7 +44,7 @@ class GeneratorPipeline(BatchedPipeline):
     def decoding_options(self) -> tuple[str, ...]:
         return (*self.model.decoding_options, "num_return_sequences", "top_k", "mbr")
 
-    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, **options: Any) -> tuple[Options, ...]:
         check_settings(options)
         for name in ("num_return_sequences", "top_k"):
             if options.get(name) is not None:
@@ -51,7 +56,7 @@ class GeneratorPipeline(BatchedPipeline):
         rows: Sequence[Encoded],
         num_return_sequences: int | None = None,
         top_k: int | None = None,
-        mbr: Any = None,
+        mbr: object = None,
         **decoding: Any,
     ) -> list[Written]:
         count, inputs = num_return_sequences or top_k, self._batch(rows)
@@ -62,7 +67,7 @@ class GeneratorPipeline(BatchedPipeline):
         cost = None if mbr is None else self._cost(mbr)
         k = max(count or 1, decoding.get("num_beams") or MBR_CANDIDATES) if cost else count
         found = self.model(**inputs, decoding={**decoding, "k": k}, return_dict=True)
-        scores = getattr(found, "scores", found.log_probs)
+        scores = found.log_probs if found.scores is None else found.scores
         figures, order = {"score": scores}, torch.arange(scores.shape[1]).expand_as(scores)
         if self.model.traits.normalized or self.model.traits.exact:
             figures["log_prob"] = found.log_probs
@@ -79,7 +84,7 @@ class GeneratorPipeline(BatchedPipeline):
             results.append(list(zip(texts, shown, strict=True)))
         return results
 
-    def _cost(self, given: Any) -> Cost:
+    def _cost(self, given: object) -> Cost:
         cost = as_cost(build("cost", given))
         cost.check(self.model.traits)
         return cost
@@ -87,7 +92,7 @@ class GeneratorPipeline(BatchedPipeline):
     def _text(self, ids: list[int], is_cut: bool) -> str:
         return (Truncated if is_cut else Completion)(self.tokenizer.decode(ids, skip_special_tokens=True), ids)
 
-    def listed(self, output: tuple[References, Written | None]) -> list[dict[str, Any]]:
+    def listed(self, output: Output) -> list[Record]:
         """A dict for each output. An input with nothing to read has one, which is empty."""
         return [
             {self.text_key: str(text), **figures, **({"truncated": True} if isinstance(text, Truncated) else {})}

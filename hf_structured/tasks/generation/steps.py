@@ -1,57 +1,51 @@
 """What decoding through a Transformers model's cache needs, whatever the model."""
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...models.sharding import is_sharded, on_any_rank
+from .hooks import evaluating
+
+if TYPE_CHECKING:
+    from .batch import ModelBatch
 
 
 def at_least_float32(logits: Tensor) -> Tensor:
     return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """No dropout inside; afterwards each module is in the mode that it had."""
-    training = [module for module in model.modules() if module.training]
-    try:
-        for module in training:
-            module.training = False
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
 @cache
-def cache_argument(stock_class: Any) -> str:
-    return "cache" if "cache" in inspect.signature(stock_class.forward).parameters else "past_key_values"
+def cache_argument(forward: Callable[..., object]) -> str:
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
 
 
-class CachedSteps:
+class CachedSteps(ABC):
     """A `DecoderState` that runs without dropout until it is closed, and keeps sharded ranks in step."""
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: ModelBatch) -> None:
         self.batch = batch
         self.in_step_with_ranks = is_sharded(batch.model)
         self.mode = ExitStack()
         self.mode.enter_context(evaluating(batch.model))
 
-    def _advance(self, tokens: Tensor | None) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _advance(self, tokens: Tensor | None) -> Tensor: ...
 
+    @abstractmethod
     def _idle(self) -> None:
         """Call the layers that a step calls, for the sake of a rank that is still decoding."""
-        raise NotImplementedError
 
-    def select(self, parents: Tensor) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def select(self, parents: Tensor) -> None: ...
 
     def step(self, tokens: Tensor | None) -> Tensor:
         if self.in_step_with_ranks:

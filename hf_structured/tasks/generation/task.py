@@ -1,26 +1,35 @@
 """What the tasks that write text answer alike."""
 
+from __future__ import annotations
+
 import copy
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...formats.corpus import Corpus
+from ...formats.corpus import Corpus, Row
 from ...formats.readers.inputs import source_inputs
 from ...formats.references import Completion, References
 from ...messages import first_few
-from ..base import Report, Task
+from ..base import Answer, Report, Task
 from ..counts import Counts, Scores
 from ..inference.predictor import Option, Predictor, Record
 from .columns import with_columns
-from .text_metrics import Truncated, text_summary, text_tallies
+from .text_metrics import Truncated, text_counts, text_summary
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+    from ...models.head import Head, Options
+    from ...objectives.rewards import Reward
+    from .pipeline import GeneratorPipeline, Output
 
 logger = logging.getLogger(__name__)
 
-_MILLION = 10**6  # tallies hold whole numbers
+_MILLION = 10**6  # counts are whole numbers
 
 
 class GeneratorPredictor(Predictor):
@@ -38,9 +47,10 @@ class GeneratorPredictor(Predictor):
         "mbr": Option("decode", Any, "choose among the beams by least expected cost: chrf, bleu, module:name…"),
         "top_k": Option("list", int, "also list this many best outputs (JSON only)"),
     }
+    task: Generator
     keeps_messages = False  # or a conversation is read as one text
 
-    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+    def __init__(self, task: Generator, config: PreTrainedConfig, given: Options) -> None:
         given = dict(given)
         if "reward" in given:
             from ...objectives.presets import build
@@ -48,13 +58,13 @@ class GeneratorPredictor(Predictor):
             task = task.judged_by(build("cost", {"name": "reward", "function": given.pop("reward")}))
         super().__init__(task, config, given)
 
-    def options_for(self, *uses: str) -> dict[str, Any]:
+    def options_for(self, *uses: str) -> Options:
         return super().options_for(*uses, *(["list"] if "decode" in uses else []))
 
     def read_inputs(self, file: Path) -> Iterable[Corpus]:
         return map(with_columns, source_inputs(file, keep_messages=self.keeps_messages, **self.options_for("input")))
 
-    def read_gold(self, file: Path, **options: Any) -> Corpus:
+    def read_gold(self, file: Path, **options: object) -> Corpus:
         corpus = super().read_gold(file, **options)
         for index, references in enumerate(() if self.task.reward else self.task.gold_answers(corpus)):
             if not references:
@@ -63,18 +73,19 @@ class GeneratorPredictor(Predictor):
                 )
         return corpus
 
-    def encode(self, pipe: Any, row: Record) -> Any:
+    def encode(self, pipe: GeneratorPipeline, row: Record) -> Any:
         return pipe.preprocess(row)
 
-    def record(self, pipe: Any, output: Any, row: Record) -> Record:
+    def record(self, pipe: GeneratorPipeline, output: Output, row: Record) -> Record:
         outputs = [{"prediction": entry.pop(pipe.text_key), **entry} for entry in pipe.listed(output)]
         mark = {"truncated": True} if "truncated" in outputs[0] else {}
-        is_examined = output[1] and (self.task.reward or mark)  # the scores read its tokens and its mark
-        best = output[1][0][0] if is_examined else outputs[0]["prediction"]
+        written, best = output[1], outputs[0]["prediction"]
+        if written and (self.task.reward or mark):  # the scores read its tokens and its mark
+            best = written[0][0]
         record = {**self.task.inputs_of(row), "prediction": best, **mark}
         return record | ({"top_k": outputs} if "top_k" in self.given else {})
 
-    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+    def records(self, pipe: GeneratorPipeline, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         return _naming_truncated(super().records(pipe, corpus, file), corpus)
 
 
@@ -82,11 +93,23 @@ def _naming_truncated(records: Iterator[tuple[int, Record]], corpus: Corpus) -> 
     """Plain text has no place for a record's mark."""
     lines = []
     for index, record in records:
-        lines += [corpus.lines[index]] * ("truncated" in record)
+        if "truncated" in record:
+            lines.append(corpus.lines[index])
         yield index, record
     if lines:
         message = "%d outputs reached the limit on their length (lines %s). max_new_tokens raises it."
         logger.warning(message, len(lines), first_few(sorted(set(lines))))
+
+
+def _rewarded(reward: Reward, predicted: Sequence[str], gold: Sequence[Sequence[str]]) -> list[Counts]:
+    """Each row's reward, and its text counts if it has a reference."""
+    known = [index for index, references in enumerate(gold) if references]
+    texts = dict(zip(known, text_counts([predicted[i] for i in known], [gold[i] for i in known]), strict=True))
+    rows = [texts.get(index, Counter()) for index in range(len(gold))]
+    for counts, value in zip(rows, reward.values(predicted, gold), strict=True):
+        if not math.isnan(value):
+            counts.update({("reward", "millionths"): round(value * _MILLION), ("reward", "rows"): 1})
+    return rows
 
 
 class Generator(Task):
@@ -94,63 +117,56 @@ class Generator(Task):
 
     input_key, gold_key = "source", "references"
     needs_tokenizer = ("bleu", "chrf")  # the other two still hold without text, counted in tokens
-    reward: Any = None
+    reward: Reward | None = None
 
-    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def inputs_of(self, row: Row) -> Row:
         """The columns of a row that the model reads."""
         raise NotImplementedError
 
-    def references_of(self, row: Mapping[str, Any]) -> References:
+    def references_of(self, row: Row) -> References:
         raise NotImplementedError
 
-    def judged_by(self, reward: Any) -> "Generator":
+    def judged_by(self, reward: Reward | None) -> Generator:
         if reward is None:
             return self
         task = copy.copy(self)
         task.reward = reward
         return task
 
-    def card_note(self, model: Any) -> str | None:
+    def card_note(self, model: Head) -> str | None:
         if model.traits.exact or model.traits.normalized:
             return None
         return "This model scores outputs by raw logits, which the stock `generate` does not search by."
 
-    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> str:
+    def answer(self, model: Head, tokenizer: PreTrainedTokenizerBase | None, ids: list[int]) -> str:
         text = " ".join(map(str, ids)) if tokenizer is None else tokenizer.decode(ids, skip_special_tokens=True)
         return Completion(text, ids)
 
-    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str]:
+    def gold_answer(
+        self, model: Head, tokenizer: PreTrainedTokenizerBase | None, ids: list[int], predicted: list[int]
+    ) -> list[str]:
         return [self.answer(model, tokenizer, ids)]
 
-    def gold_answers(self, corpus: Corpus) -> list[Any]:
+    def gold_answers(self, corpus: Corpus) -> list[Answer]:
         return [self.references_of(row) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[str], gold: Sequence[Sequence[str]], scheme: str) -> list[Counts]:
-        tallies = text_tallies(predicted, gold) if self.reward is None else self._rewarded(predicted, gold)
-        for tally, text in zip(tallies, predicted, strict=True):
-            tally["rows", "truncated"] = int(isinstance(text, Truncated))
-        return tallies
+        rows = text_counts(predicted, gold) if self.reward is None else _rewarded(self.reward, predicted, gold)
+        for counts, text in zip(rows, predicted, strict=True):
+            counts["rows", "truncated"] = int(isinstance(text, Truncated))
+        return rows
 
-    def _rewarded(self, predicted: Sequence[str], gold: Sequence[Sequence[str]]) -> list[Counts]:
-        known = [index for index, references in enumerate(gold) if references]
-        texts = dict(zip(known, text_tallies([predicted[i] for i in known], [gold[i] for i in known]), strict=True))
-        tallies = [texts.get(index, Counter()) for index in range(len(gold))]
-        for tally, value in zip(tallies, self.reward.values(predicted, gold), strict=True):
-            if not math.isnan(value):
-                tally.update({("reward", "millionths"): round(value * _MILLION), ("reward", "rows"): 1})
-        return tallies
-
-    def summary(self, tally: Counts, scheme: str) -> Scores:
-        scores = text_summary(tally) if tally["rows", "all"] else {}
+    def summary(self, counts: Counts, scheme: str) -> Scores:
+        scores = text_summary(counts) if counts["rows", "all"] else {}
         if self.reward:
-            rows = tally["reward", "rows"] or math.nan  # the mean of no values
-            scores = {"reward": tally["reward", "millionths"] / _MILLION / rows, **scores}
-        return scores | ({"truncated": cut} if (cut := tally["rows", "truncated"]) else {})
+            rows = counts["reward", "rows"] or math.nan  # the mean of no values
+            scores = {"reward": counts["reward", "millionths"] / _MILLION / rows, **scores}
+        return scores | ({"truncated": cut} if (cut := counts["rows", "truncated"]) else {})
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         return ({"reward": 1.0} if self.reward else {}) | {"bleu": 1, "exact_match": 100, "chrf": 1}
 
-    def main_metric(self, model: Any, has_tokenizer: bool) -> str:
+    def main_metric(self, model: Head, has_tokenizer: bool) -> str:
         if self.reward:
             return "reward"
         return "chrf" if has_tokenizer else "exact_match"  # BLEU is 0 for outputs of under four words

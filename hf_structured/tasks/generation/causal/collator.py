@@ -1,19 +1,17 @@
 """Prompts and their completions as batches."""
 
-import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+
+from transformers import PreTrainedTokenizerBase
 
 from ....formats import chats
-from ....messages import first_few
+from ....formats.corpus import Row
+from ....models.head import Batch, Head
 from ....spaces.outputs import PAD
-from ...collator import Row
-from ..batch import NO_LIMIT, decoder_config, end_tokens, limit_advice, position_limit
 from ..collator import GeneratorCollator
+from ..configs import decoder_config, end_tokens
 from .examples import COLUMNS, gold_of, prompt_column, references_of
 from .prompts import PromptEncoder
-
-logger = logging.getLogger(__name__)
 
 
 class PromptCollator(GeneratorCollator):
@@ -26,22 +24,20 @@ class PromptCollator(GeneratorCollator):
     columns = COLUMNS
     gold_columns = "'completion', last message of the assistant (with a weight above 0), 'output', 'references'"
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, tokenizer)
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
+        super().__init__(model, tokenizer, decoder_config(model))
         self.pad_id = self.pad_id if 0 <= self.pad_id < self.traits.size else 0
-        self.limit = position_limit(decoder_config(model))
-        self.advice = limit_advice(decoder_config(model))
         self.encoder = PromptEncoder(tokenizer, model.options, end_tokens(model))
 
     def is_text(self, row: Row) -> bool:
         return "input_ids" not in row and super().is_text({self.columns[0]: row[prompt_column(row)]})
 
-    def prompt_features(self, row: Row) -> dict[str, Any]:
+    def prompt_features(self, row: Row) -> Row:
         """The row without its completion."""
         ids, _ = self.encoder.encode(references_of(row).prompt, row, [])
         return self._checked(ids, [])
 
-    def _checked(self, prompt: list[int], completion: list[int]) -> dict[str, Any]:
+    def _checked(self, prompt: list[int], completion: list[int]) -> Row:
         if len(prompt) + max(len(completion), 1) > self.limit:
             sizes = f"{len(prompt):,} tokens" + (f" and the completion {len(completion):,}" if completion else "")
             raise ValueError(
@@ -50,7 +46,7 @@ class PromptCollator(GeneratorCollator):
             )
         return {"input_ids": prompt + completion, "attention_mask": [1] * (len(prompt) + len(completion))}
 
-    def encode(self, row: Row) -> dict[str, Any]:
+    def encode(self, row: Row) -> Row:
         references, replies = gold_of(row)
         gold = row.get("target") or next(iter(replies), None)
         prompt, outputs = self.encoder.encode(references.prompt, row, [] if gold is None else [gold])
@@ -68,7 +64,7 @@ class PromptCollator(GeneratorCollator):
         is_plain = not reply.keys() & {"tool_calls", "reasoning_content"}
         return reply["content"] if is_plain else self.tokenizer.decode(ids, skip_special_tokens=True)
 
-    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+    def __call__(self, rows: Sequence[Row]) -> Batch:
         batch = super().__call__(rows)
         for row, references in zip(rows, batch.get("references", ()), strict=False):
             if len(references) > 1 and self.is_text(row):  # here, since a survey would spend most of its time on it
@@ -88,10 +84,6 @@ class PromptCollator(GeneratorCollator):
         earlier = [{**rest, "messages": messages[: at + 1]} for at in answers[:-1]]
         return earlier + super().training_rows(row) if answers else []
 
-    def _remark(self, rows: Iterator[tuple[int, dict[str, Any]]]) -> None:
-        cut = self.encoder.cut or NO_LIMIT
-        full = [number for number, row in rows if "references" in row and list(row["labels"]).count(PAD) >= cut]
-        if full:
-            logger.warning(
-                "%d prompts reach max_prompt_length and are cut there (rows %s).", len(full), first_few(full)
-            )
+    def _alterations(self, features: Row) -> Iterator[str]:
+        if self.encoder.cut and "references" in features and list(features["labels"]).count(PAD) >= self.encoder.cut:
+            yield "prompts reach max_prompt_length and are cut there"

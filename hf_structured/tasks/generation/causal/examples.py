@@ -1,9 +1,8 @@
 """The rows that people fine-tune on, each as a prompt and its references."""
 
-from typing import Any
-
 from ....formats import chats
-from ....formats.chats import Message, Row, first_of
+from ....formats.chats import Message, first_of
+from ....formats.corpus import Row
 from ....formats.references import References
 from ..columns import OTHER_COLUMNS, columns_of, reference_texts
 
@@ -37,7 +36,7 @@ def _text(row: Row, *names: str) -> str | None:
 
 def _read(row: Row) -> tuple[References, Message | None]:
     column, texts, reply = prompt_column(row), reference_texts(row), None
-    prompt: Any
+    prompt: str | list[Message] | None
     if chat := reply_of(row):
         prompt, reply = [{key: item for key, item in turn.items() if key != "weight"} for turn in chat[0]], chat[1]
         own = None if reply is None else row.get(WRITTEN) or chats.text_of(reply)

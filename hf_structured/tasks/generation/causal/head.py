@@ -1,15 +1,16 @@
 """The head for decoder-only models."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import torch
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from ....messages import check_count
 from ....models.auto import AutoHead
+from ....models.head import Batch, Options
 from ....spaces.outputs import PAD, pack, trim
+from ..batch import other_inputs, real_tokens
 from ..head import StepwiseHead
-from ..seq2seq.presets import PRESETS
 from .prompted import USUAL_NEW_TOKENS, PromptedBatch
 from .prompts import check_format
 from .tree import TreeBatch, reads_trees
@@ -35,11 +36,10 @@ class CausalHead(StepwiseHead):
     head_name = "causal_lm"
     stock_auto = "AutoModelForCausalLM"
     our_auto = "hf_structured.AutoStructuredModelForCausalLM"
-    presets = PRESETS
     peft_task = "CAUSAL_LM"
     joins_outputs = True
     stock_limit = USUAL_NEW_TOKENS
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults: ClassVar[Options] = {
         "normalization": "local",
         "prompt_format": "",
         "chat_template": "",
@@ -49,7 +49,7 @@ class CausalHead(StepwiseHead):
         "max_positions": None,
     }
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         if config.is_encoder_decoder:
             raise ValueError(f"A {config.model_type} model is an encoder-decoder. Its task is seq2seq.")
         super().__init__(config, *args, **kwargs)
@@ -60,16 +60,14 @@ class CausalHead(StepwiseHead):
     def step_targets(self, labels: Tensor) -> Tensor:
         return nn.functional.pad(labels, (-1, 1), value=PAD)
 
-    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[PromptedBatch, Tensor | None]:
-        unread = [key for key, value in inputs.items() if value is not None and value is not False]
-        unread = [key for key in unread if key not in _READ_OR_IDLE]
-        if (tokens := inputs.get("input_ids")) is None or unread:
+    def read_batch(self, inputs: Batch, labels: Tensor | None) -> tuple[PromptedBatch, Tensor | None]:
+        tokens, unread = inputs.get("input_ids"), other_inputs(inputs, _READ_OR_IDLE)
+        if tokens is None or unread:
             raise ValueError(
                 "Search and rescoring need input_ids, and besides them read only attention_mask and labels; "
                 f"not {', '.join(unread) or 'other inputs'}."
             )
-        mask = inputs.get("attention_mask")
-        real = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask.bool()
+        real = real_tokens(tokens, inputs.get("attention_mask"))
         if not real.any(1).all():
             raise ValueError("A prompt has no tokens, and the model needs one to continue from.")
         gold = None
@@ -101,6 +99,18 @@ def _between(marks: Tensor) -> Tensor:
 
 
 class AutoStructuredModelForCausalLM(AutoHead):
-    """Options: `normalization`, `prompt_format`, `chat_template`, `max_prompt_length`, `end_tokens` and others."""
+    """A decoder-only language model that structured objectives can train.
+
+    The score of a completion Y of the prompt X is Σₜ log p(yₜ | X, y₁ … yₜ₋₁). `input_ids` `[batch, length]` hold both,
+    and `labels` are a copy with -100 on the prompt. `decode` gives the completions, `[batch, length]`.
+    Options: `normalization`, `prompt_format`, `chat_template`, `max_prompt_length`, `end_tokens` and `max_positions`.
+
+    Example:
+        >>> from transformers import GPT2Config
+        >>> config = GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=1)
+        >>> model = hs.AutoStructuredModelForCausalLM.from_config(config).eval()
+        >>> model.k_best(3, input_ids=torch.tensor([[4, 5]]), max_new_tokens=2, min_new_tokens=2).tokens.shape
+        torch.Size([1, 3, 2])
+    """
 
     heads = (CausalHead,)

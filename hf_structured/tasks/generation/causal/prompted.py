@@ -1,18 +1,21 @@
 """Any decoder-only Transformers model, as the `Backbone` that the decoder's space works on."""
 
 import inspect
-from contextlib import ExitStack, nullcontext
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 import torch
 from torch import Tensor, nn
+from transformers import Cache
 
+from ....models.head import Batch, Head
 from ....models.input_places import input_at
 from ....models.sharding import is_sharded
 from ....spaces.outputs import PAD, lengths, pack, trim
-from ..batch import ModelBatch, blanking, decoder_config, position_limit
-from ..steps import CachedSteps, at_least_float32, cache_argument, evaluating
-from .small_matmuls import ThinProducts, has_thin_products
+from ..batch import ModelBatch
+from ..configs import decoder_config, position_limit
+from ..hooks import blanking, evaluating
+from ..small_matmuls import SmallMatmuls, has_small_matmuls
+from ..steps import CachedSteps, at_least_float32, cache_argument
 
 USUAL_NEW_TOKENS = 256
 
@@ -24,31 +27,21 @@ class PromptedBatch(ModelBatch):
         prompts: `[batch, length]`, padded on the right with -100.
     """
 
-    def __init__(self, model: Any, prompts: Tensor) -> None:
+    def __init__(self, model: Head, prompts: Tensor) -> None:
         super().__init__(model, prompts.device)
-        self.prompts, self.prompt_lengths = prompts, lengths(prompts)
+        self.prompts = self.openings = self.source_ids = prompts
+        self.prompt_lengths = lengths(prompts)
         limit = position_limit(decoder_config(model))
         if prompts.shape[1] >= limit:
             raise ValueError(
                 f"A prompt has {prompts.shape[1]} tokens, and the model reads {limit}, the completion included."
             )
         self.max_length = limit - self.prompt_lengths
-
-    @property
-    def usual_limits(self) -> Tensor:
-        return torch.full_like(self.prompt_lengths, USUAL_NEW_TOKENS)
-
-    @property
-    def openings(self) -> Tensor:
-        return self.prompts
-
-    @property
-    def source_ids(self) -> Tensor:
-        return self.prompts
+        self.usual_limits = torch.full_like(self.prompt_lengths, USUAL_NEW_TOKENS)
 
     def check_trainable(self, gold: Tensor) -> None:
         """BERT and its kin also have a language-model class, in which a token may see its own label."""
-        known = vars(self.model)
+        known = self.model.__dict__
         if "_is_causal" not in known:
             with torch.no_grad(), evaluating(self.model):
                 tokens = self.prompts.new_tensor([[2, 2], [2, 3]])
@@ -66,7 +59,7 @@ class PromptedBatch(ModelBatch):
         index = torch.arange(self.prompts.numel(), device=self.device).view_as(self.prompts)
         return index.masked_fill(self.prompts == PAD, PAD)
 
-    def opening(self, width: int, copies: int = 1) -> Any:
+    def opening(self, width: int, copies: int = 1) -> AbstractContextManager[None]:
         """The context of a pass over rows of this `width` that begin with the prompts."""
         places = nn.functional.pad(self.places, (0, width - self.prompts.shape[1]), value=PAD)
         return input_at(self.prompts, places.repeat_interleave(copies, 0))
@@ -75,7 +68,7 @@ class PromptedBatch(ModelBatch):
         # FSDP may join the output layer with the last norm, and then needs the two to be called together.
         return not is_sharded(self.model.get_output_embeddings()) and super().has_plain_projection()
 
-    def _probe_inputs(self) -> dict[str, Any]:
+    def _probe_inputs(self) -> Batch:
         return unmasked(self.prompts[:1, :1])
 
     def start(self) -> CachedSteps:
@@ -92,20 +85,22 @@ class PromptedBatch(ModelBatch):
             if withheld is not None:
                 blank = pack(nn.functional.pad(withheld, (prompts.shape[1], 0)), joined != PAD, False)
                 hooks.enter_context(blanking(self.model, blank[:, : tokens.shape[1]]))
-            states = self.read(**unmasked(tokens))
+            states = self.read(unmasked(tokens))
         rows, places = (listed != PAD).nonzero().T
         return states[rows, read[rows, 0] - 1 + places]
 
 
-def unmasked(tokens: Tensor) -> dict[str, Any]:
+def unmasked(tokens: Tensor) -> Batch:
     """Padding on the right needs no mask, since no token sees it. Attention is fastest that way."""
     return {"input_ids": tokens.clamp(min=0), "attention_mask": torch.ones_like(tokens), "use_cache": False}
 
 
 class PromptedSteps(CachedSteps):
+    batch: PromptedBatch
+
     def step(self, tokens: Tensor | None) -> Tensor:
-        is_thin = tokens is not None and not self.in_step_with_ranks and has_thin_products(self.batch.device)
-        with ThinProducts() if is_thin else nullcontext():
+        is_small = tokens is not None and not self.in_step_with_ranks and has_small_matmuls(self.batch.device)
+        with SmallMatmuls() if is_small else nullcontext():
             return super().step(tokens)
 
     def _idle(self) -> None:
@@ -119,12 +114,12 @@ class CopiedSteps(PromptedSteps):
 
     def __init__(self, batch: PromptedBatch) -> None:
         self.takes = inspect.signature(batch.model.stock_class.forward).parameters
-        self.cache_name = cache_argument(batch.model.stock_class)
+        self.cache_name = cache_argument(batch.model.stock_class.forward)
         if self.cache_name not in self.takes:
             kind = batch.model.config.model_type
             raise ValueError(f"A {kind} model has no cache that a search could use. Use one such as Llama or Qwen.")
         super().__init__(batch)
-        self.cache: Any = None
+        self.cache: Cache = None
 
     def _advance(self, tokens: Tensor | None) -> Tensor:
         if tokens is not None:

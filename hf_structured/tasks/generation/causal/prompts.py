@@ -1,20 +1,23 @@
 """Prompts and completions as token ids."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
 
-from ....formats.chats import Row, chat_column, in_setting, with_setting
+from transformers import PreTrainedTokenizerBase
+
+from ....formats.chats import Message, chat_column, in_setting, with_setting
+from ....formats.corpus import Row
 from ....formats.text.words import checked_text
-from ..batch import special_ids
+from ....models.head import Options
 from ..columns import columns_of
+from ..configs import special_ids
 from .examples import prompt_column
 from .template import PLAIN_TEMPLATE, ChatTemplate
 
 CHAT, PLACE = "chat", "{prompt}"
 
 
-def check_format(prompt_format: Any) -> None:
+def check_format(prompt_format: object) -> None:
     if not isinstance(prompt_format, str) or (prompt_format not in ("", CHAT) and PLACE not in prompt_format):
         raise ValueError(f"prompt_format must be 'chat' or a text with {PLACE} in it, not {prompt_format!r}")
 
@@ -22,8 +25,9 @@ def check_format(prompt_format: Any) -> None:
 class PromptEncoder:
     """A prompt is always tokenized alone, as it will be in use, so that no token spans its end."""
 
-    def __init__(self, tokenizer: Any, options: dict[str, Any], end_tokens: Collection[int]) -> None:
-        self.tokenizer, self.prompt_format, self.cut = tokenizer, options["prompt_format"], options["max_prompt_length"]
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, options: Options, end_tokens: Collection[int]) -> None:
+        self.tokenizer = tokenizer
+        self.prompt_format, self.cut = options["prompt_format"], options["max_prompt_length"]
         given = options["chat_template"]
         self.template = PLAIN_TEMPLATE if given == "plain" else given or None
         self.has_template = bool(self.template or getattr(tokenizer, "chat_template", None))
@@ -57,13 +61,15 @@ class PromptEncoder:
         own = self.tokenizer.eos_token_id
         return self.model_ends[:1] if own is None else [own]
 
-    def encode(self, prompt: Any, row: Row, replies: list[Any]) -> tuple[list[int], list[list[int]]]:
+    def encode(
+        self, prompt: str | list[Message], row: Row, replies: Sequence[str | Message]
+    ) -> tuple[list[int], list[list[int]]]:
         """The ids of the prompt, and of each reply, a text or a message, with its end token."""
         columns = columns_of(row)
         if isinstance(prompt, str) and (shape := self.format_for(row)) != CHAT:
             text = shape.replace(PLACE, in_setting(prompt, columns))
             ids = self._ids(text)
-            outputs = [self._ended(self._following(text, ids, reply), self.text_end) for reply in replies]
+            outputs = [self._ended(self._following(text, ids, str(reply)), self.text_end) for reply in replies]
             return self._shortened(ids if ids[: len(self._opening)] == self._opening else self._opening + ids), outputs
         if not self.has_template:
             raise ValueError(

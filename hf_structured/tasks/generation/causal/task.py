@@ -1,10 +1,12 @@
 """The text-generation task."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from ....formats.corpus import Corpus
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ....formats.corpus import Corpus, Row
 from ....formats.readers.prompts import prompt_rows, read_prompts
 from ....formats.references import References
 from ...analysis.findings import finding
@@ -13,6 +15,13 @@ from ...inference.predictor import Option, Record
 from ..columns import keeping_columns
 from ..task import Generator, GeneratorPredictor
 from .examples import WRITTEN, gold_of, references_of, reply_of
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from ....models.head import Head
+    from .collator import PromptCollator
+    from .pipeline import CompletionPipeline
 
 
 class CompletionPredictor(GeneratorPredictor):
@@ -23,11 +32,11 @@ class CompletionPredictor(GeneratorPredictor):
     }
     keeps_messages = True
 
-    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+    def records(self, pipe: CompletionPipeline, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         """A gold reply is scored as the model's template writes it, so its row is given that text."""
         records = super().records(pipe, corpus, file)
         for row in corpus.rows:
-            prompt, reply = reply_of(row) or (None, None)
+            prompt, reply = reply_of(row) or ([], None)
             if reply and reply.keys() & {"tool_calls", "reasoning_content"}:
                 _, (ids,) = pipe.collator.encoder.encode(prompt, row, [reply])
                 row[WRITTEN] = pipe.collator.written(reply, ids)
@@ -37,21 +46,23 @@ class CompletionPredictor(GeneratorPredictor):
 class TextGeneration(Generator):
     name, endings = "text-generation", ("ForCausalLM", "LMHeadModel")
     auto_class = lazily("head:AutoStructuredModelForCausalLM")
-    collator = lazily("collator:PromptCollator")
+    collator: type[PromptCollator] = lazily("collator:PromptCollator")
     pipeline = lazily("pipeline:CompletionPipeline")
     read_file, read_dataset = staticmethod(keeping_columns(read_prompts)), staticmethod(keeping_columns(prompt_rows))
     predictor = CompletionPredictor
     noun, example = "decoder-only language model", "Who was Ada Lovelace?"
 
-    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def inputs_of(self, row: Row) -> Row:
         prompt = references_of(row).prompt
         return {"messages" if isinstance(prompt, list) else "source" if "source" in row else "prompt": prompt}
 
-    def references_of(self, row: Mapping[str, Any]) -> References:
+    def references_of(self, row: Row) -> References:
         return gold_of(row)[0]
 
-    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
+    def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
         """The form of a prompt, and the tokens that end a completion. An adapter saves no generation config."""
+        from ..configs import listed_ids
+
         if tokenizer is None:
             return
         collator, first = self.collator(model, tokenizer), next(iter(rows), None)
@@ -64,18 +75,17 @@ class TextGeneration(Generator):
             return
         if encoder.template:
             tokenizer.chat_template = encoder.template
-        saved = model.generation_config.eos_token_id
-        known = [] if saved is None else [saved] if isinstance(saved, int) else list(saved)
+        known = listed_ids(model.generation_config.eos_token_id)
         used = [token for token in dict.fromkeys([*encoder.text_end, turn_end]) if token not in (*known, None)]
         if used:
             model.options["end_tokens"] = list(dict.fromkeys([*(model.options["end_tokens"] or ()), *used]))
             model.generation_config.eos_token_id = known + used
 
-    def words(self, row: Mapping[str, Any]) -> list[str]:
+    def words(self, row: Row) -> list[str]:
         prompt = references_of(row).prompt
         return (prompt if isinstance(prompt, str) else " ".join(str(turn["content"]) for turn in prompt)).split()
 
-    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+    def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
         collator = self.collator(model, tokenizer)
         prompts, totals, refusals = [], [], []
         for row in corpus.rows:

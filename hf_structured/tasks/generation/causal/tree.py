@@ -4,17 +4,18 @@ The attention mask lets a token see just its ancestors, and its position is its 
 exist once, however many candidates read them, and so do those of a prefix that candidates share.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer
 
+from ....models.head import Batch, Head
 from ....models.sharding import is_sharded
 from ....spaces.decoder.prefixes import prefix_ids
 from ....spaces.outputs import PAD
 from ....spaces.repeats import distinct
-from ..batch import recomputes_layers
+from ..batch import additive_mask
+from ..configs import takes_any_mask
+from ..hooks import recomputes_layers
 from ..steps import at_least_float32, cache_argument
 from .prompted import PromptedBatch, PromptedSteps, unmasked
 
@@ -25,8 +26,8 @@ FAMILIES = (
 """Those that take a token's position and what it sees from their arguments alone, and never from its index."""
 
 
-def reads_trees(model: Any) -> bool:
-    return model.config.model_type in FAMILIES and model.config._attn_implementation in ("eager", "sdpa")
+def reads_trees(model: Head) -> bool:
+    return model.config.model_type in FAMILIES and takes_any_mask(model.config)
 
 
 def _slots(counts: Tensor, rows: Tensor) -> Tensor:
@@ -40,18 +41,18 @@ class _Continued(DynamicLayer):
     keys: Tensor
     values: Tensor
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: DynamicLayer) -> None:
         self.__dict__.update(vars(layer))
 
 
 class _Buffered(_Continued):
     """Keeps room for more, where the stock layer copies all that it holds at each step."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: DynamicLayer) -> None:
         super().__init__(layer)
         self.buffers = [layer.keys.detach(), layer.values.detach()]
 
-    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    def update(self, keys: Tensor, values: Tensor, *args: object, **kwargs: object) -> tuple[Tensor, Tensor]:
         used, length = self.keys.shape[2], self.keys.shape[2] + keys.shape[2]
         if length > self.buffers[0].shape[2]:
             room = 16 * keys.shape[2]
@@ -72,24 +73,24 @@ class TreeBatch(PromptedBatch):
     itself, still once for all its candidates.
     """
 
-    def __init__(self, model: Any, prompts: Tensor) -> None:
+    def __init__(self, model: Head, prompts: Tensor) -> None:
         super().__init__(model, prompts)
         self.prompt_positions = torch.arange(prompts.shape[1], device=self.device).expand_as(prompts)
-        self.cache_name = cache_argument(model.stock_class)
+        self.cache_name = cache_argument(model.stock_class.forward)
         self._needs_gradient = torch.is_grad_enabled()
         self._can_share = not self._needs_gradient or not (is_sharded(model) or recomputes_layers(model))
-        self._shared: tuple[Tensor, Any] | None = None
+        self._shared: tuple[Tensor, Cache] | None = None
 
     def check_trainable(self, gold: Tensor) -> None:
-        pass
+        """All the `FAMILIES` are causal."""
 
-    def read_prompts(self) -> tuple[Tensor, Any]:
+    def read_prompts(self) -> tuple[Tensor, Cache]:
         """The state at each prompt's last token, and the cache."""
         if self._shared is not None:
             return self._shared
         cache = DynamicCache()  # without the config, a sliding window drops nothing
         with self.opening(self.prompts.shape[1]):
-            states = self.read(**unmasked(self.prompts) | {"use_cache": True, self.cache_name: cache})
+            states = self.read(unmasked(self.prompts) | {"use_cache": True, self.cache_name: cache})
         return self._last(states), cache
 
     def _last(self, states: Tensor) -> Tensor:
@@ -101,25 +102,25 @@ class TreeBatch(PromptedBatch):
                 self._shared = self.read_prompts()
         return TreeSteps(self)
 
-    def tree_inputs(self, tokens: Tensor, positions: Tensor, visible: Tensor, cache: Any) -> dict[str, Any]:
+    def tree_inputs(self, tokens: Tensor, positions: Tensor, visible: Tensor, cache: Cache | None) -> Batch:
         """The arguments of a pass over `tokens` `[rows, n]`, the last n of m whose `positions` are `[rows, m]`.
 
         `visible` `[rows, n, m]` says what each of them attends to.
         """
         config, own = self.model.config, positions[:, -tokens.shape[1] :]
-        mask: Any = self._additive(visible)
+        mask: Tensor | dict[str, Tensor] = self._additive(visible)
         kinds = getattr(config, "layer_types", None)
         if getattr(config, "sliding_window", None) and (kinds is None or "sliding_attention" in kinds):
             near = self._additive(visible & (positions[:, None] > own[..., None] - config.sliding_window))
             mask = near if kinds is None else {"full_attention": mask, "sliding_attention": near}
-        inputs = {"input_ids": tokens.clamp(min=0), "position_ids": own, "attention_mask": mask}
+        inputs: Batch = {"input_ids": tokens.clamp(min=0), "position_ids": own, "attention_mask": mask}
         return inputs | {"use_cache": cache is not None, self.cache_name: cache}
 
     def _additive(self, visible: Tensor) -> Tensor:
         """In the type that attention computes in, or each layer would keep a converted copy for the backward pass."""
         kind = self.device.type
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else self.model.dtype
-        return visible.new_zeros(visible.shape, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)[:, None]
+        return additive_mask(visible, dtype)
 
     def hidden(self, history: Tensor, withheld: Tensor | None = None) -> Tensor:
         batch, k, _ = history.shape
@@ -150,11 +151,11 @@ class TreeBatch(PromptedBatch):
         if self._shared is not None:
             last, cache = self._shared
             continued = Cache(layers=[_Continued(layer) for layer in cache.layers])
-            return last, self.read(**self.tree_inputs(tokens, positions, visible, continued))
+            return last, self.read(self.tree_inputs(tokens, positions, visible, continued))
         read = self.prompts.shape[1]
         visible = torch.cat([visible.new_ones(len(tokens), read, visible.shape[2]).tril(), visible], 1)
         with self.opening(visible.shape[2]):
-            states = self.read(**self.tree_inputs(torch.cat([self.prompts, tokens], 1), positions, visible, None))
+            states = self.read(self.tree_inputs(torch.cat([self.prompts, tokens], 1), positions, visible, None))
         return self._last(states), states[:, read:]
 
 

@@ -19,6 +19,12 @@ def _unit(vectors: Tensor) -> Tensor:
     return nn.functional.rms_norm(vectors, vectors.shape[-1:], eps=1e-12)
 
 
+def _copying_bias(per_token: int) -> Tensor:
+    """A written token scores at most 0, so with these gates the untrained head copies its source."""
+    spare = [[-6.0, -6.0, 1.0 + distance, 0.0] for distance in reversed(range(per_token - 1))]
+    return torch.tensor([*spare, [1.0, 0.0, -3.0, -3.0]])
+
+
 class Transitions(nn.Module):
     """Low-rank transitions over the vocabulary, which vary with the slot that they enter.
 
@@ -66,9 +72,13 @@ class SlotCRF(nn.Module):
     def reset_parameters(self) -> None:
         initialization.zeros_(self.states)
         initialization.zeros_(self.gates)
-        # A written token scores at most 0, so the untrained head copies its source.
-        spare = [[-6.0, -6.0, 1.0 + distance, 0.0] for distance in reversed(range(len(self.gates) - 1))]
-        initialization.copy_(self.gate_bias, torch.tensor([*spare, [1.0, 0.0, -3.0, -3.0]]))
+        initialization.copy_(self.gate_bias, _copying_bias(len(self.gates)))
+
+    def restart(self, per_token: int) -> None:
+        """Begin anew with this many slots for each token. In place, as an optimizer may hold the parameters."""
+        for parameter in self.parameters(recurse=False):
+            parameter.data = parameter.new_zeros(per_token, *parameter.shape[1:])
+        self.gate_bias.data.copy_(_copying_bias(per_token))
 
     def forward(self, decoded: Tensor, encoded: Tensor, embedded: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From three views `[batch, tokens, width]` of the source, the slots' states and gates and the features.

@@ -1,25 +1,28 @@
 """The one-pass head for encoder-decoders: the decoder runs once, and a CRF over its slots chooses the output."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from transformers import GenerationConfig, PreTrainedConfig
 from transformers.generation import GenerateBeamEncoderDecoderOutput
 
 from ....messages import check_count
-from ....models.head import StructuredOutput
+from ....models.head import Batch, Options
 from ....models.sharding import is_sharded
 from ....objectives.base import Loss
 from ....spaces.context import Context, Traits
 from ....spaces.lattice.space import KBest, lattice_traits
 from ....spaces.outputs import PAD, lengths, pack, trim
-from ..batch import decoder_config, position_limit, token_ids
-from ..decoding import name_unheeded
+from ..batch import other_inputs, real_tokens
+from ..configs import decoder_config, position_limit, token_ids
+from ..decoding import warn_of_ignored_settings
+from ..head import GeneratorOutput
+from ..presets import ONE_PASS_PRESETS
 from ..seq2seq.autoregressive import EncoderDecoderHead
 from ..seq2seq.encoded import EncodedBatch
-from ..seq2seq.presets import ONE_PASS_PRESETS
 from .crf import SlotCRF, Transitions
 from .fit import remedy, slots_needed
 from .scored_slots import ScoredSlots, decoder_states
@@ -28,22 +31,21 @@ logger = logging.getLogger(__name__)
 
 # Stock collators derive the first two from the labels, so they must not reach the decoder.
 _UNREAD_INPUTS = ("decoder_input_ids", "decoder_attention_mask", "use_cache")
-
-
-@dataclass
-class OnePassOutput(StructuredOutput):
-    """With `k` among the `decoding` options, `decoded` and the next two fields are those of `KBest`."""
-
-    log_probs: Tensor | None = None
-    confidences: Tensor | None = None
-    truncated: Tensor | None = None  # [batch, k], or [batch, 1] without `k`: the outputs that `max_new_tokens` has cut
+_GENERATION_SETTINGS = (
+    *("num_return_sequences", "return_dict_in_generate", "max_new_tokens", "max_length"),
+    *("do_sample", "num_beams", "output_scores", "synced_gpus"),  # these change nothing in an exact search
+)
+MOST_CHOSEN_SLOTS = 8
+"""The most that training chooses by itself. The lattice grows with the cube of this number."""
 
 
 class OnePassHead(EncoderDecoderHead):
     """For outputs that stay close to their input. Each slot copies its source token, writes another or stays blank.
 
     Options:
-        slots_per_token: A target can be this many times as long as its source.
+        slots_per_token: A target can be this many times as long as its source. Left unset, it is 2, and the trainer
+            raises it to what the training data needs, up to 8.
+        skip_long_targets: Train without the targets that do not fit their slots, which are otherwise refused.
         candidates: The tokens that a slot offers besides its source token. Search is exact over these only.
         transition_rank: 0 leaves transitions out, so that each slot chooses alone.
         bidirectional: Whether the decoder's self-attention also looks ahead.
@@ -51,9 +53,10 @@ class OnePassHead(EncoderDecoderHead):
 
     head_name = "one_pass"
     presets = ONE_PASS_PRESETS
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults: ClassVar[Options] = {
         "decoder": "crf",
         "slots_per_token": 2,
+        "skip_long_targets": False,
         "candidates": 16,
         "transition_rank": 32,
         "bidirectional": True,
@@ -62,13 +65,15 @@ class OnePassHead(EncoderDecoderHead):
     own_modules = ("crf",)
     decoding_options = ("num_beams", "max_new_tokens")
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
+        has_slots = "slots_per_token" in (getattr(config, "structured", None) or {})
         super().__init__(config, *args, **kwargs)
+        self._can_grow = not has_slots  # until it has trained
         for name, least in (("slots_per_token", 1), ("candidates", 1), ("transition_rank", 0)):
             check_count(name, self.options[name], least)
-        if not isinstance(self.options["bidirectional"], bool):
-            raise ValueError(f"bidirectional must be True or False, not {self.options['bidirectional']!r}")
-        self.slots_per_token = self.options["slots_per_token"]
+        for name in ("bidirectional", "skip_long_targets"):
+            if not isinstance(self.options[name], bool):
+                raise ValueError(f"{name} must be True or False, not {self.options[name]!r}")
         width = self.get_output_embeddings().weight.shape[1]
         self.crf = SlotCRF(width, self.options["slots_per_token"], self.options["transition_rank"])
         self._keep_in_fp32_modules_strict |= {"crf"}
@@ -84,12 +89,25 @@ class OnePassHead(EncoderDecoderHead):
     def traits(self) -> Traits:
         return replace(lattice_traits(decoder_config(self).vocab_size), presets=self.presets)
 
+    @property
+    def most_slots(self) -> int:
+        """The greatest `slots_per_token` that this model can still be given."""
+        can_grow = self._can_grow and not self.options["skip_long_targets"] and not is_sharded(self)
+        return MOST_CHOSEN_SLOTS if can_grow else self.options["slots_per_token"]
+
+    def grow_slots(self, per_token: int) -> None:
+        if per_token > self.options["slots_per_token"]:
+            self.options["slots_per_token"] = per_token
+            for module in self.modules():  # an adapter trains a copy
+                if isinstance(module, SlotCRF):
+                    module.restart(per_token)
+
     def modules_read_directly(self) -> list[nn.Module]:
         return [self.crf, self.get_output_embeddings()]
 
-    def count_gold(self, inputs: dict[str, Any]) -> Tensor:
+    def count_gold(self, inputs: Batch) -> Tensor:
         """A target that does not fit its slots has no loss, and counts for nothing."""
-        counts, mask = lengths(inputs["labels"]), _source_mask(inputs["input_ids"], inputs.get("attention_mask"))
+        counts, mask = lengths(inputs["labels"]), real_tokens(inputs["input_ids"], inputs.get("attention_mask"))
         return counts.where(slots_needed(mask.sum(1).clamp(min=1), counts) <= self.options["slots_per_token"], 0)
 
     def forward(
@@ -99,18 +117,17 @@ class OnePassHead(EncoderDecoderHead):
         labels: Tensor | None = None,
         objective: Loss | None = None,
         context: Context | None = None,
-        decoding: dict[str, Any] | None = None,
-        **inputs: Any,
-    ) -> Any:
+        decoding: Options | None = None,
+        **inputs: object,
+    ) -> GeneratorOutput:
         """The loss if there are `labels`; the Viterbi output if there are none, or if `decoding` is given."""
-        unread = [key for key, value in inputs.items() if value is not None and value is not False]
-        unread = [key for key in unread if key not in _UNREAD_INPUTS]
+        unread = other_inputs(inputs, _UNREAD_INPUTS)
         if input_ids is None or unread:
             raise ValueError(
                 "The one-pass head needs input_ids, and besides them reads only attention_mask and labels. "
                 f"For {', '.join(unread) or 'other inputs'}, use decoder='autoregressive'."
             )
-        mask, context = _source_mask(input_ids, attention_mask), self._context(context)
+        mask, context = real_tokens(input_ids, attention_mask), self._context(context)
         batch, source, packed_mask = self._encode(input_ids, mask)
         decoded = decoder_states(batch, source, packed_mask, self.options["bidirectional"])
         results = {}
@@ -118,13 +135,14 @@ class OnePassHead(EncoderDecoderHead):
             slots = ScoredSlots(batch, source, packed_mask, decoded, context)
             if labels is not None and (objective is not None or decoding is None):
                 counts = self.count_gold({"input_ids": input_ids, "attention_mask": mask, "labels": labels})
-                self._report_unfit(mask.sum(1), lengths(labels), counts, context)
+                self._can_grow &= not self.training
+                self._check_fit(mask.sum(1), lengths(labels), counts, context)
                 targets = trim(pack(labels, (labels != PAD) & (counts > 0)[:, None]))
                 results = self._losses(*slots.with_gold(targets), objective, counts)
             if labels is None or decoding is not None:
-                name_unheeded(self, heeded=())
+                warn_of_ignored_settings(self, followed=())
                 results |= _search(slots, **(decoding or {}))
-        return OnePassOutput(**results)
+        return GeneratorOutput(**results)
 
     def _encode(self, input_ids: Tensor, mask: Tensor) -> tuple[EncodedBatch, Tensor, Tensor]:
         """Run the encoder with all padding moved to the right, so that a row's slots depend on that row alone."""
@@ -143,17 +161,22 @@ class OnePassHead(EncoderDecoderHead):
         source = source.masked_fill(~mask, [*token_ids(self, "pad"), 0][0])
         return EncodedBatch(self, {"input_ids": source, "attention_mask": mask.long()}), source, mask
 
-    def _report_unfit(self, sources: Tensor, targets: Tensor, counts: Tensor, context: Context) -> None:
-        """For loops that survey no data. Says so again only when a target needs more slots than any before it."""
+    def _check_fit(self, sources: Tensor, targets: Tensor, counts: Tensor, context: Context) -> None:
+        """For loops that survey no data. Warns again only when a target needs more slots than any before it."""
         unfit = counts < targets
         context.record("unfit_rate", unfit)
-        if unfit.any() and (needed := int(slots_needed(sources, targets).max())) > self._reported_need:
+        if not unfit.any():
+            return
+        needed = int(slots_needed(sources, targets).max())
+        problem = f"{int(unfit.sum())} of a batch's {len(unfit)} targets do not fit their slots"
+        if self.training and not self.options["skip_long_targets"]:
+            raise ValueError(f"{problem}. {remedy(needed)}")
+        if needed > self._reported_need:
             self._reported_need = needed
-            problem = f"{int(unfit.sum())} of a batch's {len(unfit)} targets do not fit their slots"
-            logger.warning("%s, and such targets have no loss. %s", problem, remedy(needed))
+            logger.warning("%s, and so have no loss. They need slots_per_token=%d.", problem, needed)
 
     @torch.no_grad()
-    def k_best(self, k: int, **inputs: Any) -> KBest:
+    def k_best(self, k: int, **inputs: object) -> KBest:
         """The `k` best distinct outputs on the lattice, their log-probabilities and their tokens' confidences."""
         check_count("k", k, 1)
         decoding = {name: inputs.pop(name) for name in self.decoding_options if name in inputs}
@@ -161,7 +184,9 @@ class OnePassHead(EncoderDecoderHead):
         return KBest(output.decoded, output.log_probs, output.confidences)
 
     @torch.no_grad()
-    def generate(self, inputs: Tensor | None = None, generation_config: Any = None, **kwargs: Any) -> Any:
+    def generate(
+        self, inputs: Tensor | None = None, generation_config: GenerationConfig | None = None, **kwargs: Any
+    ) -> Tensor | GenerateBeamEncoderDecoderOutput:
         """The Viterbi output in the stock form: after the start token, and padded with the pad token.
 
         `num_return_sequences` gives the k best, and `return_dict_in_generate` their log-probabilities as
@@ -172,23 +197,13 @@ class OnePassHead(EncoderDecoderHead):
             raise ValueError("The one-pass head searches and does not sample. Use num_return_sequences for k best.")
         given = {key: value for key, value in kwargs.items() if key not in _GENERATION_SETTINGS}
         found = self.k_best(settings.get("num_return_sequences") or 1, **{"input_ids": inputs, **given})
-        start = next(token for name in ("decoder_start", "bos", "pad") for token in token_ids(self, name))
+        start = token_ids(self, "decoder_start", "bos", "pad")[0]
         sequences = nn.functional.pad(found.tokens.flatten(0, 1), (1, 0), value=start)
         limit = settings["max_new_tokens"] + 1 if settings.get("max_new_tokens") else settings.get("max_length")
         sequences = sequences.masked_fill(sequences == PAD, [*token_ids(self, "pad"), start][0])[:, :limit]
         if settings.get("return_dict_in_generate"):
             return GenerateBeamEncoderDecoderOutput(sequences=sequences, sequences_scores=found.log_probs.flatten())
         return sequences
-
-
-_GENERATION_SETTINGS = (
-    *("num_return_sequences", "return_dict_in_generate", "max_new_tokens", "max_length"),
-    *("do_sample", "num_beams", "output_scores", "synced_gpus"),  # these change nothing in an exact search
-)
-
-
-def _source_mask(input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
-    return torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
 
 
 @torch.no_grad()

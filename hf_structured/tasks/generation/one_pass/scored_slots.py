@@ -1,7 +1,6 @@
 """One pass of a backbone over a batch, as scored slots and as lattices."""
 
 from math import inf
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +9,9 @@ from ....spaces.context import Context
 from ....spaces.lattice.slots import Choices, connect, own_slots, place
 from ....spaces.lattice.space import Lattice
 from ....spaces.outputs import PAD
-from ..batch import in_this_thread
+from ..batch import additive_mask
+from ..configs import takes_any_mask
+from ..hooks import without_projection
 from ..seq2seq.encoded import EncodedBatch
 from ..steps import at_least_float32
 from .crf import COPY, DELETE, WRITE
@@ -24,24 +25,14 @@ def decoder_states(batch: EncodedBatch, source: Tensor, mask: Tensor, bidirectio
 
     The state at a token then predicts that token or what should stand there, as it did in pre-training.
     """
-    model, seen, visible = batch.model, [], None
-    if bidirectional:  # a mask with four dimensions replaces the causal one
-        if model.config._attn_implementation not in ("eager", "sdpa"):
-            raise ValueError("bidirectional=True needs attn_implementation='sdpa' or 'eager'")
-        dtype = batch.states.dtype
-        visible = torch.zeros_like(mask, dtype=dtype).masked_fill(~mask, torch.finfo(dtype).min)
-        visible = visible[:, None, None].expand(-1, 1, mask.shape[1], -1)
-
-    def intercept(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
-        seen.append(args[0])
-        return args[0][:, :0]
-
     shifted = nn.functional.pad(source, (1, -1), value=batch.start_token)
-    with model.get_output_embeddings().register_forward_pre_hook(in_this_thread(intercept)):
-        model.stock_forward(
-            decoder_input_ids=shifted, decoder_attention_mask=visible, use_cache=False, **batch.sources(None)
-        )
-    return seen[0]
+    inputs = {"decoder_input_ids": shifted, "use_cache": False, **batch.sources(None)}
+    if bidirectional:
+        if not takes_any_mask(batch.model.config):
+            raise ValueError("bidirectional=True needs attn_implementation='sdpa' or 'eager'")
+        visible = additive_mask(mask[:, None], batch.states.dtype)
+        inputs["decoder_attention_mask"] = visible.expand(-1, -1, mask.shape[1], -1)
+    return without_projection(batch.model, inputs)[0]
 
 
 class ScoredSlots:
@@ -52,7 +43,7 @@ class ScoredSlots:
     """
 
     def __init__(self, batch: EncodedBatch, source: Tensor, mask: Tensor, decoded: Tensor, context: Context) -> None:
-        model: Any = batch.model
+        model = batch.model
         self.context, self.ordinary = context, batch.ordinary_tokens(context.tokenizer)[:-1]
         self.per_token, self.transitions = model.options["slots_per_token"], model.crf.transitions
         output_layer = model.get_output_embeddings()

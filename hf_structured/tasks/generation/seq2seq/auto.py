@@ -1,28 +1,40 @@
 """The choice between the two decoders."""
 
 import copy
+from pathlib import Path
 from typing import Any
 
-from ....models.adapters import saved_config
-from ....models.auto import HUB_OPTIONS, AutoHead
-from ....models.head import Head
+from ....models.auto import AutoHead
+from ....models.head import Head, Options
+from ....models.locating import HUB_OPTIONS, saved_config
 from ..one_pass.head import OnePassHead
 from .autoregressive import Seq2SeqHead
 from .embeddings import grow_embeddings, set_vocabulary_size, vocabulary_size
 
 
 class AutoStructuredModelForSeq2SeqLM(AutoHead):
-    """An encoder-decoder. Options: `decoder`, `source_prefix`, `max_source_length`, `max_positions`, `src_lang`,
-    `tgt_lang`, `add_characters`, and those of the decoder.
+    """An encoder-decoder that structured objectives can train.
 
-    `decoder="autoregressive"`, the default, has `normalization`. `decoder="crf"` runs the decoder once, and has
-    `slots_per_token`, `candidates`, `transition_rank` and `bidirectional`.
+    `input_ids` and `labels` are `[batch, length]`, each with its own length, and `decode` gives `[batch, length]`.
+    Options: `source_prefix`, `max_source_length`, `max_positions`, `src_lang`, `tgt_lang`, `add_characters`, and:
+
+    - `decoder="autoregressive"`, the default, scores an output by Σₜ log p(yₜ | X, y₁ … yₜ₋₁). It has `normalization`.
+    - `decoder="crf"` runs the decoder once, and a CRF with low-rank transitions chooses among each slot's best tokens
+      (after Sun et al. 2019, "Fast Structured Decoding for Sequence Models"). It has `slots_per_token`,
+      `skip_long_targets`, `candidates`, `transition_rank` and `bidirectional`. Untrained, it copies its source.
+
+    Example:
+        >>> from transformers import T5Config
+        >>> config = T5Config(vocab_size=9, d_model=8, d_ff=8, num_layers=1, num_heads=1, decoder_start_token_id=0)
+        >>> model = hs.AutoStructuredModelForSeq2SeqLM.from_config(config, decoder="crf").eval()
+        >>> model.decode(torch.tensor([[4, 5, 1]]))
+        tensor([[4, 5, 1]])
     """
 
     heads = (Seq2SeqHead, OnePassHead)
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, **kwargs: Any) -> Any:
+    def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: Any) -> Any:
         """An adapter's config may count characters that its base model lacks. Their rows are drawn as in training."""
         name, config = pretrained_model_name_or_path, kwargs.get("config")
         if not getattr(config, "structured", None):
@@ -36,7 +48,7 @@ class AutoStructuredModelForSeq2SeqLM(AutoHead):
         return loaded
 
     @classmethod
-    def _choose_head(cls, saved: dict[str, Any], given: dict[str, Any]) -> tuple[type[Head], dict[str, Any]]:
+    def _choose_head(cls, saved: Options, given: Options) -> tuple[type[Head], Options]:
         heads = {head.defaults["decoder"]: head for head in cls.heads}
         before = saved.get("decoder", "autoregressive")
         decoder = given.get("decoder", before)

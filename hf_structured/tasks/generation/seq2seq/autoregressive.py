@@ -4,11 +4,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from ....models.head import Head
+from ....models.head import Batch, Head, Options
 from ....spaces.outputs import trim
 from ..head import StepwiseHead
 from .encoded import EncodedBatch
-from .presets import PRESETS
 
 
 class EncoderDecoderHead(Head):
@@ -17,8 +16,7 @@ class EncoderDecoderHead(Head):
     our_auto = "hf_structured.AutoStructuredModelForSeq2SeqLM"
     has_labels = False
     _keys_to_ignore_on_save: set[str]
-    slots_per_token: int | None = None  # where the output has to fit into slots
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults: ClassVar[Options] = {
         "source_prefix": "",
         "max_source_length": None,
         "max_positions": None,
@@ -27,24 +25,23 @@ class EncoderDecoderHead(Head):
         "add_characters": True,
     }
 
-    def save_pretrained(self, *args: Any, **kwargs: Any) -> Any:
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
         # Marian leaves out its position tables as constants, but they load as trainable, and so change.
         unsaved, self._keys_to_ignore_on_save = self._keys_to_ignore_on_save, set()
         try:
-            return super().save_pretrained(*args, **kwargs)
+            super().save_pretrained(*args, **kwargs)
         finally:
             self._keys_to_ignore_on_save = unsaved
 
 
 class Seq2SeqHead(StepwiseHead, EncoderDecoderHead):
     head_name = "autoregressive"
-    presets = PRESETS
-    defaults: ClassVar[dict[str, Any]] = {
+    defaults: ClassVar[Options] = {
         "decoder": "autoregressive",
         "normalization": "local",
         "longest_target": None,
         **EncoderDecoderHead.defaults,
     }
 
-    def read_batch(self, inputs: dict[str, Any], labels: Tensor | None) -> tuple[EncodedBatch, Tensor | None]:
+    def read_batch(self, inputs: Batch, labels: Tensor | None) -> tuple[EncodedBatch, Tensor | None]:
         return EncodedBatch(self, inputs), None if labels is None else trim(labels)

@@ -8,18 +8,14 @@ through it under a stand-in.
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from ....formats.corpus import composed
 from ....messages import first_few
 from .embeddings import grow_embeddings, vocabulary_size
 from .languages import marks_languages
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 _STAND_INS = range(0x17000, 0x187F0)  # Tangut: letters that every normaliser leaves alone
 _REPEATED_SPACE = "(?<= ) "
@@ -28,7 +24,7 @@ _TEXTS_AT_ONCE = 1000
 
 
 def add_characters(
-    model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase", sources: list[str], targets: list[str]
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sources: list[str], targets: list[str]
 ) -> None:
     """Change the tokenizer and the embeddings in place, or refuse a target that the model could never write."""
     lossy = [text for text, back in _round_trips(tokenizer, targets) if back != text]
@@ -45,7 +41,7 @@ def add_characters(
     grow_embeddings(model, tokenizer.init_kwargs.get(_GROWN, 0))  # also a new model's, for a tokenizer that has grown
 
 
-def refuse_lost(tokenizer: "PreTrainedTokenizerBase", targets: list[str], cause: str) -> None:
+def refuse_lost(tokenizer: PreTrainedTokenizerBase, targets: list[str], cause: str) -> None:
     """Spacing aside, each target must come back."""
     for text, back in _round_trips(tokenizer, targets):
         if _letters(back) != _letters(text):
@@ -60,13 +56,13 @@ def _letters(text: str) -> str:
     return "".join(text.split())
 
 
-def _ids(tokenizer: "PreTrainedTokenizerBase", texts: list[str], side: str = "text") -> Iterator[list[int]]:
+def _ids(tokenizer: PreTrainedTokenizerBase, texts: list[str], side: str = "text") -> Iterator[list[int]]:
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = {side: texts[start : start + _TEXTS_AT_ONCE]}
         yield from tokenizer(**some, add_special_tokens=False, verbose=False)["input_ids"]
 
 
-def _round_trips(tokenizer: "PreTrainedTokenizerBase", targets: list[str]) -> Iterator[tuple[str, str]]:
+def _round_trips(tokenizer: PreTrainedTokenizerBase, targets: list[str]) -> Iterator[tuple[str, str]]:
     """Each target and what its tokens decode to, both composed and without the white space around them."""
     for text, ids in zip(targets, _ids(tokenizer, targets, "text_target"), strict=True):
         yield composed(text).strip(), composed(tokenizer.decode(ids)).strip()

@@ -1,21 +1,19 @@
 """Sources and their references as batches."""
 
-import logging
 from collections.abc import Iterator
-from typing import Any
 
+from transformers import PreTrainedTokenizerBase
+
+from ....formats.corpus import Row
 from ....formats.references import References
-from ....messages import first_few
+from ....models.head import Head
 from ....spaces.outputs import PAD
-from ...collator import Row
-from ..batch import NO_LIMIT, limit_advice, position_limit, token_ids
 from ..collator import GeneratorCollator
 from ..columns import columns_of, reference_texts
-from ..one_pass.fit import SlotFit
+from ..configs import token_ids
+from ..one_pass.fit import pair_of, slots_needed
 from .characters import refuse_lost
 from .languages import adopt_languages, require_languages, set_languages, start_in_language
-
-logger = logging.getLogger(__name__)
 
 
 class PairCollator(GeneratorCollator):
@@ -24,13 +22,12 @@ class PairCollator(GeneratorCollator):
     columns = ("source", "target", "references")
     gold_columns = "'target', 'references'"
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        super().__init__(model, tokenizer)
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
+        super().__init__(model, tokenizer, model.config)
         self.prefix, self.max_source_length = model.options["source_prefix"], model.options["max_source_length"]
-        self.limit, self.advice = position_limit(model.config), limit_advice(model.config)
         self.target_limit = getattr(model.config, "max_decoder_position_embeddings", None) or self.limit
         self.end_tokens = token_ids(model, "eos")
-        self.slots_per_token, self.options = model.slots_per_token, dict(model.options)
+        self.options = dict(model.options)
         self._written: set[str] = set()
         adopt_languages(tokenizer, self.options)
         if "training" not in model.options:  # a trained model starts its outputs as it was saved
@@ -49,7 +46,7 @@ class PairCollator(GeneratorCollator):
             self._written.update(*texts)
         return super().training_rows(row)
 
-    def encode(self, row: Row) -> dict[str, Any]:
+    def encode(self, row: Row) -> Row:
         if not isinstance(row["source"], str):
             raise ValueError(f"'source' must be a text, not {row['source']!r}")
         set_languages(self.tokenizer, self.options)
@@ -72,34 +69,24 @@ class PairCollator(GeneratorCollator):
             if sum(map(labels.count, self.end_tokens)) > 1 + (labels[0] in self.end_tokens if labels else 0):
                 raise ValueError("The target holds the model's end token, at which every output would stop. Remove it.")
             return features | {"labels": labels, "references": references}
-        if self.has_reward and self.slots_per_token:
+        if self.has_reward and self.traits.exact:
             raise ValueError("The one-pass decoder needs a reference for each row. Use decoder='autoregressive'.")
         return features | ({"labels": [PAD], "references": references} if self.has_reward else {})
 
-    def _with_gold(self, row: Row) -> dict[str, Any]:
+    def _with_gold(self, row: Row) -> Row:
         features = super()._with_gold(row)
+        if self.traits.exact:
+            pair_of(features)  # refuses a row without source tokens
         last = [int(label) for label in features["labels"][-2:]]
         if len(last) == 2 and last[1] == self.pad_id and last[0] in (self.pad_id, *self.end_tokens):
             raise ValueError("The labels are padded with the pad token, which would count as gold. Pad with -100.")
         return features
 
-    def _remark(self, rows: Iterator[tuple[int, dict[str, Any]]]) -> None:
-        full, lossy = [], []
-        fit = SlotFit(self.slots_per_token) if self.slots_per_token else None
-        for number, features in rows:
-            if fit:
-                fit.add(number, features)
-            if len(features.get("input_ids", ())) >= (self.max_source_length or NO_LIMIT):
-                full.append(number)
-            if "references" in features and getattr(self.tokenizer, "unk_token_id", None) in features["labels"]:
-                lossy.append(number)
-        if full:
-            logger.warning(
-                "%d sources reach max_source_length and are cut there (rows %s).", len(full), first_few(full)
-            )
-        if lossy:
-            logger.warning(
-                "%d targets hold text that the tokenizer cannot write (rows %s).", len(lossy), first_few(lossy)
-            )
-        if fit:
-            fit.report()
+    def _alterations(self, features: Row) -> Iterator[str]:
+        if self.max_source_length and len(features.get("input_ids", ())) >= self.max_source_length:
+            yield "sources reach max_source_length and are cut there"
+        if "references" in features and getattr(self.tokenizer, "unk_token_id", None) in features["labels"]:
+            yield "targets hold text that the tokenizer cannot write"
+        # Among training rows such a target is refused earlier, unless the user has chosen to skip it.
+        if (slots := self.options.get("slots_per_token")) and slots_needed(*map(len, pair_of(features))) > slots:
+            yield f"targets do not fit slots_per_token={slots}: they are decoded and scored, but have no loss"

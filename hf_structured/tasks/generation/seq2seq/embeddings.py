@@ -1,22 +1,18 @@
 """Rows for new tokens in an encoder-decoder's embeddings and output layer."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from ....models.sharding import is_sharded
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig, PreTrainedModel
 
-
-def vocabulary_size(config: "PreTrainedConfig") -> int:
+def vocabulary_size(config: PreTrainedConfig) -> int:
     return config.get_text_config(decoder=True).vocab_size
 
 
-def set_vocabulary_size(config: "PreTrainedConfig", size: int) -> None:
+def set_vocabulary_size(config: PreTrainedConfig, size: int) -> None:
     before = vocabulary_size(config)
     for part in (config, *(getattr(config, name) for name in config.sub_configs)):
         for name in ("vocab_size", "decoder_vocab_size"):
@@ -25,7 +21,7 @@ def set_vocabulary_size(config: "PreTrainedConfig", size: int) -> None:
 
 
 @torch.no_grad()
-def grow_embeddings(model: "PreTrainedModel", size: int) -> None:
+def grow_embeddings(model: PreTrainedModel, size: int) -> None:
     """In place, so that what was tied, untied or frozen stays so: `resize_token_embeddings` would tie Flan-T5's."""
     before = vocabulary_size(model.config)
     if size <= before:

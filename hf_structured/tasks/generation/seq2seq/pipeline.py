@@ -7,9 +7,11 @@ from typing import Any
 from ....formats.corpus import composed
 from ....formats.references import References
 from ....formats.text.words import checked_text
+from ....models.head import Options
+from ...inference.predictor import Record
 from ...pipeline import Encoded
 from ..columns import columns_of
-from ..pipeline import GeneratorPipeline, Written
+from ..pipeline import GeneratorPipeline, Output, Written
 from .languages import require_languages
 
 _KEYS = {"translation": "translation_text", "summarization": "summary_text"}
@@ -27,18 +29,19 @@ class Seq2SeqPipeline(GeneratorPipeline):
     def text_key(self) -> str:  # type: ignore[override]
         return _KEYS.get(self.task, "generated_text")
 
-    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, **options: object) -> tuple[Options, ...]:
         reading, decoding, _ = super()._sanitize_parameters(**options)
         asked = [decoding[name] is not None for name in ("num_return_sequences", "top_k") if name in decoding]
         return reading, decoding, {"as_list": any(asked)} if asked else {}
 
-    def run_single(self, *arguments: Any) -> list[dict[str, Any]]:
+    def run_single(self, *arguments: Any) -> list[Record]:
         result = super().run_single(*arguments)
         return result if isinstance(result, list) else [result]
 
-    def preprocess(self, given: Any) -> Encoded:
-        columns = given if isinstance(given, Mapping) and "source" in given else {"source": given}
-        source = References((), text := checked_text(columns["source"]), columns_of(columns))
+    def preprocess(self, given: object) -> Encoded:
+        columns = dict(given) if isinstance(given, Mapping) and "source" in given else {"source": given}
+        text = checked_text(columns["source"])
+        source = References((), text, columns_of(columns))
         if not text.strip():
             return Encoded(source, None)
         row = Encoded(source, self.collator.features({"source": composed(text.strip())}))
@@ -53,5 +56,5 @@ class Seq2SeqPipeline(GeneratorPipeline):
             require_languages(self.tokenizer, self.model.options)
         return super()._forward(rows, *arguments, **decoding)
 
-    def postprocess(self, output: Any, as_list: bool = False) -> Any:
+    def postprocess(self, output: Output, as_list: bool = False) -> Record | list[Record]:
         return self.listed(output) if as_list else self.listed(output)[0]

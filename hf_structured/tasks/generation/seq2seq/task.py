@@ -1,11 +1,13 @@
 """The sequence-to-sequence task."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any
+from __future__ import annotations
 
-from ....formats.corpus import Corpus
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ....formats.corpus import Corpus, Row
 from ....formats.readers.pairs import pair_rows, read_pairs
 from ....formats.readers.prompts import open_pair_rows, read_open_pairs
 from ....formats.references import References
@@ -14,6 +16,12 @@ from ...base import Report, lazily
 from ...inference.predictor import Option
 from ..columns import columns_of, keeping_columns, reference_texts
 from ..task import Generator, GeneratorPredictor
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+    from ....models.head import Head
+    from ....objectives.rewards import Reward
 
 
 class Seq2SeqPredictor(GeneratorPredictor):
@@ -34,22 +42,29 @@ class Seq2Seq(Generator):
     predictor = Seq2SeqPredictor
     noun, hub_name = "sequence-to-sequence model", "text2text-generation"
 
-    def is_built_in(self, config: Any) -> bool:
+    def is_built_in(self, config: PreTrainedConfig) -> bool:
         return config.is_encoder_decoder
 
-    def judged_by(self, reward: Any) -> Generator:
+    def judged_by(self, reward: Reward | None) -> Generator:
         task = super().judged_by(reward)
         if reward is not None:
             task.read_file, task.read_dataset = keeping_columns(read_open_pairs), keeping_columns(open_pair_rows)
         return task
 
-    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
-        """The languages, and the characters that the tokenizer lacks."""
+    def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
+        """The languages, the characters that the tokenizer lacks, and the one-pass decoder's slots."""
+        from ..one_pass.fit import fit_slots
+
+        rows = list(rows)
+        if tokenizer is not None:
+            self._fit_tokenizer(model, tokenizer, rows)
+        if model.traits.exact and rows:
+            fit_slots(model, self.collator(model, tokenizer), rows)
+
+    def _fit_tokenizer(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: list[Row]) -> None:
         from .characters import add_characters
         from .languages import adopt_languages, require_languages, set_languages
 
-        if tokenizer is None:
-            return
         adopt_languages(tokenizer, model.options)
         sources, targets = [], []
         for row in (row for row in rows if "input_ids" not in row and isinstance(row.get("source"), str)):
@@ -62,14 +77,14 @@ class Seq2Seq(Generator):
         if sources and model.options["add_characters"]:
             add_characters(model, tokenizer, sources, targets)
 
-    def inputs_of(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def inputs_of(self, row: Row) -> Row:
         return {"source": row["source"]}
 
-    def references_of(self, row: Mapping[str, Any]) -> References:
+    def references_of(self, row: Row) -> References:
         return References(reference_texts(row), row["source"], columns_of(row))
 
-    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        from ..batch import position_limit
+    def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
+        from ..configs import position_limit
         from ..one_pass.fit import slots_needed
         from .languages import require_languages, set_languages
 
@@ -100,8 +115,9 @@ class Seq2Seq(Generator):
             "targets_beyond_limit": finding(corpus, text, (n > limit for n in longest), limit=limit),
             "unwritable_targets": with_examples(corpus, lacking, faults),
         }
-        if slots := model.slots_per_token:
+        if model.traits.exact:
+            slots = model.most_slots
             unfit = (slots_needed(min(n, window), target) > slots for n, target in zip(lengths, longest, strict=True))
-            text = f"rows with a target too long for slots_per_token={slots}, which have no loss"
+            text = f"rows with a target too long for slots_per_token={slots}, which train refuses"
             report["targets_beyond_slots"] = finding(corpus, text, unfit, slots_per_token=slots)
         return report

@@ -1,14 +1,19 @@
 """Decode one token at a time through a Transformers model's own cache."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import DynamicLayer
+from transformers.cache_utils import DynamicLayer, EncoderDecoderCache
 
 from ..steps import CachedSteps, at_least_float32, cache_argument
 from .work_sharing import SharedKeys, has_shortcuts
+
+if TYPE_CHECKING:
+    from .encoded import EncodedBatch
 
 
 def _run_length(rows: Tensor) -> int:
@@ -22,14 +27,14 @@ class _ReorderedOnUpdate(DynamicLayer):
     keys: Tensor
     values: Tensor
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: DynamicLayer) -> None:
         self.__dict__.update(vars(layer))
         self.parents: Tensor | None = None
 
     def reorder_cache(self, beam_idx: Tensor) -> None:
         self.parents = beam_idx if self.parents is None else self.parents[beam_idx]
 
-    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    def update(self, keys: Tensor, values: Tensor, *args: object, **kwargs: object) -> tuple[Tensor, Tensor]:
         if self.parents is None:
             return super().update(keys, values, *args, **kwargs)
         self.keys, self.values = _grown(self.keys, self.parents, keys), _grown(self.values, self.parents, values)
@@ -37,7 +42,7 @@ class _ReorderedOnUpdate(DynamicLayer):
         return self.keys, self.values
 
 
-def _is_filled_plainly(layer: Any) -> bool:
+def _is_filled_plainly(layer: DynamicLayer) -> bool:
     return type(layer) is DynamicLayer and layer.get_seq_length() > 0
 
 
@@ -53,18 +58,20 @@ def _grown(past: Tensor, parents: Tensor, new: Tensor) -> Tensor:
 class CachedDecoder(CachedSteps):
     """Decodes an `EncodedBatch` one token at a time."""
 
-    def __init__(self, batch: Any) -> None:
+    batch: EncodedBatch
+
+    def __init__(self, batch: EncodedBatch) -> None:
         super().__init__(batch)
         self.rows = torch.arange(len(batch.states), device=batch.states.device)
         self.sources = batch.sources(None)
-        self.cache: Any = None
+        self.cache: EncoderDecoderCache = None
         self.keys = SharedKeys()
         self.shares_keys = has_shortcuts(batch.model)
         if self.shares_keys:
             self.mode.enter_context(self.keys.installed(batch.model.get_decoder()))
 
     def _advance(self, tokens: Tensor | None) -> Tensor:
-        model, name = self.batch.model, cache_argument(self.batch.model.stock_class)
+        model, name = self.batch.model, cache_argument(self.batch.model.stock_class.forward)
         tokens = torch.full_like(self.rows, self.batch.start_token) if tokens is None else tokens
         inputs = {"decoder_input_ids": tokens.clamp(min=0)[:, None], name: self.cache, **self.sources}
         output = model.stock_forward(**inputs, use_cache=True)

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ....models.head import Batch, Head
 from ....models.sharding import is_sharded
-from ....spaces.decoder.prefixes import distinct
-from ..batch import in_this_thread, recomputes_layers
+from ....spaces.repeats import distinct
+from ..configs import takes_any_mask
+from ..hooks import in_this_thread, recomputes_layers
 
 FAMILIES = ("t5", "mt5", "bart", "mbart", "plbart", "marian", "pegasus", "m2m_100", "blenderbot", "blenderbot-small")
 MIN_PACKED_WIDTH = 128
-"""The narrower the model, the less the products that packing saves outweigh its copies."""
+"""The narrower the model, the less the matmuls that packing saves outweigh its copies."""
 
 _CROSS_ATTENTION = ("EncDecAttention", "encoder_attn")
 _KEYS_AND_VALUES = ("k", "v", "k_proj", "v_proj")
@@ -21,12 +22,11 @@ _PROJECTIONS = (*_KEYS_AND_VALUES, "q", "o", "q_proj", "out_proj")
 _FEED_FORWARD_IN, _FEED_FORWARD_OUT = ("wi", "wi_0", "wi_1", "fc1"), ("wo", "fc2")
 
 
-def has_shortcuts(model: Any) -> bool:
+def has_shortcuts(model: Head) -> bool:
     """Whether a call made now may run under these hooks."""
     config = model.config
-    if config.model_type not in FAMILIES or config._attn_implementation not in ("eager", "sdpa") or is_sharded(model):
+    if config.model_type not in FAMILIES or not takes_any_mask(config) or is_sharded(model):
         return False
-    # A checkpointed layer runs again in the backward pass, when the hooks are gone.
     return not torch.is_grad_enabled() or not recomputes_layers(model)
 
 
@@ -55,7 +55,7 @@ class SharedKeys:
                     hooks.enter_context(module.register_forward_hook(unfold))
             yield
 
-    def _fold(self, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _fold(self, _: nn.Module, args: tuple[Tensor, ...], kwargs: Batch) -> tuple[tuple[Tensor, ...], Batch]:
         def folded(hidden: Tensor) -> Tensor:
             return hidden.reshape(len(hidden) // self.width, -1, hidden.shape[-1])
 
@@ -66,7 +66,7 @@ class SharedKeys:
             return (folded(args[0]), *args[1:]), kwargs
         return args, {**kwargs, "hidden_states": folded(kwargs["hidden_states"])}
 
-    def _unfold(self, _: nn.Module, __: Any, output: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _unfold(self, _: nn.Module, __: object, output: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         hidden, *rest = output
         return hidden.reshape(len(hidden) * self.width, -1, hidden.shape[-1]), *rest
 
@@ -84,22 +84,22 @@ class Packing:
             first, places = distinct(ids[needed])
             self.kept = self.kept[first]
         self.places = places.new_zeros(needed.numel()).masked_scatter_(needed.flatten(), places)
-        self._last: Any = None, None
+        self._last = needed, needed  # the latest input, and its packed form
 
     @property
     def saves_work(self) -> bool:
         return 0 < len(self.kept) < 0.9 * len(self.places)
 
-    def pack(self, _: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def pack(self, _: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if args[0] is not self._last[0]:  # queries, keys and values have one input
             self._last = args[0], args[0].flatten(0, 1).index_select(0, self.kept)[None]
         return self._last[1], *args[1:]
 
-    def unpack(self, _: nn.Module, __: Any, output: Tensor) -> Tensor:
+    def unpack(self, _: nn.Module, __: object, output: Tensor) -> Tensor:
         return output.squeeze(0).index_select(0, self.places).unflatten(0, self._last[0].shape[:2])
 
 
-def worth_packing(model: Any) -> bool:
+def worth_packing(model: Head) -> bool:
     # Packing adds kernel launches, which is what a GPU's small steps mostly consist of.
     if model.get_encoder()._compiled_call_impl is not None:  # compiled code does not notice new hooks
         return False

@@ -1,9 +1,9 @@
 """What the objectives' names mean on an autoregressive decoder, and on the one-pass decoder."""
 
-from ....objectives.presets import EXACT_PRESETS, Presets
+from ...objectives.presets import EXACT_PRESETS, Presets
 
 _LIST = {"search": {"name": "beam", "k": 4, "normalize_length": True}, "mle_weight": 0.3}
-# A step of risk takes 3.5 of the likelihood, and a few suffice. An adversarial step gains nothing on a generator.
+# A step of risk is dear, and a few suffice. An adversarial step gains nothing on a generator.
 _AUTO = {"objective": "minimum_risk", "objective_kwargs": {"cost": "bleu"}, "mle_steps": 0.9, "adversarial_step": 0.0}
 PRESETS: Presets = {
     "auto": _AUTO,

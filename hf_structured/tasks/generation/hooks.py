@@ -1,0 +1,62 @@
+"""Changes to a backbone that last for one call."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+from transformers import PreTrainedModel
+
+from ...models.head import Batch, Head
+
+T = TypeVar("T")
+
+
+def in_this_thread(hook: Callable[..., T]) -> Callable[..., T | None]:
+    """Other threads may be running the same modules, as in a server or under DataParallel."""
+    owner = threading.get_ident()
+    return lambda *args: hook(*args) if threading.get_ident() == owner else None
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """No dropout inside; afterwards each module is in the mode that it had."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def blanking(decoder: PreTrainedModel, withheld: Tensor) -> RemovableHandle:
+    """Inside, the decoder reads a zero embedding where `withheld` `[rows, length]` says."""
+    hide = in_this_thread(lambda _, __, embedded: embedded.masked_fill(withheld[..., None], 0))
+    return decoder.get_input_embeddings().register_forward_hook(hide)
+
+
+def without_projection(model: Head, inputs: Batch) -> tuple[Tensor, Tensor]:
+    """A forward pass that stops at the output layer: its input, and the logits of the one position let through.
+
+    The first is empty if the model calls no such layer.
+    """
+    seen = [Tensor()]
+
+    def keep(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+        seen[0] = args[0]
+        return args[0][:1, :1]
+
+    with ExitStack() as hooks:
+        if (layer := model.get_output_embeddings()) is not None:
+            hooks.enter_context(layer.register_forward_pre_hook(in_this_thread(keep)))
+        logits = model.stock_forward(**inputs).logits
+    return seen[0], logits
+
+
+def recomputes_layers(model: nn.Module) -> bool:
+    """A checkpointed layer runs again in the backward pass, when the hooks are gone."""
+    return any(vars(module).get("gradient_checkpointing") for module in model.modules())
