@@ -38,8 +38,8 @@ SETTINGS = {
 
 def left_out_posteriors(folds, rows):
     found = {}
-    for folder, _, held in folds.trained():
-        pipe = hs.pipeline("token-classification", folder)
+    for saved, held in folds.trained():
+        pipe = saved.pipe
         encoded = [pipe.preprocess(rows[index]["tokens"], is_split_into_words=True) for index in held]
         found |= {held[at]: posterior for at, (_, posterior) in pipe.outputs(encoded)}
     return [found[index] for index in range(len(rows))]

@@ -19,16 +19,15 @@ from hf_structured.tasks.analysis.evidence import Evidence, operating_points
 from hf_structured.tasks.inference.predictor import EXAMINED
 from hf_structured.tasks.words.thresholds import best_flat
 from hf_structured.workflows.calibrate import figures, fitted
-from hf_structured.workflows.saved_model import checked, open_span_predictor, run
+from hf_structured.workflows.saved_model import SavedSpanModel, checked
 
 TARGET = 0.05
 
 
 def model_outputs(model, file, **options):
     """Each row's words, gold spans, predicted spans and likely spans."""
-    predictor = open_span_predictor(model, checked(options, without="list"), "calibrate")
-    predictor.examine = predictor.evidence
-    return [record[EXAMINED][:4] for record in run(predictor, model, predictor.read_gold(file), file)]
+    saved = SavedSpanModel(model, checked(options), "calibrate")
+    return [record[EXAMINED][:4] for record in saved.records(saved.read_gold(file), file, saved.predictor.evidence)]
 
 
 def errors(fitting, scored, rng):

@@ -44,7 +44,7 @@ def span_rows(count, seed):
 
 
 def labelled_rows(count, seed):
-    return [{"text": " ".join(row["tokens"]), "label": max(row["tags"])} for row in tagged_rows(count, seed)]
+    return [{"text": " ".join(row["tokens"]), "label": min(row["tags"])} for row in tagged_rows(count, seed)]
 
 
 def pair_rows(count, seed):

@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from ..formats.corpus import Record
 from ..tasks import TASKS
 from ..tasks.inference.predictor import Predictor
 from ..workflows.recipes.settings import MAX_DEPTH, typed, with_recipe
 from ..workflows.saved_model import known_options
 
 
-def read_settings(words: Sequence[str]) -> dict[str, Any]:
+def read_settings(words: Sequence[str]) -> Record:
     """The settings in `[RECIPE.yaml] [--key value | --key=value | --key | --key.part value] …`; flags win."""
     words = list(words)
     settings = with_recipe(words.pop(0), {}) if words and not words[0].startswith("--") else {}
@@ -38,7 +39,9 @@ def read_settings(words: Sequence[str]) -> dict[str, Any]:
     return settings
 
 
-def add_options(parser: argparse.ArgumentParser, file_help: str, without: str, spans_only: bool = False) -> None:
+def add_options(
+    parser: argparse.ArgumentParser, file_help: str, without: str = "list", spans_only: bool = False
+) -> None:
     """The model, the file, and each task's options of `predict` and `evaluate`."""
     parser.usage = "%(prog)s MODEL FILE [options]"
     parser.add_argument("model", metavar="MODEL", help="a folder or a Hub name")
@@ -46,19 +49,20 @@ def add_options(parser: argparse.ArgumentParser, file_help: str, without: str, s
     add_task_options(parser, without, spans_only)
 
 
-def add_task_options(parser: argparse.ArgumentParser, without: str, spans_only: bool = False) -> None:
-    groups: list[tuple[Any, Any]] = [(Predictor, parser)]
+def add_task_options(parser: argparse.ArgumentParser, without: str = "list", spans_only: bool = False) -> None:
+    """An option stands under the first task that has it, unless all have it."""
     tasks = [task for task in TASKS.values() if task.marks_spans or not spans_only]
-    groups += [(task.predictor, parser.add_argument_group(task.name)) for task in tasks]
-    for name, option in known_options(without).items():
-        if (group := next((group for owner, group in groups if name in owner.options), None)) is None:
-            continue
-        how: dict[str, Any] = {"action": "store_const", "const": True} if option.type is bool else {}
-        group.add_argument(f"--{name}", help=option.help, **how)
-        if "_" in name:
-            parser.add_argument(f"--{name.replace('_', '-')}", help=argparse.SUPPRESS, **how)
+    groups = [(Predictor, parser), *((task.predictor, parser.add_argument_group(task.name)) for task in tasks)]
+    waiting = known_options(without)
+    for owner, group in groups:
+        for name in [name for name in waiting if name in owner.options]:
+            option = waiting.pop(name)
+            how: dict[str, Any] = {"action": "store_const", "const": True} if option.type is bool else {}
+            group.add_argument(f"--{name}", help=option.help, **how)
+            if "_" in name:
+                parser.add_argument(f"--{name.replace('_', '-')}", help=argparse.SUPPRESS, **how)
 
 
-def arguments_of(parsed: argparse.Namespace, *own: str) -> dict[str, Any]:
-    """All but the command's `own` flags."""
-    return {name: value for name, value in vars(parsed).items() if name not in ("command", *own)}
+def arguments_of(parsed: argparse.Namespace) -> Record:
+    """The flags that are a workflow's arguments."""
+    return {name: value for name, value in vars(parsed).items() if name not in ("command", "json", "settings")}

@@ -2,11 +2,11 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import Any
 
+from ..formats.corpus import Record
 from ..messages import first_few
 from .flags import read_settings
-from .terminal import print_json, table
+from .terminal import print_report, table
 
 HELP = "check a recipe's data before training"
 TAKES_SETTINGS = True
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = KEYS
 
 
-def _remarks(split: dict[str, Any]) -> Iterator[str]:
+def _warnings(split: Record) -> Iterator[str]:
     yield from (warning["text"] for warning in split.get("reader_warnings", ()))
     if missing := split.get("labels_missing_from_train"):
         yield f"labels missing from train: {first_few(missing)}"
@@ -35,26 +35,21 @@ def _remarks(split: dict[str, Any]) -> Iterator[str]:
             yield f"{finding['text']}: {finding['count']:,} (line {first_few(finding['lines'], 5)}{examples})"
 
 
-def _text(report: dict[str, Any]) -> str:
+def _paragraphs(report: Record) -> Iterator[str]:
     splits = report["splits"]
     figures = [key for key, value in next(iter(splits.values())).items() if isinstance(value, int | str)]
-    parts = [table([("", *splits), *((key.replace("_", " "), *(s[key] for s in splits.values())) for key in figures)])]
+    yield table([("", *splits), *((key.replace("_", " "), *(s[key] for s in splits.values())) for key in figures)])
     counts = [split.get("labels", {}) for split in splits.values()]
     if labels := sorted(set().union(*counts)):
-        parts.append(table([("label", *splits), *((label, *(c.get(label, 0) for c in counts)) for label in labels)]))
-    warnings = [f"{name}: {remark}" for name, split in splits.items() for remark in _remarks(split)]
-    parts.append("\n".join(warnings or ["Nothing to remark."]))
+        yield table([("label", *splits), *((label, *(c.get(label, 0) for c in counts)) for label in labels)])
+    warnings = [f"{name}: {warning}" for name, split in splits.items() for warning in _warnings(split)]
+    yield "\n".join(warnings or ["No warnings."])
     if report["model"] is None:
-        parts.append("Set model_name_or_path to check the data against its tokenizer and window too.")
-    return "\n\n".join(parts)
+        yield "Set model_name_or_path to check the data against its tokenizer and window too."
 
 
 def run(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
     from ..workflows.inspect import inspect
 
-    report = inspect(**settings)
-    if arguments.json:
-        print_json(report)
-    else:
-        print(_text(report))
+    print_report(inspect(**settings), arguments.json, _paragraphs)

@@ -2,15 +2,15 @@
 
 import threading
 from pathlib import Path
-from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
+from ..formats.corpus import Record
 from .folder import TOKENIZER
 
 
 class ExportedTokenizer:
-    def __init__(self, file: Path, record: dict[str, Any]) -> None:
+    def __init__(self, file: Path, record: Record) -> None:
         if not file.is_file():
             raise FileNotFoundError(f"The export {file.parent} has no {file.name}. Copy the whole folder.")
         try:
@@ -28,7 +28,7 @@ class ExportedTokenizer:
         split_special_tokens: bool = False,
         max_length: int | None = None,
         verbose: bool = False,
-    ) -> dict[str, Any]:
+    ) -> Record:
         with self._lock:
             self._set(split_special_tokens, max_length)
             texts = [text] if isinstance(text, str) else text

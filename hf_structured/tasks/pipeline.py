@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from transformers import Pipeline
+from transformers import Pipeline, PreTrainedTokenizerBase
 
+from ..models.head import Batch, Head
 from ..models.layout import require_layout
 from . import collator_for
 from .inference.batching import Batching, Encoded
@@ -17,14 +18,16 @@ class BatchedPipeline(Batching, Pipeline):
 
     _load_tokenizer = True
 
-    def __init__(self, model: Any, tokenizer: Any, **kwargs: Any) -> None:
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase, **kwargs: object) -> None:
         require_layout(model.layout_inputs)
         Pipeline.__init__(self, model, tokenizer, **kwargs)
         self.collator = collator_for(model, tokenizer)
 
-    def outputs(self, *arguments: Any, **decoding: Any) -> Iterator[tuple[int, Any]]:
+    def outputs(
+        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object
+    ) -> Iterator[tuple[int, Any]]:
         self.model.eval()
-        return super().outputs(*arguments, **decoding)
+        return super().outputs(rows, batch_size, **decoding)
 
-    def _batch(self, rows: Sequence[Encoded]) -> dict[str, Any]:
+    def _batch(self, rows: Sequence[Encoded]) -> Batch:
         return self.ensure_tensor_on_device(**self.collator.pad([row.features or {} for row in rows]))

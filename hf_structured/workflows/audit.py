@@ -1,15 +1,16 @@
 """`hf_structured.audit`."""
 
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from ..formats.corpus import Corpus, as_json
 from ..formats.io.staging import replacing
 from ..formats.schemes import Span
 from ..tasks.analysis.errors.suspects import Dispute, Habits
 from ..tasks.inference.predictor import EXAMINED, Record
+from .paths import check_output, input_path
 from .recipes.settings import with_recipe
-from .saved_model import check_output, checked, input_path, known_options, open_span_predictor, run, whole_rows
+from .saved_model import SavedSpanModel, checked, known_options
 from .training_data import check_held_out
 
 CONTEXT_WORDS = 40  # shown on each side of the worst place
@@ -22,7 +23,7 @@ def audit(
     *,
     folds: int | None = None,
     recipe: str | Path | None = None,
-    **options: Any,
+    **options: object,
 ) -> list[Record] | None:
     """The rows whose annotation the model doubts, worst first; or nothing, if they go to `output` as JSON Lines.
 
@@ -35,8 +36,8 @@ def audit(
         recipe: The settings of those trainings. By default, the model's own.
         options: The other flags of `hf-structured audit`; with `folds`, also the keys of a recipe.
     """
-    settings = {key: options.pop(key) for key in list(options) if folds and key not in known_options(without="list")}
-    given, path = checked(options, without="list"), input_path(file)
+    settings = {key: options.pop(key) for key in list(options) if folds and key not in known_options()}
+    given, path = checked(options), input_path(file)
     if "threshold" in given:
         raise ValueError("audit sets the annotation against the model's best output, and takes no threshold")
     if isinstance(output, str | Path):
@@ -50,18 +51,18 @@ def audit(
     elif recipe is not None:
         raise ValueError("A recipe is for the trainings of --folds")
     else:
-        predictor = open_span_predictor(model, given, "audit")
-        corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
+        saved = SavedSpanModel(model, given, "audit")
+        corpus = saved.read_gold(path)
         advice = "It has learnt their errors too. Add --folds 5, to judge each row by a model that did not train on it."
-        check_held_out(model, predictor.config, corpus, path, advice)
-        judges = iter([(model, predictor, list(range(len(corpus.rows))))])
+        check_held_out(model, saved.config, corpus, path, advice)
+        judges = iter([(saved, list(range(len(corpus.rows))))])
 
     gold: list[list[Span]] = [[] for _ in corpus.rows]
     disputed: list[list[Dispute]] = [[] for _ in corpus.rows]
-    for judge, predictor, rows in judges:
-        predictor.examine = predictor.disputes
-        for index, record in zip(rows, run(predictor, judge, corpus.subset(rows), path), strict=True):
-            gold[index], disputed[index] = predictor.gold_spans(corpus.rows[index]), record[EXAMINED]
+    for judge, rows in judges:
+        for index, record in zip(rows, judge.records(corpus.subset(rows), path, judge.predictor.disputes), strict=True):
+            gold[index] = judge.predictor.gold_spans(corpus.rows[index])
+            disputed[index] = record[EXAMINED]
     records = ranked(corpus, gold, disputed)
     if output is None:
         return records
@@ -76,7 +77,8 @@ def audit(
 
 def ranked(corpus: Corpus, gold: list[list[Span]], disputed: list[list[Dispute]]) -> list[Record]:
     """A row scores as its worst place. Its other places are listed after that one, if they score over a half."""
-    habits, records = Habits([row["tokens"] for row in corpus.rows], gold, disputed), []
+    habits = Habits([row["tokens"] for row in corpus.rows], gold, disputed)
+    records = []
     for index, (row, places) in enumerate(zip(corpus.rows, disputed, strict=True)):
         if not places:
             continue

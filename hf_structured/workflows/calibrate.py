@@ -4,18 +4,18 @@ import logging
 import math
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from ..formats.io.staging import DRAFT, finish_save, replacing_files
+from ..formats.io.staging import finish_save, replacing_files
 from ..messages import first_few
 from ..serving.folder import README, export_config
 from ..tasks.analysis.calibration import Calibration, reliability
 from ..tasks.analysis.evidence import Evidence, operating_points
 from ..tasks.analysis.trained_rows import TRAINED_ON
-from ..tasks.counts import f1_scores
+from ..tasks.counts import Scores, f1_scores
 from ..tasks.inference.predictor import EXAMINED
+from .paths import input_path, is_taken
 from .recipes.settings import SAVED_RECIPE, save_recipe, typed
-from .saved_model import checked, input_path, load_pipeline, open_span_predictor, run, whole_rows, without_bars
+from .saved_model import SavedSpanModel, checked, without_bars
 from .training_data import check_held_out, portable_recipe
 
 logger = logging.getLogger(__name__)
@@ -34,8 +34,8 @@ def calibrate(
     precision: float | None = None,
     recall: float | None = None,
     beta: float | None = None,
-    **options: Any,
-) -> dict[str, Any]:
+    **options: object,
+) -> Scores:
     """Fit the model's scores to a file that it did not train on, and save it to the folder `output`.
 
     Returns the figures on that file, `before` and `after`, and the `threshold`. One target may choose that:
@@ -46,28 +46,25 @@ def calibrate(
         beta: The threshold has the highest F-beta, in which recall counts this many times as much as precision.
         options: The other flags of `hf-structured calibrate`. A `threshold` is saved as it is.
     """
-    given, path, folder = checked(options, without="list"), input_path(file), Path(output).expanduser()
+    given, path, folder = checked(options), input_path(file), Path(output).expanduser()
     name, target = _target(precision=precision, recall=recall, beta=beta, threshold=given.pop("threshold", None))
     finish_save(folder)
     _check_folder(model, folder)
-    predictor = open_span_predictor(model, given | {"threshold": False}, "calibrate")
-    corpus = whole_rows(predictor.task, predictor.read_gold(path), path)
+    saved = SavedSpanModel(model, given | {"threshold": False}, "calibrate")
+    predictor, corpus = saved.predictor, saved.read_gold(path)
     types = {span.label for row in corpus.rows for span in predictor.gold_spans(row)}
     if not types:
         raise ValueError(f"{file} marks no entities, so there is nothing to fit the scores to")
     advice = "Scores that are fitted there would be too high on new text. Give a file that it did not train on."
     filters = check_held_out(model, predictor.config, corpus, path, advice)
-    pipe = load_pipeline(predictor, model)
+    pipe = saved.pipe
     pipe.check_threshold(0.5 if name else None)
     pipe.model.options.pop("calibration", None)  # the fit starts from the model's own probabilities
-    predictor.examine = predictor.evidence_as_scored
-    rows = [record[EXAMINED] for record in run(predictor, model, corpus, path, pipe)]
+    rows = [record[EXAMINED] for record in saved.records(corpus, path, predictor.evidence_as_scored)]
 
     if unmarked := sorted({span.label for row in rows for span in row.found} - types):
-        logger.warning(
-            "%s marks no %s, so such spans keep the model's own scores, and are left out of the figures.",
-            *(file, first_few(unmarked)),
-        )
+        message = "%s marks no %s, so such spans keep the model's own scores, and are left out of the figures."
+        logger.warning(message, file, first_few(unmarked))
     rows = [row.of_types(types) for row in rows]
     calibration = replace(fitted(rows), unfitted=sorted(predictor.types - types))
     if (count := sum(len(row.gold) for row in rows)) < FEW_SPANS:
@@ -75,12 +72,12 @@ def calibrate(
     if name:
         threshold = target if name == "threshold" else _threshold(rows, calibration, name, target)
         calibration = replace(calibration, threshold=threshold)
-    results: dict[str, Any] = {"threshold": calibration.threshold, "rows": len(rows)}
+    results: Scores = {"threshold": calibration.threshold, "rows": len(rows)}
     results |= {"before": figures(rows, Calibration()), "after": figures(rows, calibration)}
     pipe.model.options["calibration"] = asdict(calibration)
     if filters:
         pipe.model.options[TRAINED_ON] = filters
-    _save(pipe, Path(model).expanduser(), folder)
+    _save(saved, folder)
     return results
 
 
@@ -95,9 +92,10 @@ def fitted(rows: list[Evidence]) -> Calibration:
 
 
 def figures(rows: list[Evidence], calibration: Calibration) -> dict[str, float]:
+    threshold = calibration.threshold
     scores, right = [], []
     for row in rows:
-        found = calibration.scores(row.found if (threshold := calibration.threshold) is None else row.likely)
+        found = calibration.scores(row.found if threshold is None else row.likely)
         chosen = list(found if threshold is None else row.chosen(found, threshold))
         scores += [found[span] for span in chosen]
         right += row.are_gold(chosen)
@@ -107,7 +105,7 @@ def figures(rows: list[Evidence], calibration: Calibration) -> dict[str, float]:
     }
 
 
-def _target(**targets: Any) -> tuple[str | None, float]:
+def _target(**targets: object) -> tuple[str | None, float]:
     given = {name: typed(name, value, float) for name, value in targets.items() if value is not None}
     if given.get("threshold") is False:
         del given["threshold"]
@@ -149,19 +147,19 @@ def _kind(folder: Path) -> tuple[bool, bool]:
 def _check_folder(model: str | Path, folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Name a folder for the calibrated model.")
-    is_taken = any(not file.name.startswith(DRAFT) for file in folder.glob("*"))
-    if is_taken and folder.resolve() != Path(model).expanduser().resolve():
+    if is_taken(folder) and folder.resolve() != Path(model).expanduser().resolve():
         was_calibrated = any(b'"calibration":' in path.read_bytes() for path in folder.glob("*config.json"))
         is_alike = _kind(folder) == _kind(Path(model).expanduser())
         if not (was_calibrated and is_alike) or (folder / "training_args.bin").exists():  # only a copy is written over
             raise ValueError(f"{folder} is not empty. Name a new folder, or the model's own.")
 
 
-def _save(pipe: Any, source: Path, folder: Path) -> None:
+def _save(saved: SavedSpanModel, folder: Path) -> None:
+    source = Path(saved.name).expanduser()
     is_in_place = folder.resolve() == source.resolve()
     with replacing_files(folder, stale=[] if is_in_place else [SAVED_RECIPE]) as draft:
         with without_bars(source, quiet=True):
-            pipe.save_pretrained(draft)
+            saved.pipe.save_pretrained(draft)
         if is_in_place and _kind(draft) != _kind(folder):
             raise ValueError(f"The adapter {folder} is saved merged with its base model. Name a new folder.")
         if (folder / README).exists() or not export_config(draft):  # PEFT's blank card names the base model's folder

@@ -9,27 +9,27 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import metadata_load
 
+from ..formats.corpus import Corpus
 from ..formats.splits import Sources
 from ..messages import check_count, unknown
 from ..models.adapters import find_file
 from ..models.auto import HUB_OPTIONS
+from ..models.head import Options
 from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
 from ..tasks.loading import saved_config
 from ..tasks.words.open_types import ANNOTATED
-from ..tasks.words.predictor import SpanPredictor
 from ..training.callbacks.progress import Progress
 from ..training.run import fingerprints
 from .recipes.recipe import Recipe
-from .recipes.settings import SAVED_RECIPE, UNATTENDED, digest, typed, with_recipe
-from .saved_model import check_marks_spans, open_span_predictor, whole_rows
+from .recipes.settings import UNATTENDED, digest, typed, with_recipe
+from .saved_model import SavedSpanModel, check_marks_spans, whole_rows
 from .summary import quiet_transformers
 from .train import build_trainer
-from .training_data import check_held_out
+from .training_data import check_held_out, saved_settings
 
 logger = logging.getLogger(__name__)
 
@@ -40,15 +40,14 @@ _NOT_INHERITED = {field.name for field in fields(Sources)} | {ANNOTATED, "output
 _NOT_INHERITED |= {"validation_split", "early_stopping_patience", "metric_for_best_model", "hub_model_id"}
 
 
-def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool, later: tuple[Path, ...] = ()) -> dict[str, Any]:
+def _origin(model: str | Path, hub: Options, needs_start: bool, later: tuple[Path, ...] = ()) -> Options:
     """The settings that trained `model`, starting from a model that our trainer has not trained."""
     config, later = saved_config(model, hub), (*later, Path(model).expanduser().resolve())
     if "training" not in (getattr(config, "structured", None) or {}):
         if needs_start and trained_task(config):
             logger.warning("The folds start from %s. If it has trained on these rows, give --%s.", model, MODEL)
         return {MODEL: str(model)} | ({"model_kwargs": hub} if hub else {})
-    saved = Path(model, SAVED_RECIPE).expanduser()
-    settings = with_recipe(saved, {}) if saved.is_file() else {}
+    settings = saved_settings(Path(model).expanduser())
     if not needs_start:
         return settings
     card = None if MODEL in settings else find_file(model, "README.md", hub)
@@ -61,14 +60,28 @@ def _origin(model: str | Path, hub: dict[str, Any], needs_start: bool, later: tu
     return settings | {MODEL: _origin(start, {}, needs_start, later)[MODEL]}
 
 
+def _parts(corpus: Corpus, count: int, file: Path) -> list[list[int]]:
+    """The rows of each fold. A repeated row stays with its copies, or its judge would have seen it."""
+    texts = list(dict.fromkeys(tuple(row["tokens"]) for row in corpus.rows))
+    if count > len(texts):
+        raise ValueError(f"{file} has {len(texts)} different rows, too few for {count} folds")
+    random.Random(0).shuffle(texts)
+    fold_of = {text: number % count for number, text in enumerate(texts)}
+    parts: list[list[int]] = [[] for _ in range(count)]
+    for index, row in enumerate(corpus.rows):
+        parts[fold_of[tuple(row["tokens"])]].append(index)
+    return parts
+
+
 class Folds:
     def __init__(
-        self, model: str | Path, file: Path, count: Any, given: dict[str, Any], recipe: Any, settings: dict[str, Any]
+        self, model: str | Path, file: Path, count: int, given: Options, recipe: str | Path | None, settings: Options
     ) -> None:
         """`given` are the options of the prediction, and `settings` those of the training."""
-        check_count("folds", count := typed("folds", count, int), least=2)
-        for key in settings.keys() & _NOT_INHERITED - {"output_dir"}:
-            raise ValueError(f"The folds train on the audited file alone, and take no {key}")
+        count = typed("folds", count, int)
+        check_count("folds", count, least=2)
+        if foreign := settings.keys() & (_NOT_INHERITED - {"output_dir"}):
+            raise ValueError(f"The folds train on the audited file alone, and take no {min(foreign)}")
         if export_config(model):
             raise ValueError(f"{model} is an export, which cannot train. For folds, name the model that it came from.")
         hub = {"revision": given["revision"]} if "revision" in given else {}
@@ -84,37 +97,27 @@ class Folds:
         self.settings |= {key: value for key, value in given.items() if key in trained_with}
         self.recipe = Recipe.from_settings(self.settings | {"task": task.name})
         self.given = {key: value for key, value in given.items() if key not in ("revision", "tokenizer")}
+        if foreign := given.keys() - task.predictor.options.keys():
+            raise unknown(f"option for {task.name}:", min(foreign), task.predictor.options)
 
-        for option in given.keys() - task.predictor.options.keys():
-            raise unknown(f"option for {task.name}:", option, task.predictor.options)
-        options = dict(self.recipe.reader_options if recipe else {})
-        options |= {key: value for key, value in given.items() if task.predictor.options[key].use in ("input", "gold")}
-        options |= {"format": options.pop("input_format")} if "input_format" in options else {}
-        options |= task.reader_options(self.recipe.model_options)
-        corpus = task.read_file(file, target_path=options.pop("target_file", None), **options)
-        corpus = task.as_model_reads({"train": corpus}, self.recipe.model_name_or_path, self.recipe.model_options)[
-            "train"
-        ]
-        self.corpus = whole_rows(task, corpus, file)
+        self.corpus = self._read(file, self.recipe.reader_options if recipe else {})
         if MODEL in own:
+            hub = {key: value for key, value in self.recipe.model_options.items() if key in HUB_OPTIONS}
             advice = f"Give as --{MODEL} an encoder that has not."
-            check_held_out(own[MODEL], saved_config(own[MODEL], self._hub_options), self.corpus, file, advice)
-        # A repeated row stays with its copies, or its judge would have seen it.
-        texts = list(dict.fromkeys(tuple(row["tokens"]) for row in self.corpus.rows))
-        if count > len(texts):
-            raise ValueError(f"{file} has {len(texts)} different rows, too few for {count} folds")
-        random.Random(0).shuffle(texts)
-        fold_of = {text: number % count for number, text in enumerate(texts)}
-        self.parts: list[list[int]] = [[] for _ in range(count)]
-        for index, row in enumerate(self.corpus.rows):
-            self.parts[fold_of[tuple(row["tokens"])]].append(index)
+            check_held_out(own[MODEL], saved_config(own[MODEL], hub), self.corpus, file, advice)
+        self.parts = _parts(self.corpus, count, file)
 
-    @property
-    def _hub_options(self) -> dict[str, Any]:
-        return {key: value for key, value in self.recipe.model_options.items() if key in HUB_OPTIONS}
+    def _read(self, file: Path, reader_options: Options) -> Corpus:
+        """The rows as the folds' models will read them."""
+        task, model_options = self.recipe.task, self.recipe.model_options
+        options = reader_options | task.predictor.of_uses(self.given, "input", "gold")
+        options |= task.reader_options(model_options)
+        splits = {"train": task.read_file(file, target_path=options.pop("target_file", None), **options)}
+        splits = task.as_model_reads(splits, self.recipe.model_name_or_path, model_options)
+        return whole_rows(task, splits["train"], file)
 
-    def trained(self) -> Iterator[tuple[Any, SpanPredictor, list[int]]]:
-        """Each fold's model, its predictor and the rows that it left out. Those in `output_dir` are used again."""
+    def trained(self) -> Iterator[tuple[SavedSpanModel, list[int]]]:
+        """Each fold's model and the rows that it left out. Those in `output_dir` are used again."""
         progress = io.StringIO() if self.given.get("quiet") else sys.stderr
         start = Path(self.recipe.model_name_or_path or "").expanduser()  # a folder's weights may have changed
         key = digest([self.settings, self.corpus.rows, start.is_dir() and fingerprints.of_model(str(start))])
@@ -125,7 +128,7 @@ class Folds:
                 if not (folder / _DONE).exists():
                     with contextlib.redirect_stdout(progress), quiet_transformers():  # stdout is for the results
                         self._train(folder, held, f"Fold {number} of {len(self.parts)}")
-                yield folder, open_span_predictor(folder, self.given, "audit"), held
+                yield SavedSpanModel(folder, self.given, "audit"), held
 
     def _train(self, folder: Path, held: list[int], heading: str) -> None:
         kept = sorted(set(range(len(self.corpus.rows))) - set(held))

@@ -2,30 +2,27 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Any
 
 from ..tasks.analysis.findings import finding
+from ..tasks.base import Report
 from .recipes.recipe import Recipe
 from .recipes.settings import with_recipe
 
 
-def inspect(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, Any]:
+def inspect(recipe: str | Path | None = None, /, **settings: object) -> Report:
     """Check the data that `train` would read with these settings. No weights are loaded.
 
     For each of the `splits`: figures, label counts, and findings, each with its `text`, `count` and `lines`.
     """
     plan = Recipe.from_settings(with_recipe(recipe, settings))
     task, splits = plan.task, plan.load_splits()
-    reports: dict[str, dict[str, Any]] = {}
+    reports: dict[str, Report] = {}
     seen: dict[str, Container[tuple[str, ...]]] = {}
     for name, corpus in splits.items():
         inputs = [tuple(task.words(row)) for row in corpus.rows]
         sizes = {"rows": len(inputs), "words": sum(map(len, inputs)), "most_words": max(map(len, inputs))}
-        report = reports[name] = {
-            **({"format": corpus.format} if corpus.format else {}),
-            **sizes,
-            **task.describe(corpus),
-        }
+        report = reports[name] = {"format": corpus.format} if corpus.format else {}
+        report |= sizes | task.describe(corpus)
         if corpus.warnings:
             report["reader_warnings"] = corpus.warnings
         first = {words: index for index, words in reversed(list(enumerate(inputs)))}

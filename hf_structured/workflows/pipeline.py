@@ -1,24 +1,30 @@
 """`hf_structured.pipeline`."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..serving.folder import export_config, open_pipeline
+from ..serving.folder import export_config
+from ..serving.onnx_model import open_pipeline
 from ..tasks import task_named
 
 if TYPE_CHECKING:
     import torch
+    from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
+
+    from ..models.head import Options
 
 
 def pipeline(
     task: str,
-    model: Any,
-    tokenizer: Any = None,
+    model: str | Path | PreTrainedModel,
+    tokenizer: str | Path | PreTrainedTokenizerBase | None = None,
     *,
-    device: "int | str | torch.device | None" = None,
-    model_kwargs: dict[str, Any] | None = None,
+    device: int | str | torch.device | None = None,
+    model_kwargs: Options | None = None,
     **options: Any,
-) -> Any:
+) -> Pipeline:
     """A Transformers `Pipeline` that decodes with the structured head; or for an export, its like without torch.
 
     Args:
@@ -38,9 +44,9 @@ def pipeline(
             raise ValueError(f"The pipeline runs an export on the CPU, not on {device}.")
         fixed = {"tokenizer": tokenizer, **(model_kwargs or {})}
         fixed |= {key: options.pop(key, None) for key in (*config.structured, "revision", "dtype", "device_map")}
-        for name in (name for name, value in fixed.items() if value is not None):
-            raise ValueError(f"{model} is an export, whose {name} is fixed. Choose it when you export.")
-        return open_pipeline(kind, model, task, **options)
+        if chosen := [name for name, value in fixed.items() if value is not None]:
+            raise ValueError(f"{model} is an export, whose {chosen[0]} is fixed. Choose it when you export.")
+        return open_pipeline(kind, model, config, task, **options)
 
     from ..models.auto import HUB_OPTIONS
     from ..tasks.loading import load
@@ -56,7 +62,7 @@ def pipeline(
     return kind.pipeline(model=model.eval(), tokenizer=tokenizer, task=task, device=device, **options)
 
 
-def _checked_device(device: "int | str | torch.device | None") -> "int | torch.device | None":
+def _checked_device(device: int | str | torch.device | None) -> int | torch.device | None:
     import torch
 
     if device is None or isinstance(device, int):

@@ -1,13 +1,11 @@
 """`hf_structured.predict`."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
-
-from tqdm import tqdm
 
 from ..formats.base import OWN_KEYS, Format, certainty
 from ..formats.corpus import Corpus, Record, beside
@@ -19,8 +17,9 @@ from ..formats.registry import FORMATS, check_lines
 from ..messages import check_count
 from ..tasks import TASKS
 from ..tasks.inference.predictor import EXAMINED, Predictor
+from .paths import check_output, input_path
 from .recipes.settings import typed
-from .saved_model import check_output, checked, input_path, known_options, load_pipeline, open_predictor
+from .saved_model import SavedModel, checked, known_options
 
 
 def output_formats() -> list[str]:
@@ -35,7 +34,7 @@ def predict(
     format: str | None = None,
     uncertain_first: bool = False,
     limit: int | None = None,
-    **options: Any,
+    **options: object,
 ) -> list[Record] | None:
     """A record for each row of the input; or nothing, if they are written to `output`, a path or an open text file.
 
@@ -46,7 +45,8 @@ def predict(
         limit: Keep only this many rows, from the first.
         options: The other flags of `hf-structured predict`.
     """
-    given, path = checked(options, without="gold"), file if file == STANDARD_INPUT else input_path(file)
+    given = checked(options, without="gold")
+    path = file if file == STANDARD_INPUT else input_path(file)
     if (limit := typed("limit", limit, int | None)) is not None:
         check_count("limit", limit)
     output = Path(output).expanduser() if isinstance(output, str | Path) else output
@@ -55,7 +55,8 @@ def predict(
         check_output(output, model=model, file=path, **given)
     if "input_format" not in given:
         check_lines(path, given.get("encoding", "utf-8"))  # before the slow imports
-    predictor = open_predictor(model, given)
+    saved = SavedModel(model, given)
+    predictor = saved.predictor
     if kind.name not in predictor.formats:
         raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")
     if uncertain_first and (predictor.answer_key == Predictor.answer_key or kind.name == "txt"):
@@ -63,7 +64,7 @@ def predict(
     if uncertain_first:
         predictor.examine = predictor.certainty
 
-    records = _records(predictor, model, path, answers_only=kind.name == "txt", uncertain_first=uncertain_first)
+    records = _records(saved, path, answers_only=kind.name == "txt", uncertain_first=uncertain_first)
     records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
     if output is None:
         return list(records)
@@ -71,12 +72,13 @@ def predict(
     return None
 
 
-def _output_format(output: Path | TextIO | None, name: str | None, given: dict[str, Any]) -> Format:
+def _output_format(output: Path | TextIO | None, name: str | None, given: Mapping[str, object]) -> Format:
     name = (name or (output.suffix[1:] if isinstance(output, Path) else "jsonl")).lower().replace("_", "-")
     if name not in (names := output_formats()):
         raise ValueError(f"The name {output} tells no format. End it with, or set --format to, {', '.join(names)}.")
-    for option in given.keys() - known_options(without="list").keys() if name not in ("json", "jsonl") else ():
-        raise ValueError(f"--{option} needs json or jsonl output, not {name}")
+    listing = given.keys() - known_options(without="list").keys()
+    if listing and name not in ("json", "jsonl"):
+        raise ValueError(f"--{min(listing)} needs json or jsonl output, not {name}")
     if FORMATS[name].write_folder:
         if not isinstance(output, Path):
             raise ValueError(f"{name} is a folder of files. Name it with --output.")
@@ -104,34 +106,33 @@ def _checked_rows(predictor: Predictor, path: Any) -> int | None:
         warnings.disabled = False
 
 
-def _answered(predictor: Predictor, model: str | Path, path: Any) -> Iterator[tuple[Corpus, dict[int, Record]]]:
+def _answered(saved: SavedModel, path: Any) -> Iterator[tuple[Corpus, dict[int, Record]]]:
     """Each piece of the input with its rows' answers. Only one is in memory at a time."""
-    total, pipe, bar = _checked_rows(predictor, path), None, None
-    name, quiet = Path("standard input") if path == STANDARD_INPUT else path, predictor.given.get("quiet", False)
+    total = _checked_rows(saved.predictor, path)
+    name = Path("standard input") if path == STANDARD_INPUT else path
     with ExitStack() as stack:
-        for piece in _pieces(predictor, path):
-            pipe = load_pipeline(predictor, model) if pipe is None else pipe
-            results, answers = predictor.records(pipe, piece, name), {}
+        bar = None
+        for piece in _pieces(saved.predictor, path):
+            results = saved.predictor.records(saved.pipe, piece, name)
             if bar is None:
-                shown = f"{name.name} ({piece.format})"
-                bar = stack.enter_context(tqdm(desc=shown, total=total, unit=" rows", disable=quiet))
+                bar = stack.enter_context(saved.progress_bar(piece, name, total))
+            answers = {}
             for index, answer in results:
                 answers[index] = answer
                 bar.update()
             yield piece, answers
 
 
-def _records(
-    predictor: Predictor, model: str | Path, path: Any, answers_only: bool, uncertain_first: bool
-) -> Iterator[Record]:
+def _records(saved: SavedModel, path: str | Path, answers_only: bool, uncertain_first: bool) -> Iterator[Record]:
     done = 0
-    for piece, answers in _answered(predictor, model, path):
+    for piece, answers in _answered(saved, path):
         # Plain answers stand on the lines of plain inputs.
         keeps_lines = not piece.files and piece.format in ("txt", "tsv") and Path(path).suffix.lower() != ".tsv"
         for index, line in enumerate(piece.lines):
-            answer, done = answers.pop(index), done + 1
+            answer = answers.pop(index)
+            done += 1
             if answers_only:
-                yield {"line": line if keeps_lines else done, "prediction": str(answer[predictor.answer_key])}
+                yield {"line": line if keeps_lines else done, "prediction": str(answer[saved.predictor.answer_key])}
                 continue
             if uncertain_first:
                 answer["certainty"] = answer.pop(EXAMINED) if EXAMINED in answer else certainty(answer)

@@ -1,11 +1,13 @@
 """`nlp.add_pipe("hf_structured")`. spaCy imports this module for every pipeline, so it loads nothing heavy."""
 
+from __future__ import annotations
+
 import copy
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spacy.language import Language
 from spacy.tokens import Doc, Span, Token
@@ -13,11 +15,17 @@ from spacy.util import filter_spans, load_config
 
 from ..formats.io.staging import replacing, replacing_files
 
+if TYPE_CHECKING:
+    from spacy.training import Example
+    from transformers import Pipeline
+
+    from ..models.head import Options
+
 DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its own batches
 _FOLDER = "model"
 _WHERE_FROM = ("tokenizer", "revision", "subfolder", "cache_dir", "token")  # they say nothing of a saved copy
 
-_INHERITED: list[Any] = []  # kept: freeing a parent's ONNX session would wait for threads that a fork left behind
+_INHERITED: list[object] = []  # kept: freeing a parent's ONNX session would wait for threads that a fork left behind
 
 
 class Component:
@@ -26,26 +34,28 @@ class Component:
     The model loads on first use, since `spacy.load` builds a component before it says where the saved copy is.
     """
 
-    def __init__(self, name: str, model: str, spans_key: str, overwrite_ents: bool, options: dict[str, Any]) -> None:
+    def __init__(self, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Options) -> None:
         self.name, self.model, self.options = name, model, options
         self.spans_key, self.overwrite_ents = spans_key, overwrite_ents
-        self._loaded: tuple[int, Any, Any] | None = None
+        self._loaded: tuple[int, str, Pipeline] | None = None
 
-    def _load(self) -> tuple[Any, Any]:
-        """The predictor and the pipeline. A forked process loads its own, for it inherits no threads."""
+    def _load(self) -> tuple[str, Pipeline]:
+        """The model's scheme and its pipeline. A forked process loads its own, for it inherits no threads."""
         if self._loaded is None or self._loaded[0] != os.getpid():
             from .pipeline import pipeline
-            from .saved_model import open_predictor, without_bars
+            from .saved_model import SavedModel, without_bars
 
             _INHERITED.append(self._loaded)
-            told: dict[str, Any] = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
-            if not (predictor := open_predictor(self.model, told)).task.marks_spans:
-                raise ValueError(f"{self.model} is a model for {predictor.task.name}, which labels no tokens.")
+            told = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
+            saved = SavedModel(self.model, told)
+            if not saved.task.marks_spans:
+                raise ValueError(f"{self.model} is a model for {saved.task.name}, which labels no tokens.")
             with without_bars(self.model, quiet=False):
-                self._loaded = os.getpid(), predictor, pipeline(predictor.task.name, self.model, **self.options)
+                pipe = pipeline(saved.task.name, self.model, **self.options)
+            self._loaded = os.getpid(), saved.predictor.scheme, pipe
         return self._loaded[1:]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_loaded": None}
 
     def __call__(self, doc: Doc) -> Doc:
@@ -56,11 +66,11 @@ class Component:
 
         docs = iter(docs)
         while some := list(islice(docs, batch_size)):
-            predictor, pipe = self._load()
+            scheme, pipe = self._load()
             places = ([(token.idx, token.idx + len(token)) for token in doc if not token.is_space] for doc in some)
             texts = [Words(checked_text(doc.text), offsets) for doc, offsets in zip(some, places, strict=True)]
             for doc, found in zip(some, pipe(texts, is_split_into_words=True), strict=True):
-                self._annotate(doc, found, predictor.scheme)
+                self._annotate(doc, found, scheme)
                 yield doc
 
     def _annotate(self, doc: Doc, found: Any, scheme: str) -> None:
@@ -85,12 +95,12 @@ class Component:
             taken = {token.i for span in kept for token in span}
             doc.set_ents(kept + filter_spans(span for span in spans if taken.isdisjoint(range(span.start, span.end))))
 
-    def score(self, examples: Iterable[Any], **_: Any) -> dict[str, Any]:
+    def score(self, examples: Iterable[Example], **_: object) -> dict[str, object]:
         from spacy.scorer import get_ner_prf
 
         return get_ner_prf(examples)
 
-    def to_disk(self, path: str | Path, *, exclude: Any = ()) -> None:
+    def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
         """The model goes with the pipeline, which then loads where the original is not."""
         pipe = self._load()[1]
         model = pipe.model
@@ -101,20 +111,23 @@ class Component:
             pipe.tokenizer.save_pretrained(draft)
         _forget_origin(Path(path).parent / "config.cfg", Path(path).name)
 
-    def from_disk(self, path: str | Path, *, exclude: Any = ()) -> "Component":
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> Component:
         self.model, self._loaded = str((Path(path) / _FOLDER).resolve()), None
         self.options = _without_origin(self.options)
         return self
 
 
-def _without_origin(options: dict[str, Any]) -> dict[str, Any]:
+def _without_origin(options: Options) -> Options:
     kept = {key: value for key, value in options.items() if key not in _WHERE_FROM}
     return {key: _without_origin(value) if key == "model_kwargs" and value else value for key, value in kept.items()}
 
 
 def _forget_origin(file: Path, name: str) -> None:
     """spaCy has just written the component's settings to `file`, with the original's path and any token."""
-    if file.is_file() and (settings := (config := load_config(file)).get("components", {}).get(name)):
+    if not file.is_file():
+        return
+    config = load_config(file)
+    if settings := config.get("components", {}).get(name):
         settings.update(model=_FOLDER, options=_without_origin(settings.get("options", {})))
         with replacing(file) as draft:
             config.to_disk(draft, interpolate=False)
@@ -150,10 +163,10 @@ def _add_scores() -> None:
     default_score_weights={"ents_f": 1.0, "ents_p": 0.0, "ents_r": 0.0, "ents_per_type": None},
 )
 def make_component(
-    nlp: Language, name: str, model: str, spans_key: str, overwrite_ents: bool, options: dict[str, Any]
+    nlp: Language, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Options
 ) -> Component:
     """`model` is anything that `hf_structured.pipeline` opens by name, and `options` are that function's."""
     _add_scores()
-    for key in options.keys() & {"top_k", "aggregation_strategy"}:
-        raise ValueError(f"A Doc holds one set of entities, so the component takes no {key}.")
+    if listing := options.keys() & {"top_k", "aggregation_strategy"}:
+        raise ValueError(f"A Doc holds one set of entities, so the component takes no {min(listing)}.")
     return Component(name, model, spans_key, overwrite_ents, options)

@@ -3,9 +3,9 @@
 import os
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..formats.corpus import Corpus
+from ..formats.corpus import Corpus, Record
 from ..formats.io.files import is_url
 from ..formats.splits import Sources
 from ..tasks.analysis.trained_rows import TRAINED_ON, RowFilter, has_trained_on, row_filter
@@ -31,14 +31,14 @@ def _texts(corpus: Corpus) -> list[str]:
     return ["".join(row["tokens"]) for row in corpus.rows]
 
 
-def _saved_settings(folder: Path) -> dict[str, Any]:
+def saved_settings(folder: Path) -> Record:
     return with_recipe(folder / SAVED_RECIPE, {}) if (folder / SAVED_RECIPE).is_file() else {}
 
 
 def _filters_by_recipe(model: str | Path) -> list[RowFilter]:
     """A model of format 2 has no filter, but `train` left it a recipe. Its data is read again, if it is still there."""
     folder = Path(model).expanduser().resolve()
-    if not (settings := _saved_settings(folder)).keys() & {"train_file", "dataset_name"}:
+    if not (settings := saved_settings(folder)).keys() & {"train_file", "dataset_name"}:
         return []
     from .recipes.recipe import Recipe
 
@@ -58,7 +58,7 @@ def _filters_by_recipe(model: str | Path) -> list[RowFilter]:
     return []
 
 
-def portable_recipe(folder: Path) -> dict[str, Any]:
+def portable_recipe(folder: Path) -> Record:
     """The settings that trained the model, for the folds of a copy's audit: without its data, and any local path."""
 
     def is_local(value: object) -> bool:
@@ -66,8 +66,8 @@ def portable_recipe(folder: Path) -> dict[str, Any]:
             os.path.isabs(value) or value.startswith(("~", "./", "../")) or os.path.exists(value)
         )
 
-    def portable(settings: dict[str, Any]) -> dict[str, Any]:
+    def portable(settings: Record) -> Record:
         kept = {key: value for key, value in settings.items() if key not in _PLACES and not is_local(value)}
         return {key: portable(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
-    return portable(_saved_settings(folder))
+    return portable(saved_settings(folder))

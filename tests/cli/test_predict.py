@@ -178,9 +178,9 @@ def test_answers_leave_before_the_input_is_read_to_its_end(tagger, monkeypatch):
 
 
 def test_a_line_past_the_limit_is_refused_before_the_model_loads(tagger, tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_structured.workflows.predict.load_pipeline", None)
+    monkeypatch.setattr("hf_structured.workflows.saved_model.pipeline", None)
     with pytest.raises(ValueError, match=r"line 2: .* more than 1,000,000 words"):
         hs.predict(tagger, written(tmp_path / "in.txt", "ann a\n" + "a " * 1_000_001))
-    monkeypatch.setattr("hf_structured.workflows.predict.open_predictor", None)
+    monkeypatch.setattr("hf_structured.workflows.predict.SavedModel", None)
     with pytest.raises(ValueError, match="line 2: the line has more than 10,000,000 characters"):
         hs.predict(tagger, written(tmp_path / "in.txt", "ann a\n" + "a" * 11_000_000))

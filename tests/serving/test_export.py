@@ -9,7 +9,8 @@ import torch
 import transformers
 
 import hf_structured as hs
-from hf_structured.serving import export, folder, graphs
+from hf_structured import messages
+from hf_structured.serving.conversion import convert, graphs
 from hf_structured.tasks.tagging import graph
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
@@ -24,7 +25,7 @@ def untraced(tagger, monkeypatch):
     def load(model, network):
         return onnx_ir.external_data.load_to_model(onnx_ir.load(tagger[1] / "scores.onnx"))
 
-    monkeypatch.setattr(export, "traced", load)
+    monkeypatch.setattr(convert, "traced", load)
 
 
 def test_int8_is_smaller_scores_both_models_and_ignores_the_batch(tmp_path, capsys):
@@ -123,7 +124,7 @@ def test_exporting_again_keeps_an_edited_readme_and_an_open_pipeline(tagger, unt
 
 
 def test_mistakes_are_named_before_the_tracing(tagger, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(export, "traced", None)
+    monkeypatch.setattr(convert, "traced", None)
     source, new = tagger[0], tmp_path / "new"
     for words, message in [
         ([lookup.saved(tiny.seq2seq(), tmp_path / "t5"), new], "seq2seq, which cannot be exported"),
@@ -136,6 +137,6 @@ def test_mistakes_are_named_before_the_tracing(tagger, tmp_path, monkeypatch, ca
         ([source, new, "--tag_column", 3], "there is none"),
     ]:
         assert message in mistake_of(capsys, "export", *words)
-    monkeypatch.setattr(folder, "find_spec", lambda name: None)
-    assert "hf-structured[onnx]" in mistake_of(capsys, "export", source, new)
+    monkeypatch.setattr(messages, "find_spec", lambda name: None)
+    assert "pip install onnx onnxscript onnxruntime" in mistake_of(capsys, "export", source, new)
     assert not new.exists()

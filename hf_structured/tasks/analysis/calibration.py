@@ -1,13 +1,20 @@
 """From a span's probability under the model to the share of such spans that are right, as a dev file shows it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...formats.schemes import Span
+from ..counts import Scores
+
+if TYPE_CHECKING:
+    from ...models.head import Head
+    from ...serving.onnx_model import ExportedModel
 
 FLOOR = 1e-6  # a span that the model finds less probable is never considered
 BINS = 10
@@ -31,7 +38,7 @@ class Calibration:
     unfitted: Sequence[str] = ()
 
     @classmethod
-    def of(cls, model: Any) -> "Calibration":
+    def of(cls, model: Head | ExportedModel) -> Calibration:
         return cls(**model.options.get("calibration") or {})
 
     def score(self, label: str, probability: float) -> float:
@@ -46,7 +53,8 @@ class Calibration:
 
     def floor(self, threshold: float) -> float:
         """A probability below which no span scores above `threshold`."""
-        easiest, floor = max([*self.shifts, "\0"], key=lambda label: self.shifts.get(label, 0.0)), 0.5
+        easiest = max([*self.shifts, "\0"], key=lambda label: self.shifts.get(label, 0.0))  # or a type with no shift
+        floor = 0.5
         while floor > FLOOR and self.score(easiest, floor) > threshold:
             floor /= 2
         return max(min(floor, threshold) if self.unfitted else floor, FLOOR)
@@ -57,7 +65,7 @@ class Calibration:
         return min(self.threshold, 0.5) if label in self.unfitted else self.threshold
 
     @classmethod
-    def fitted(cls, labels: Sequence[str], probabilities: Sequence[float], right: Sequence[bool]) -> "Calibration":
+    def fitted(cls, labels: Sequence[str], probabilities: Sequence[float], right: Sequence[bool]) -> Calibration:
         """Logistic regression. Normal priors keep a small file from moving it far.
 
         They are centred on no change, with a deviation of 1 for a type's shift and of 3 for the rest.
@@ -82,7 +90,7 @@ class Calibration:
         return cls(low, high, shift, dict(zip(types.tolist(), shifts, strict=True)))
 
 
-def reliability(scores: Sequence[float], right: Sequence[bool]) -> dict[str, Any]:
+def reliability(scores: Sequence[float], right: Sequence[bool]) -> Scores:
     """The predictions in bins of equal width, and the mean gap between a bin's score and its share that is right."""
     bins = np.minimum((np.array(scores, float) * BINS).astype(int), BINS - 1)
     counts, summed, hits = (np.bincount(bins, weights, BINS) for weights in (None, scores, np.array(right, float)))

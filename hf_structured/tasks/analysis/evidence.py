@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...formats.schemes import Span
-from ..counts import f1_scores
+from ..counts import Scores, f1_scores
 from .calibration import Calibration
 
 
@@ -29,9 +29,7 @@ class Evidence(NamedTuple):
         return list(map(set(self.gold).__contains__, spans))
 
 
-def operating_points(
-    rows: Sequence[Evidence], calibration: Calibration, thresholds: Sequence[float]
-) -> list[dict[str, Any]]:
+def operating_points(rows: Sequence[Evidence], calibration: Calibration, thresholds: Sequence[float]) -> list[Scores]:
     """The `precision`, `recall` and `f1` that each `threshold` gives. The thresholds rise."""
     right, found = [0] * len(thresholds), [0] * len(thresholds)
     for row in rows:
@@ -57,5 +55,6 @@ def _stretches(
             yield first, at, chosen
             first, chosen = ahead.pop()
         else:
-            ahead.append((middle := (first + at) // 2, choose(thresholds[middle])))
+            middle = (first + at) // 2
+            ahead.append((middle, choose(thresholds[middle])))
     yield first, first + 1, chosen

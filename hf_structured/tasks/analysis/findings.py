@@ -1,32 +1,42 @@
-"""What `inspect` reports: rows with something to remark."""
+"""What `inspect` reports: the rows that deserve a warning."""
+
+from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
-from ...formats.corpus import Corpus
+from ...formats.corpus import Corpus, Record
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 EXAMPLES = 10
 
 
-def finding(corpus: Corpus, text: str, flags: Iterable[Any], **details: Any) -> dict[str, Any]:
+def finding(corpus: Corpus, text: str, flags: Iterable[object], **details: object) -> Record:
     """The rows that `flags` mark, and the `text` that says what they are."""
     lines = [line for line, flag in zip(corpus.lines, flags, strict=True) if flag]
     return {"text": text, "count": len(lines), "lines": lines, **details}
 
 
-def with_examples(corpus: Corpus, text: str, faults: list[list[str]]) -> dict[str, Any]:
+def with_examples(corpus: Corpus, text: str, faults: list[list[str]]) -> Record:
     commonest = Counter(fault for row in faults for fault in row).most_common(EXAMPLES)
     return finding(corpus, text, faults, examples=[fault for fault, _ in commonest])
 
 
-def token_ids(tokenizer: Any, texts: list[str], **options: Any) -> list[list[int]]:
+def token_ids(tokenizer: PreTrainedTokenizerBase, texts: list[str], **options: object) -> list[list[int]]:
     return tokenizer(texts, verbose=False, **options)["input_ids"] if texts else []
 
 
 def input_fit(
-    corpus: Corpus, rows: list[list[str]], tokenizer: Any, lengths: list[int], window: int | None, outcome: str
-) -> dict[str, Any]:
+    corpus: Corpus,
+    rows: list[list[str]],
+    tokenizer: PreTrainedTokenizerBase,
+    lengths: list[int],
+    window: int | None,
+    outcome: str,
+) -> Record:
     """The inputs whose `lengths` pass the window, and those with a word that gets no token, or the unknown one."""
     words = list({word for row in rows for word in row})
     pieces = token_ids(tokenizer, words, add_special_tokens=False, split_special_tokens=True)

@@ -9,10 +9,12 @@ import hashlib
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
+
+from ...formats.corpus import Row
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -43,7 +45,7 @@ def row_filter(texts: Iterable[str]) -> RowFilter:
     return {"size": size, "bits": base64.b64encode(np.packbits(bits).tobytes()).decode()}
 
 
-def note_rows(model: "Head", tokenizer: "PreTrainedTokenizerBase | None", rows: Iterable[Mapping]) -> None:
+def note_rows(model: "Head", tokenizer: "PreTrainedTokenizerBase | None", rows: Iterable[Row]) -> None:
     """Add the filter of these rows of words, or of token ids, to those of the model's earlier trainings."""
     texts = []
     for row in rows:

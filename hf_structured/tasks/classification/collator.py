@@ -1,11 +1,14 @@
 """Labelled texts as batches."""
 
 from collections.abc import Iterable
-from typing import Any
 
+from transformers import PreTrainedTokenizerBase
+
+from ...formats.corpus import Row
 from ...formats.text.words import checked_text
+from ...models.head import Head
 from ...spaces.context import Traits
-from ..collator import Collator, Row
+from ..collator import Collator
 
 ENCODING = {"return_special_tokens_mask": True, "verbose": False}
 """The tokenizer's options: a text of any length is kept whole, with the markers that part a pair."""
@@ -16,11 +19,11 @@ class TextCollator(Collator):
 
     columns = ("text", "text_pair", "label")
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
         self.ids = {label: index for index, label in reversed([*enumerate(self.traits.labels)])}
 
-    def features(self, row: Row) -> dict[str, Any]:
+    def features(self, row: Row) -> Row:
         features = super().features(row)
         if "label" in row:
             label, labels = row["label"], self.traits.labels
@@ -29,7 +32,7 @@ class TextCollator(Collator):
             features["labels"] = self.ids[label] if isinstance(label, str) else int(label)
         return features
 
-    def encode(self, row: Row) -> dict[str, Any]:
+    def encode(self, row: Row) -> Row:
         pair = row.get("text_pair") or None
         return dict(self.tokenizer(checked_text(row["text"]), pair and checked_text(pair), **ENCODING))
 

@@ -1,9 +1,8 @@
 """A classifier's part in `export`."""
 
-from typing import Any
-
 import numpy as np
 from torch import Tensor
+from ...formats.corpus import Record
 
 from ..export.exporter import Exporter, Network
 from ..export.window_graph import WINDOWS, window_constants
@@ -76,7 +75,7 @@ class ClassifierExporter(Exporter):
     def constants(self) -> dict[str, np.ndarray]:
         return window_constants(self.model.window)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         return {"pairs": True}
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:

@@ -1,14 +1,16 @@
 """Classification of whole texts: a chain with one position."""
 
-from typing import Any, ClassVar, cast
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.utils import ModelOutput
 
 from ...models.auto import AutoHead
-from ...models.head import Head, StructuredOutput
+from ...models.head import Batch, Head, Options, StructuredOutput
 from ...models.sharding import is_sharded
 from ...models.window_plan import TOKENS_AT_ONCE
 from ...models.windows import check_window, native_window, read_windows
@@ -32,10 +34,10 @@ class ClassifierHead(Head):
     stock_auto = "AutoModelForSequenceClassification"
     our_auto = "hf_structured.AutoStructuredModelForSequenceClassification"
     presets: ClassVar[Presets] = {"perceptron": {"mle_weight": 0.5}, "summed_perceptron": {"mle_weight": 0.5}}
-    defaults: ClassVar[dict[str, Any]] = {"window": None}
+    defaults: ClassVar[Options] = {"window": None}
     extra_inputs = ("special_tokens_mask",)
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
             raise ValueError("The classifier picks one of two or more labels; a binary task has two in id2label")
         super().__init__(config, *args, **kwargs)
@@ -53,7 +55,7 @@ class ClassifierHead(Head):
             "classifier", len(self.labels), exact=True, history=False, labels=self.labels, presets=self.presets
         )
 
-    def _pooled_logits(self, tokens: Tensor, special: Tensor | None, inputs: dict[str, Any]) -> Tensor:
+    def _pooled_logits(self, tokens: Tensor, special: Tensor | None, inputs: Batch) -> Tensor:
         mask, types = inputs.get("attention_mask"), inputs.get("token_type_ids")
         pieces, length = [], tokens.shape[1]
         for row, kept in enumerate(np.ones(tokens.shape[:2], bool) if mask is None else mask.bool().cpu().numpy()):
@@ -65,21 +67,21 @@ class ClassifierHead(Head):
             fill = kept.argmin() - length
             pieces.append(np.pad(windows, [(0, 0), (0, self.window - windows.shape[1])], constant_values=fill))
         counts = [len(windows) for windows in pieces]
-        rows, columns = np.repeat(np.arange(len(counts)), counts), np.concatenate(pieces)
+        rows = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(tokens.device)
+        columns = torch.from_numpy(np.concatenate(pieces)).to(tokens.device)
         at_once = len(rows) if is_sharded(self) else max(1, TOKENS_AT_ONCE // self.window)
         if getattr(self.config.get_text_config(), "pad_token_id", None) is None:  # a decoder then takes no batch
             at_once = 1
-        places = (torch.from_numpy(array).to(tokens.device) for array in (rows, columns))
-        logits = read_windows(self.stock_forward, inputs, next(places), next(places), at_once)
+        logits = read_windows(self.stock_forward, inputs, rows, columns, at_once)
         return torch.stack([part.mean(0) for part in logits.split(counts)])
 
-    def _output(self, labels: Tensor | None, special: Tensor | None, inputs: dict[str, Any]) -> Any:
+    def _output(self, labels: Tensor | None, special: Tensor | None, inputs: Batch) -> ModelOutput:
         tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
         if tokens is None or tokens.shape[1] <= self.window:
             return self.stock_forward(labels=labels, **inputs)
         logits = self._pooled_logits(tokens, special, inputs)
-        loss: Any = None if labels is None else torch.nn.functional.cross_entropy(logits, labels.view(-1))
-        return SequenceClassifierOutput(loss, cast("torch.FloatTensor", logits))
+        loss = None if labels is None else torch.nn.functional.cross_entropy(logits, labels.view(-1))
+        return SequenceClassifierOutput(loss, logits)
 
     def forward(
         self,
@@ -87,9 +89,9 @@ class ClassifierHead(Head):
         special_tokens_mask: Tensor | None = None,
         objective: Loss | None = None,
         context: Context | None = None,
-        decoding: dict[str, Any] | None = None,
-        **inputs: Any,
-    ) -> Any:
+        decoding: Options | None = None,
+        **inputs: object,
+    ) -> ModelOutput:
         if objective is None and decoding is None:
             return self._output(labels, special_tokens_mask, inputs)
         logits = self._output(None, special_tokens_mask, inputs).logits
@@ -103,6 +105,18 @@ class ClassifierHead(Head):
 
 
 class AutoStructuredModelForSequenceClassification(AutoHead):
-    """A classifier of whole texts that trains on any objective. Its checkpoints are stock ones."""
+    """A classifier of whole texts that trains on any objective. Its checkpoints are stock ones.
+
+    The output space is one choice among the labels, scored by the backbone's own logits `[batch, labels]`. So the
+    likelihood is the cross-entropy, and the hinge is the multiclass one of Crammer and Singer (2001), "On the
+    Algorithmic Implementation of Multiclass Kernel-based Vector Machines". `labels` and `decode` are `[batch]`.
+
+    >>> from transformers import BertConfig
+    >>> config = BertConfig(vocab_size=10, hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    >>> model = hs.AutoStructuredModelForSequenceClassification.from_config(config, id2label=["no", "yes", "maybe"])
+    >>> input_ids = torch.tensor([[1, 4, 2], [1, 5, 2]])
+    >>> model(input_ids=input_ids).logits.shape, model.decode(input_ids=input_ids).shape
+    (torch.Size([2, 3]), torch.Size([2]))
+    """
 
     heads = (ClassifierHead,)

@@ -1,16 +1,22 @@
 """The classification pipeline on an export."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...formats.corpus import Record
 from ...formats.text.words import checked_text
 from ...messages import check_count
 from ...models.window_plan import TOKENS_AT_ONCE, padded
 from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
 from .windows import windows_of
+
+if TYPE_CHECKING:
+    from ...models.head import Options
 
 
 class ExportedClassifier(ExportedPipeline):
@@ -21,20 +27,21 @@ class ExportedClassifier(ExportedPipeline):
 
     reading_options, writing_options = ("truncation", "max_length"), ("top_k",)
 
-    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, **options: object) -> tuple[Options, ...]:
         for name in ("top_k", "max_length"):
             if options.get(name) is not None:
                 check_count(name, options[name])
         return super()._sanitize_parameters(**options)
 
-    def __call__(self, inputs: Any, **options: Any) -> Any:
+    def __call__(self, inputs: object, **options: Any) -> object:
         result = super().__call__(inputs, **options)
         return [result] if isinstance(inputs, str) and "top_k" not in options else result
 
-    def preprocess(self, given: Any, truncation: bool = False, max_length: int | None = None) -> Encoded:
-        text, pair = (
-            (given.get("text"), given.get("text_pair") or None) if isinstance(given, Mapping) else (given, None)
-        )
+    def preprocess(
+        self, given: str | Mapping[str, str], truncation: bool = False, max_length: int | None = None
+    ) -> Encoded:
+        texts = given if isinstance(given, Mapping) else {"text": given}
+        text, pair = texts.get("text"), texts.get("text_pair") or None
         if pair and not self.model.record.get("pairs"):
             raise ValueError("This export reads single texts. For pairs, export the model again.")
         limit = max_length or (self.model.window if truncation else None)
@@ -59,7 +66,7 @@ class ExportedClassifier(ExportedPipeline):
         logits = np.stack([part.mean(0) for part in np.split(np.concatenate(parts), ends[:-1])])
         return list(np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True)))
 
-    def postprocess(self, output: tuple[np.ndarray, np.ndarray], **options: Any) -> Any:
+    def postprocess(self, output: tuple[np.ndarray, np.ndarray], **options: int | None) -> Record | list[Record]:
         order = np.argsort(-output[1], kind="stable")[: options.get("top_k", 1)]
         ranked = [{"label": self.model.labels[index], "score": float(output[1][index])} for index in order]
         return ranked if options else ranked[0]

@@ -1,20 +1,28 @@
 """The classification task."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus
 from ...formats.readers.labelled import labelled_rows, read_labelled
 from ...formats.tables.table import is_blank
+from ...models.by_length import batches_by_length
 from ..analysis.errors.base import Analysis, lines_of
 from ..analysis.errors.labels import class_errors
 from ..analysis.findings import input_fit
 from ..base import Report, Task, lazily
 from ..counts import Counts, Scores, label_table, match_counts, micro_f1
 from ..inference.predictor import DEFAULT_BATCH_SIZE, Option, Predictor, Record
+
+if TYPE_CHECKING:
+    from transformers import Pipeline, PreTrainedTokenizerBase
+
+    from ...models.head import Head, Options
 
 _EMPTY = {"label": "", "score": None}  # the answer to a blank text
 
@@ -31,20 +39,21 @@ class ClassPredictor(Predictor):
     }
     answer_key = "label"
 
-    def read_gold(self, file: Path, **options: Any) -> Corpus:
+    def read_gold(self, file: Path, **options: object) -> Corpus:
         corpus = super().read_gold(file, **options)
         self.check_labels(file, set(self.task.gold_answers(corpus)), set(map(str, self.config.id2label.values())))
         return corpus
 
-    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+    def records(self, pipe: Pipeline, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         rows = zip(corpus.rows, corpus.fields, strict=True)
         inputs = [_texts_of({**fields, **row}) for row, fields in rows]
-        order = sorted(range(len(inputs)), key=lambda index: -sum(map(len, inputs[index].values())))
+        lengths = [sum(map(len, texts.values())) for texts in inputs]
+        order = [index for batch in batches_by_length(lengths) for index in batch]
         size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
         found = zip(order, pipe((inputs[index] for index in order), batch_size=size), strict=True)
         return ((at, inputs[at] | (result if any(inputs[at].values()) else _EMPTY)) for at, result in found)
 
-    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+    def errors(self, pipe: Pipeline, records: list[Record], corpus: Corpus, seen: object) -> Analysis:
         return class_errors(lines_of(corpus), records, self.task.gold_answers(corpus))
 
 
@@ -56,7 +65,7 @@ class Classification(Task):
     predictor = ClassPredictor
     exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("runtime:ExportedClassifier")
 
-    def pipeline(self, model: Any, **options: Any) -> Any:
+    def pipeline(self, model: Head, **options: object) -> Pipeline:
         from transformers import TextClassificationPipeline
         from transformers.trainer_utils import unwrap_peft_model
 
@@ -65,22 +74,24 @@ class Classification(Task):
         # It checks the class's name.
         return TextClassificationPipeline(model=unwrap_peft_model(model), **ENCODING | options)
 
-    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: Options) -> Options:
         labels = {row["label"] for corpus in splits.values() for row in corpus.rows}
         return {} if labels <= set(known) else {"id2label": sorted(labels)}
 
-    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> str:
+    def answer(self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> str:
         return str(model.config.id2label[ids[0]])
 
-    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> str | None:
+    def gold_answer(
+        self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int], predicted: list[int]
+    ) -> str | None:
         return self.answer(model, tokenizer, ids) if ids else None
 
     def tallies(self, predicted: Sequence[str], gold: Sequence[str], scheme: str) -> list[Counts]:
         return [match_counts([(found,)], [(wanted,)]) for found, wanted in zip(predicted, gold, strict=True)]
 
-    def summary(self, tally: Counts, scheme: str) -> Scores:
+    def summary(self, counts: Counts, scheme: str) -> Scores:
         """`f1` is averaged over the labels that are predicted or gold."""
-        return {"accuracy": micro_f1(tally)["recall"], "f1": fmean(row["f1"] for row in label_table(tally).values())}
+        return {"accuracy": micro_f1(counts)["recall"], "f1": fmean(row["f1"] for row in label_table(counts).values())}
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         return {"accuracy": 100, "f1": 100}
@@ -88,7 +99,7 @@ class Classification(Task):
     def describe(self, corpus: Corpus) -> Report:
         return {"labels": dict(Counter(self.gold_answers(corpus)).most_common())}
 
-    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
+    def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
         lengths = [len(tokenizer(**_texts_of(row), verbose=False)["input_ids"]) for row in corpus.rows]
         words = [*map(self.words, corpus.rows)]
         return input_fit(corpus, words, tokenizer, lengths, model.window, "which are read in overlapping windows")

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+from ...formats.corpus import Record
+from ...models.head import Head
 
 from ...models.window_plan import padded
 from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
@@ -35,13 +38,14 @@ inputs["word_mask"][0, places] = 1
 """For a README's example: what `WordEncoder` does, from `word_record`."""
 
 
-def listed(scores: np.ndarray) -> list[Any]:
+def listed(scores: np.ndarray) -> list[object]:
     """For the config. JSON has no infinity, so what is forbidden is null."""
     return np.where(scores == -np.inf, np.array(None), scores).tolist()
 
 
-def word_record(model: Any, tokenizer: Any) -> dict[str, Any]:
-    encoder, skips = WordEncoder(tokenizer), model.options["word_position"] == FIRST_TEXT_PIECE
+def word_record(model: Head, tokenizer: PreTrainedTokenizerBase) -> Record:
+    encoder = WordEncoder(tokenizer)
+    skips = model.options["word_position"] == FIRST_TEXT_PIECE
     marks = sorted(index for piece, index in tokenizer.get_vocab().items() if skips and piece in SPACE_MARKS)
     rules = {name: getattr(encoder, name) for name in ("opening", "closing", "space", "placeholder")}
     return {"words": rules | {"space_marks": marks}}
@@ -57,7 +61,7 @@ class Exporter(ABC):
     example: ClassVar[str]  # in the README: code that serves the folder
     notes: ClassVar[str]  # and what the graph takes and gives
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model, self.tokenizer, self.task = model, tokenizer, task_of(model)
         self.pad_id = collator_for(model, tokenizer).pad_id
 
@@ -78,7 +82,7 @@ class Exporter(ABC):
         """The values that `graph` uses and does not define."""
         return {}
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """What the pipeline and the README's example need in the config, under `export`."""
         return {}
 
@@ -92,7 +96,8 @@ class Exporter(ABC):
         A text that repeats itself would look the same to sparse attention as to full.
         """
         count = min(len(self.tokenizer), self.model.config.get_text_config().vocab_size)
-        plain, random = np.setdiff1d(np.arange(count), self.tokenizer.all_special_ids), np.random.default_rng(0)
+        plain = np.setdiff1d(np.arange(count), self.tokenizer.all_special_ids)
+        random = np.random.default_rng(0)
         encoder = WordEncoder(self.tokenizer)
         markers = len(encoder.opening) + len(encoder.closing)
         rows = [[*encoder.opening, *random.choice(plain, max(n - markers, 1)), *encoder.closing] for n in lengths]

@@ -1,13 +1,22 @@
 """What every pipeline shares: batches of like lengths, with results in the caller's order. It needs no torch."""
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from ...formats.corpus import Row
 from ...messages import check_count, unknown
+from ...models.by_length import batches_by_length
 from .predictor import DEFAULT_BATCH_SIZE
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from ...models.head import Options
 
 TOKENS_PER_ROW = 512  # batches of longer rows hold fewer of them
 BATCHES_AHEAD = 8  # how far a stream is read ahead, to sort it
@@ -18,13 +27,13 @@ class Encoded:
     """One input, and the model's features for it; None if there is nothing to read."""
 
     source: Any
-    features: dict[str, Any] | None
+    features: Row | None
 
     def __len__(self) -> int:
         return len(self.features["input_ids"]) if self.features else 0
 
 
-def _is_dataset(inputs: Any) -> bool:
+def _is_dataset(inputs: object) -> bool:
     data = sys.modules.get("torch.utils.data")  # whoever holds a Dataset has imported it
     return data is not None and isinstance(inputs, data.Dataset)
 
@@ -39,30 +48,32 @@ class Batching:
     # From the class that runs the model, under the names that a Transformers `Pipeline` gives them.
     task: str
     model: Any
-    tokenizer: Any
-    preprocess: Any
-    forward: Any
-    postprocess: Any
+    tokenizer: PreTrainedTokenizerBase
+    preprocess: Callable[..., Encoded]
+    forward: Callable[..., Sequence[object]]
+    postprocess: Callable[..., Any]
     _batch_size: int | None
-    _preprocess_params: dict[str, Any]
-    _forward_params: dict[str, Any]
-    _postprocess_params: dict[str, Any]
+    _preprocess_params: Options
+    _forward_params: Options
+    _postprocess_params: Options
 
     @property
     def decoding_options(self) -> tuple[str, ...]:
         return ()
 
-    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, **options: object) -> tuple[Options, ...]:
         stages = self.reading_options, self.decoding_options, self.writing_options
         known = [name for stage in stages for name in stage]
-        for name in options.keys() - set(known):
-            raise unknown(f"{self.task} option", name, [*known, "batch_size"])
+        if foreign := options.keys() - set(known):
+            raise unknown(f"{self.task} option", min(foreign), [*known, "batch_size"])
         return tuple({name: options[name] for name in stage if name in options} for stage in stages)
 
-    def _is_one_input(self, inputs: Any, **reading: Any) -> bool:
+    def _is_one_input(self, inputs: object, **reading: Any) -> bool:
         return isinstance(inputs, str | bytes | Mapping) or not (isinstance(inputs, Iterable) or _is_dataset(inputs))
 
-    def __call__(self, inputs: Any, *, batch_size: int | None = None, num_workers: Any = None, **options: Any) -> Any:
+    def __call__(
+        self, inputs: Any, *, batch_size: int | None = None, num_workers: int | None = None, **options: object
+    ) -> Any:
         """One input gives its result and a list gives a list. A generator or a torch `Dataset` is read lazily."""
         defaults = self._preprocess_params, self._forward_params, self._postprocess_params
         stages = [old | new for old, new in zip(defaults, self._sanitize_parameters(**options), strict=True)]
@@ -72,18 +83,20 @@ class Batching:
             return self.get_iterator(inputs, num_workers, batch_size, *stages)
         return self._run(list(inputs), 0, batch_size, *stages)
 
-    def run_single(self, inputs: Any, reading: Any, decoding: Any, writing: Any) -> Any:
+    def run_single(self, inputs: object, reading: Options, decoding: Options, writing: Options) -> object:
         ((_, output),) = self.outputs([self.preprocess(inputs, **reading)], **decoding)
         return self.postprocess(output, **writing)
 
-    def get_iterator(self, inputs: Any, num_workers: Any, batch_size: int | None, *stages: Any) -> Iterator[Any]:
+    def get_iterator(
+        self, inputs: Any, num_workers: int | None, batch_size: int | None, *stages: Options
+    ) -> Iterator[object]:
         items = iter(inputs) if isinstance(inputs, Iterable) else (inputs[i] for i in range(len(inputs)))
         done = 0
         while some := list(islice(items, BATCHES_AHEAD * self._rows_at_once(batch_size))):
             yield from self._run(some, done, batch_size, *stages)
             done += len(some)
 
-    def _run(self, inputs: list[Any], first: int, batch_size: int | None, *stages: Any) -> list[Any]:
+    def _run(self, inputs: list[object], first: int, batch_size: int | None, *stages: Options) -> list[object]:
         reading, decoding, writing = stages
         rows = []
         for number, item in enumerate(inputs, first):
@@ -91,28 +104,26 @@ class Batching:
                 rows.append(self.preprocess(item, **reading))
             except ValueError as error:
                 raise ValueError(f"Input {number}: {error}") from None
-        results: list[Any] = [None] * len(rows)
+        results: list[object] = [None] * len(rows)
         for index, output in self.outputs(rows, batch_size, **decoding):
             results[index] = self.postprocess(output, **writing)
         return results
 
     def _rows_at_once(self, batch_size: int | None) -> int:
         size = self._batch_size if batch_size is None else batch_size
-        check_count("batch_size", size := DEFAULT_BATCH_SIZE if size is None else size)
+        size = DEFAULT_BATCH_SIZE if size is None else size
+        check_count("batch_size", size)
         return size
 
     def outputs(
-        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: Any
+        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object
     ) -> Iterator[tuple[int, Any]]:
-        """Each row's index and what `postprocess` takes for it. The longest go first, so that memory fails early."""
+        """Each row's index and what `postprocess` takes for it."""
         size = self._rows_at_once(batch_size)
-        order = sorted((index for index, row in enumerate(rows) if len(row)), key=lambda index: -len(rows[index]))
-        done = 0
-        while done < len(order):
-            longest = len(rows[order[done]])
-            batch = order[done : done + max(1, min(size, size * TOKENS_PER_ROW // longest))]
-            batch = [index for index in batch if longest - len(rows[index]) <= self.most_padding * longest]
+        filled = [index for index, row in enumerate(rows) if len(row)]
+        lengths = [len(rows[index]) for index in filled]
+        for places in batches_by_length(lengths, size, size * TOKENS_PER_ROW, self.most_padding):
+            batch = [filled[place] for place in places]
             results = self.forward([rows[index] for index in batch], **decoding)
             yield from ((index, (rows[index].source, result)) for index, result in zip(batch, results, strict=True))
-            done += len(batch)
         yield from ((index, (row.source, None)) for index, row in enumerate(rows) if not len(row))

@@ -1,29 +1,39 @@
 """A task's part in `predict` and `evaluate`: its options, and the way from a file's rows to records."""
 
-import logging
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from __future__ import annotations
 
-from ...formats.corpus import Corpus
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ...formats.corpus import Corpus, Record, Row
 from ...formats.readers.inputs import source_inputs
 from ...formats.references import References
 from ...messages import first_few
 from ..analysis.errors.base import Analysis, lines_of
 from ..analysis.errors.texts import text_errors
 
+if TYPE_CHECKING:
+    from transformers import Pipeline, PreTrainedConfig
+
+    from ...models.head import Options
+    from ..base import Task
+    from .batching import Encoded
+
 logger = logging.getLogger(__name__)
 
 DEFAULT_BATCH_SIZE = 16
 EXAMINED = "examined"
-Record = dict[str, Any]
+Examine = Callable[..., object]
+"""(pipe, output, row) -> what a workflow wants to find in the row's record, under `EXAMINED`."""
 
 
 class Option(NamedTuple):
     """An argument of `predict` and `evaluate`, and their flag. An `int` is a count, and so at least 1."""
 
     use: str  # "input" or "gold": the reader's; "load": the pipeline's; "decode": the search's; "show"; "list"
-    type: Any
+    type: object
     help: str
 
 
@@ -44,16 +54,21 @@ class Predictor:
     formats: ClassVar[tuple[str, ...]] = ("jsonl", "json", "csv", "tsv", "txt")
     answer_key: ClassVar[str] = "prediction"  # of a record
     scheme = "plain"
-    examine: Any = None  # (pipe, output, row) -> what a workflow wants to find in each record, under EXAMINED
+    examine: Examine | None = None
     certainty: Any = None  # the `examine` for `uncertain_first`, where a record does not show all the model's doubts
     examined_for_errors: Any = None  # the `examine` that `errors` needs
 
-    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+    def __init__(self, task: Task, config: PreTrainedConfig, given: Options) -> None:
         self.task, self.config, self.given = task, config, given
 
-    def options_for(self, *uses: str) -> dict[str, Any]:
-        found = {name: value for name, value in self.given.items() if self.options[name].use in uses}
+    @classmethod
+    def of_uses(cls, given: Options, *uses: str) -> Options:
+        """The `given` options that have one of these uses, under the names that the reader or pipeline has for them."""
+        found = {name: value for name, value in given.items() if cls.options[name].use in uses}
         return {"format" if name == "input_format" else name: value for name, value in found.items()}
+
+    def options_for(self, *uses: str) -> Options:
+        return self.of_uses(self.given, *uses)
 
     def read_inputs(self, file: Path) -> Iterable[Corpus] | Corpus:
         """The rows, best in pieces. `file` may also be a folder, a pattern, or "-" for standard input."""
@@ -74,8 +89,8 @@ class Predictor:
         if missing:
             logger.warning("The model cannot predict %s, so these count as missed.", missing)
 
-    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
-        """Each row's index and record, in any order, from a `BatchedPipeline`."""
+    def records(self, pipe: Pipeline, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+        """Each row's index and record, in any order, from a pipeline with `Batching`."""
         encoded = []
         for index, row in enumerate(corpus.rows):
             try:
@@ -85,22 +100,24 @@ class Predictor:
         outputs = pipe.outputs(encoded, **self.options_for("decode"))
         return ((index, self._examined(pipe, output, corpus.rows[index])) for index, output in outputs)
 
-    def _examined(self, pipe: Any, output: Any, row: Record) -> Record:
+    def _examined(self, pipe: Pipeline, output: Any, row: Row) -> Record:
         record = self.record(pipe, output, row)
         return record if self.examine is None else record | {EXAMINED: self.examine(pipe, output, row)}
 
-    def encode(self, pipe: Any, row: Record) -> Any:
+    def encode(self, pipe: Pipeline, row: Row) -> Encoded:
         return pipe.preprocess(row[self.task.input_key])
 
-    def record(self, pipe: Any, output: Any, row: Record) -> Record:
+    def record(self, pipe: Pipeline, output: Any, row: Row) -> Record:
         return {self.task.input_key: row[self.task.input_key], **pipe.postprocess(output)}
 
     # For the report of `evaluate`.
 
-    def mentions_in(self, file: Path) -> Any:
+    def mentions_in(self, file: Path) -> Collection[tuple[str, ...]]:
         raise ValueError("train_file is for models that mark spans: it tells which mentions they have seen")
 
-    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+    def errors(
+        self, pipe: Pipeline, records: list[Record], corpus: Corpus, seen: Collection[tuple[str, ...]] | None
+    ) -> Analysis:
         """By default, the answers are set against the gold as texts."""
         gold = [one if isinstance(one, list | References) else [one] for one in self.task.gold_answers(corpus)]
         sources = [" ".join(self.task.words(row)) for row in corpus.rows]

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...formats.text.words import checked_text
 from .templates import template
@@ -16,6 +16,14 @@ class Html(str):
         return str(self)
 
 
+class _Mark(NamedTuple):
+    start: int
+    end: int
+    label: str
+    score: float | None
+    hue: int
+
+
 def render(text: str, entities: Iterable[Mapping[str, Any]]) -> Html:
     """The text with its entities marked, as HTML that a notebook shows. Entities may lie inside each other.
 
@@ -23,23 +31,23 @@ def render(text: str, entities: Iterable[Mapping[str, Any]]) -> Html:
     what the pipeline returns. One that crosses the end of another is shown in two parts.
     """
     checked_text(text)
-    marks = sorted((_mark(entity, len(text)) for entity in entities), key=lambda mark: (mark["start"], -mark["end"]))
-    pieces: list[tuple[str, Any]] = []
-    opened: list[dict[str, Any]] = []
+    marks = sorted((_mark(entity, len(text)) for entity in entities), key=lambda mark: (mark.start, -mark.end))
+    pieces: list[tuple[str, str | _Mark]] = []
+    opened: list[_Mark] = []
     done, waiting = 0, marks[::-1]
-    for edge in sorted({len(text), *(mark[side] for mark in marks for side in ("start", "end"))}):
+    for edge in sorted({len(text), *(end for mark in marks for end in (mark.start, mark.end))}):
         pieces.append(("text", text[done:edge]))
-        first = next((depth for depth, mark in enumerate(opened) if mark["end"] == edge), len(opened))
+        first = next((depth for depth, mark in enumerate(opened) if mark.end == edge), len(opened))
         pieces += [("close", mark) for mark in reversed(opened[first:])]
-        opened[first:] = [mark for mark in opened[first:] if mark["end"] > edge]
-        while waiting and waiting[-1]["start"] == edge:
+        opened[first:] = [mark for mark in opened[first:] if mark.end > edge]
+        while waiting and waiting[-1].start == edge:
             opened.append(waiting.pop())
         pieces += [("open", mark) for mark in opened[first:]]
         done = edge
     return Html(template("entities.html").render(pieces=pieces))
 
 
-def _mark(entity: Any, length: int) -> dict[str, Any]:
+def _mark(entity: Mapping[str, Any], length: int) -> _Mark:
     keys = entity if isinstance(entity, Mapping) else ()
     label = next((entity[key] for key in ("entity_group", "entity", "label") if key in keys), None)
     if label is None or not all(isinstance(entity.get(side), Integral) for side in ("start", "end")):
@@ -47,4 +55,4 @@ def _mark(entity: Any, length: int) -> dict[str, Any]:
     if not 0 <= entity["start"] < entity["end"] <= length:
         raise ValueError(f"The entity {entity!r} is empty, or lies outside the text's {length} characters")
     hue = zlib.crc32(str(label).encode()) % 360  # a type has one colour in every text
-    return {"start": entity["start"], "end": entity["end"], "label": label, "score": entity.get("score"), "hue": hue}
+    return _Mark(entity["start"], entity["end"], label, entity.get("score"), hue)

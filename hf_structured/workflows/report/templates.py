@@ -1,11 +1,16 @@
 """The folder of HTML templates."""
 
+from __future__ import annotations
+
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 
 @cache
-def template(name: str) -> Any:
+def template(name: str) -> Template:
     import jinja2
 
     loader = jinja2.PackageLoader(__package__, "html")

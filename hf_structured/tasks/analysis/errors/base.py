@@ -1,9 +1,9 @@
 """What a task hands to the report."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ....formats.corpus import Corpus
+from ....formats.corpus import Corpus, Record
 
 RIGHT = "right"
 
@@ -40,7 +40,7 @@ def lines_of(corpus: Corpus) -> list[int | str]:
 class Analysis(NamedTuple):
     """`counts` has `errors` by kind, and perhaps `confusion`, `mentions`, `precision_recall` and `reliability`."""
 
-    counts: dict[str, Any]
+    counts: Record
     kinds: dict[str, str]  # what each kind of error means
     rows: list[Shown]
     order: str = "in the file's order"

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
 
+from ....formats.corpus import Record
 from ..calibration import reliability
 from .base import RIGHT, Analysis, Line, Mark, Shown
 
@@ -18,7 +18,7 @@ def confusion(cells: Iterable[tuple[str, str]]) -> dict[str, dict[str, int]]:
     return matrix
 
 
-def label_counts(gold: Sequence[str], found: Sequence[str], scores: Sequence[float]) -> dict[str, Any]:
+def label_counts(gold: Sequence[str], found: Sequence[str], scores: Sequence[float]) -> Record:
     right = [one == other for one, other in zip(gold, found, strict=True)]
     return {
         "errors": {"type": right.count(False)},
@@ -27,7 +27,7 @@ def label_counts(gold: Sequence[str], found: Sequence[str], scores: Sequence[flo
     }
 
 
-def class_errors(lines: Sequence[int | str], records: Sequence[dict[str, Any]], gold: Sequence[str]) -> Analysis:
+def class_errors(lines: Sequence[int | str], records: Sequence[Record], gold: Sequence[str]) -> Analysis:
     rows = []
     for line, record, wanted in sorted(zip(lines, records, gold, strict=True), key=lambda row: -row[1]["score"]):
         found = record["label"]

@@ -4,10 +4,9 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 from ....formats.schemes import Span
-from ...counts import f1_scores
+from ...counts import Scores, f1_scores
 from ..calibration import Calibration, reliability
 from ..evidence import Evidence, operating_points
 from . import labels
@@ -30,8 +29,9 @@ def span_errors(
     scores = [calibration.scores(row.found) for row in rows]
     every = [pair for some in pairs for pair in some]
     right = [is_right for row in rows for is_right in row.are_gold(row.found)]
-    kinds, errors = labels.KINDS if one_per_word else KINDS, Counter(pair.kind for pair in every)
-    counts: dict[str, Any] = {
+    kinds = labels.KINDS if one_per_word else KINDS
+    errors = Counter(pair.kind for pair in every)
+    counts: Scores = {
         "errors": {kind: errors[kind] for kind in kinds},
         "confusion": labels.confusion(map(_cell, every)),
         **reliability([score for scored in scores for score in scored.values()], right),
@@ -50,14 +50,14 @@ def _cell(pair: Pair) -> tuple[str, str]:
     return pair.gold.label if pair.gold else "(spurious)", found
 
 
-def _by_novelty(rows: Sequence[Evidence], seen: Collection[tuple[str, ...]]) -> dict[str, dict[str, Any]]:
-    tally: Counter[tuple[bool, str]] = Counter()
+def _by_novelty(rows: Sequence[Evidence], seen: Collection[tuple[str, ...]]) -> dict[str, Scores]:
+    counts: Counter[tuple[bool, str]] = Counter()
     for row in rows:
         for side, spans in (("right", row.found.keys() & row.gold), ("found", row.found), ("wanted", row.gold)):
-            tally.update((tuple(row.words[span.start : span.end]) in seen, side) for span in spans)
+            counts.update((tuple(row.words[span.start : span.end]) in seen, side) for span in spans)
     return {
-        name: f1_scores(*(tally[is_seen, side] for side in ("right", "found", "wanted")))
-        | {"support": tally[is_seen, "wanted"]}
+        name: f1_scores(*(counts[is_seen, side] for side in ("right", "found", "wanted")))
+        | {"support": counts[is_seen, "wanted"]}
         for name, is_seen in (("seen", True), ("unseen", False))
     }
 

@@ -6,24 +6,24 @@ names them by their places in that file. ONNX Runtime then maps them and does no
 
 import mmap
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnx_ir as ir
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
-from .. import __version__
-from ..tasks.export.exporter import Exporter
-from .folder import LARGE_WEIGHTS, MODEL, SCORES, network_file
+from ... import __version__
+from ...tasks.export.exporter import Exporter
+from ..folder import LARGE_WEIGHTS, MODEL, SCORES, network_file
 from .tracing import OPSET
 
 IR_VERSION = 9  # the oldest that has this opset, so that older runtimes open the file
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
 
 
-def save(networks: dict[str, Any], exporter: Exporter, folder: Path) -> list[str]:
+def save(networks: dict[str, ir.Model], exporter: Exporter, folder: Path) -> list[str]:
     """Write the whole graph and each network, and return the files' names."""
-    ir.save(networks[SCORES], file := folder / network_file(SCORES), external_data=LARGE_WEIGHTS)
+    file = folder / network_file(SCORES)
+    ir.save(networks[SCORES], file, external_data=LARGE_WEIGHTS)
     parts = {name: ir.to_proto(network) for name, network in networks.items() if name != SCORES}
     parts[SCORES] = onnx.load(file, load_external_data=False)
     for part in parts.values():
@@ -40,10 +40,10 @@ def save(networks: dict[str, Any], exporter: Exporter, folder: Path) -> list[str
         (folder / LARGE_WEIGHTS).unlink()
     for name, part in parts.items():
         (folder / network_file(name)).write_bytes(part.SerializeToString())
-    return [MODEL, *map(network_file, networks), *[LARGE_WEIGHTS] * is_large]
+    return [MODEL, *map(network_file, networks), *([LARGE_WEIGHTS] if is_large else [])]
 
 
-def _strip(graph: Any) -> None:
+def _strip(graph: onnx.GraphProto) -> None:
     """Drop the tracer's notes, whose stack traces name the folders of the machine that exported."""
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
@@ -52,10 +52,11 @@ def _strip(graph: Any) -> None:
         _strip(attribute.g)
 
 
-def _around(parts: dict[str, Any], exporter: Exporter) -> Any:
+def _around(parts: dict[str, onnx.ModelProto], exporter: Exporter) -> onnx.ModelProto:
     """The exporter's graph, with each network in place of the node that bears its name."""
     header = f'<ir_version: {IR_VERSION}, opset_import: ["" : {OPSET}], producer_name: "hf_structured">'
-    whole, nodes, shapes = onnx.parser.parse_model(header + exporter.graph), [], []
+    whole = onnx.parser.parse_model(header + exporter.graph)
+    nodes, shapes = [], []
     tables = [numpy_helper.from_array(array, name) for name, array in exporter.constants().items()]
     for node in whole.graph.node:
         if (name := node.op_type.lower()) not in parts:
@@ -72,7 +73,7 @@ def _around(parts: dict[str, Any], exporter: Exporter) -> Any:
     return whole
 
 
-def _point_into(file: Path, scores: Any, whole: Any) -> None:
+def _point_into(file: Path, scores: onnx.ModelProto, whole: onnx.ModelProto) -> None:
     """Let each large tensor of `scores` name a place in `file` where its bytes stand."""
     held, offset = {tensor.name: tensor for tensor in whole.graph.initializer}, 0
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -5,19 +5,20 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
-from typing import Any
 
+import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from ..tasks.export.exporter import Network
+from ...models.head import Head
+from ...tasks.export.exporter import Network
 
 OPSET = 20  # the first with Gelu
 LONGEST = "longest"
 
 
 class _Module(torch.nn.Module):
-    def __init__(self, model: Any, network: Network) -> None:
+    def __init__(self, model: Head, network: Network) -> None:
         super().__init__()
         self.model, self.run = model, network.run
 
@@ -27,7 +28,7 @@ class _Module(torch.nn.Module):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporter warnings on its own workings, and prints the whole graph that it had traced when it fails."""
+    """The exporter comments on its own workings, and prints the whole graph that it had traced when it fails."""
     earlier = logging.root.manager.disable
     logging.disable()
     try:
@@ -37,8 +38,8 @@ def quietly() -> Iterator[None]:
         logging.disable(earlier)
 
 
-def traced(model: Any, network: Network) -> Any:
-    """An `onnx_ir.Model` of this part of the model. `meta[LONGEST]` is the size up to which the trace holds."""
+def traced(model: Head, network: Network) -> ir.Model:
+    """This part of the model, in ONNX. `meta[LONGEST]` is the size up to which the trace holds."""
     try:
         with quietly():
             program = torch.onnx.export(
