@@ -52,7 +52,8 @@ def add_options(
 def add_task_options(parser: argparse.ArgumentParser, without: str = "list", spans_only: bool = False) -> None:
     """An option stands under the first task that has it, unless all have it."""
     tasks = [task for task in TASKS.values() if task.marks_spans or not spans_only]
-    groups = [(Predictor, parser), *((task.predictor, parser.add_argument_group(task.name)) for task in tasks)]
+    groups: list[tuple[type[Predictor], argparse._ActionsContainer]] = [(Predictor, parser)]
+    groups += [(task.predictor, parser.add_argument_group(task.name)) for task in tasks]
     waiting = known_options(without)
     for owner, group in groups:
         for name in [name for name in waiting if name in owner.options]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class ExportedModel:
 
 
 def open_pipeline(
-    task: Task, name: str | Path, config: ExportConfig, alias: str, threads: int | None = None, **options: object
+    task: Task, name: str | Path, config: ExportConfig, alias: str, threads: int | None = None, **options: Any
 ) -> ExportedPipeline:
     """The task's pipeline on the export `name`. `options` are defaults for its calls."""
     require_packages("An ONNX export", "onnxruntime")

@@ -5,12 +5,15 @@ from typing import Any
 
 from transformers import Pipeline, PreTrainedTokenizerBase
 
+from ..models.compat import require_private_names
 from ..models.head import Batch, Head
 from ..models.layout import require_layout
 from . import collator_for
 from .inference.batching import Batching, Encoded
 
 __all__ = ["BatchedPipeline", "Encoded"]
+
+require_private_names("Pipeline")
 
 
 class BatchedPipeline(Batching, Pipeline):

@@ -14,13 +14,11 @@ from huggingface_hub import metadata_load
 
 from ..formats.corpus import Corpus
 from ..formats.splits import Sources
-from ..messages import check_count, unknown
-from ..models.adapters import find_file
-from ..models.auto import HUB_OPTIONS
+from ..messages import check_count, check_known
 from ..models.head import Options
+from ..models.locating import HUB_OPTIONS, find_file, saved_config
 from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
-from ..tasks.loading import saved_config
 from ..tasks.words.open_types import ANNOTATED
 from ..training.callbacks.progress import Progress
 from ..training.run import fingerprints
@@ -97,8 +95,7 @@ class Folds:
         self.settings |= {key: value for key, value in given.items() if key in trained_with}
         self.recipe = Recipe.from_settings(self.settings | {"task": task.name})
         self.given = {key: value for key, value in given.items() if key not in ("revision", "tokenizer")}
-        if foreign := given.keys() - task.predictor.options.keys():
-            raise unknown(f"option for {task.name}:", min(foreign), task.predictor.options)
+        check_known(f"option for {task.name}:", given, task.predictor.options)
 
         self.corpus = self._read(file, self.recipe.reader_options if recipe else {})
         if MODEL in own:
@@ -113,7 +110,7 @@ class Folds:
         options = reader_options | task.predictor.of_uses(self.given, "input", "gold")
         options |= task.reader_options(model_options)
         splits = {"train": task.read_file(file, target_path=options.pop("target_file", None), **options)}
-        splits = task.as_model_reads(splits, self.recipe.model_name_or_path, model_options)
+        splits = task.as_model_reads(splits, str(self.recipe.model_name_or_path), model_options)
         return whole_rows(task, splits["train"], file)
 
     def trained(self) -> Iterator[tuple[SavedSpanModel, list[int]]]:

@@ -48,7 +48,7 @@ def pipeline(
             raise ValueError(f"{model} is an export, whose {chosen[0]} is fixed. Choose it when you export.")
         return open_pipeline(kind, model, config, task, **options)
 
-    from ..models.auto import HUB_OPTIONS
+    from ..models.locating import HUB_OPTIONS
     from ..tasks.loading import load
 
     device = _checked_device(device)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ..formats.corpus import Corpus
-from ..messages import check_count, unknown
+from ..messages import check_count, check_known
 from ..serving.folder import export_config
 from ..tasks import TASKS, Task, check_task, task_named, trained_task
 from ..tasks.inference.predictor import Examine, Option, Record
@@ -37,9 +37,8 @@ def known_options(without: str = "list") -> dict[str, Option]:
 def checked(options: Options, without: str = "list") -> Options:
     """The options that are set, typed as a recipe's keys are."""
     known, given = known_options(without), {}
+    check_known("option", options, known)
     for name, value in options.items():
-        if name not in known:
-            raise unknown("option", name, known)
         if value is not None:
             given[name] = typed(name, value, known[name].type)
             if known[name].type is int:
@@ -55,7 +54,7 @@ class SavedModel:
         self.name, self.quiet = name, given.get("quiet", False)
         self.config: PreTrainedConfig = export_config(name)
         if self.config is None:
-            from ..tasks.loading import saved_config
+            from ..models.locating import saved_config
 
             self.config = saved_config(name, {"revision": given.get("revision")})
         task_name = given.get("task") or trained_task(self.config)

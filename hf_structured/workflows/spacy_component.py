@@ -46,7 +46,7 @@ class Component:
             from .saved_model import SavedModel, without_bars
 
             _INHERITED.append(self._loaded)
-            told = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
+            told: Options = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
             saved = SavedModel(self.model, told)
             if not saved.task.marks_spans:
                 raise ValueError(f"{self.model} is a model for {saved.task.name}, which labels no tokens.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 from torch import Tensor
-from ...formats.corpus import Record
 
+from ...formats.corpus import Record
 from ..export.exporter import Exporter, Network
 from ..export.window_graph import WINDOWS, window_constants
 

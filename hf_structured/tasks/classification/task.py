@@ -41,7 +41,7 @@ class ClassPredictor(Predictor):
 
     def read_gold(self, file: Path, **options: object) -> Corpus:
         corpus = super().read_gold(file, **options)
-        self.check_labels(file, set(self.task.gold_answers(corpus)), set(map(str, self.config.id2label.values())))
+        self.check_labels(file, {row["label"] for row in corpus.rows}, set(map(str, self.config.id2label.values())))
         return corpus
 
     def records(self, pipe: Pipeline, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
@@ -54,7 +54,7 @@ class ClassPredictor(Predictor):
         return ((at, inputs[at] | (result if any(inputs[at].values()) else _EMPTY)) for at, result in found)
 
     def errors(self, pipe: Pipeline, records: list[Record], corpus: Corpus, seen: object) -> Analysis:
-        return class_errors(lines_of(corpus), records, self.task.gold_answers(corpus))
+        return class_errors(lines_of(corpus), records, [row["label"] for row in corpus.rows])
 
 
 class Classification(Task):

@@ -7,9 +7,9 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
+
 from ...formats.corpus import Record
 from ...models.head import Head
-
 from ...models.window_plan import padded
 from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
 from .. import collator_for, task_of

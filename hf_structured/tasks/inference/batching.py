@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...formats.corpus import Row
-from ...messages import check_count, unknown
+from ...messages import check_count, check_known
 from ...models.by_length import batches_by_length
 from .predictor import DEFAULT_BATCH_SIZE
 
@@ -64,8 +64,7 @@ class Batching:
     def _sanitize_parameters(self, **options: object) -> tuple[Options, ...]:
         stages = self.reading_options, self.decoding_options, self.writing_options
         known = [name for stage in stages for name in stage]
-        if foreign := options.keys() - set(known):
-            raise unknown(f"{self.task} option", min(foreign), [*known, "batch_size"])
+        check_known(f"{self.task} option", options, [*known, "batch_size"])
         return tuple({name: options[name] for name in stage if name in options} for stage in stages)
 
     def _is_one_input(self, inputs: object, **reading: Any) -> bool:
@@ -83,7 +82,7 @@ class Batching:
             return self.get_iterator(inputs, num_workers, batch_size, *stages)
         return self._run(list(inputs), 0, batch_size, *stages)
 
-    def run_single(self, inputs: object, reading: Options, decoding: Options, writing: Options) -> object:
+    def run_single(self, inputs: object, reading: Options, decoding: Options, writing: Options) -> Any:
         ((_, output),) = self.outputs([self.preprocess(inputs, **reading)], **decoding)
         return self.postprocess(output, **writing)
 
