@@ -22,6 +22,8 @@ CASES = [
     *((name, {}, HEADS) for name in ("mle", "global_likelihood", "perceptron", "summed_perceptron", "hinge")),
     *((name, {}, HEADS) for name in ("softmax_margin", "minimum_risk", "raml")),
     ("reinforce", {"search": {"name": "sample", "k": 8}}, HEADS),
+    ("ranking", {}, HEADS),
+    ("ranking", {"include_gold": True}, HEADS),
     ("token_hinge", {}, STEPWISE),
     ("teacher_forcing", {}, STEPWISE),
     *(
@@ -53,12 +55,15 @@ def undecided(head):
     """A model that gives each source its target or, more often, a wrong one.
 
     Risk and sampled sums see only outputs that the model already proposes, so on text they cannot start from nothing.
+    Nor can ranking, on a chart either: its loss is 0 once a few wrong outputs are in order, with the gold unseen.
     """
     make, rows = HEADS[head]
     model, right = make(), rows(16)
     wrong = [row | {"references": [row["source"] if head == "lattice" else "d"]} for row in right]
+    if head == "chart":
+        wrong = [row | {"spans": []} for row in right]
     batch = collator_for(model, tiny.tokenizer())(right + 2 * wrong)
-    del batch["references"]
+    batch.pop("references", None)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
     for _ in range(80):
         optimizer.zero_grad()
@@ -71,9 +76,9 @@ def train(folder, head, name, settings, sign, max_steps):
     """The score on new rows, and the steps taken."""
     make, rows = HEADS[head]
     model, stop = make(), StopWhenSolved()
-    warm = model.traits.text and (
-        name in ("minimum_risk", "reinforce", "ranking") or settings.get("search") == "sample"
-    )
+    warm = model.traits.text and (name in ("minimum_risk", "reinforce") or settings.get("search") == "sample")
+    if name == "ranking" and not settings.get("include_gold"):
+        warm = model.traits.text or head == "chart"
     model, rate = (copy.deepcopy(undecided(head)), 2e-3) if warm else (model, 1e-2)
     objective, mle_weight = resolve(name, settings, model.traits)
     if head == "global" and name in ("reinforce", "token_hinge"):  # only the likelihood ties these to the raw scores
