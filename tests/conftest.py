@@ -11,6 +11,7 @@ os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 def pytest_addoption(parser):
     parser.addoption("--corpora", type=Path, help="folder of public corpora; tests that need it are skipped without it")
+    parser.addoption("--update-pages", action="store_true", help="rewrite the manual's output blocks from a real run")
 
 
 def pytest_runtest_setup(item):

@@ -38,11 +38,11 @@ class KeepsHeadUnderPeft(OpensInTransformers):
     def peft_config(self) -> dict[str, PeftConfig]:
         if "peft_config" not in vars(self):
             raise AttributeError("peft_config")
-        return vars(self)["peft_config"]
+        return self.__dict__["peft_config"]
 
     @peft_config.setter
     def peft_config(self, configs: dict[str, PeftConfig]) -> None:
-        vars(self)["peft_config"] = configs
+        self.__dict__["peft_config"] = configs
         for name, given in configs.items():
             config = configs[name] = copy.copy(given)  # the user may give the same one to another model
             config.task_type = config.task_type or self.peft_task
@@ -52,7 +52,7 @@ class KeepsHeadUnderPeft(OpensInTransformers):
 
     @peft_config.deleter
     def peft_config(self) -> None:
-        del vars(self)["peft_config"]
+        del self.__dict__["peft_config"]
 
     def push_to_hub(self, *args: object, **kwargs: Any) -> CommitInfo:
         commit = super().push_to_hub(*args, **kwargs)

@@ -153,7 +153,7 @@ class AutoHead:
         mapping = getattr(transformers, head.stock_auto)._model_mapping
         if type(config) not in mapping:
             raise ValueError(f"Transformers has no {head.task} model for {config.model_type!r} backbones")
-        return head_class(head, _get_model_class(config, mapping))
+        return head_class(head, _get_model_class(config, mapping))  # type: ignore[arg-type]  # classes do hash
 
     @classmethod
     def _choose_head(cls, saved: Options, given: Options) -> tuple[type[Head], Options]:

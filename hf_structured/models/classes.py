@@ -53,4 +53,4 @@ def __getattr__(name: str) -> type[Head]:
             getattr(package, auto)
     if head not in HEADS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return head_class(HEADS[head], getattr(transformers, stock))
+    return head_class(HEADS[head], getattr(transformers, stock))  # type: ignore[arg-type]  # classes do hash

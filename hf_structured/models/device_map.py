@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
-from accelerate.hooks import remove_hook_from_module
+from accelerate.hooks import AlignDevicesHook, remove_hook_from_module
 from accelerate.utils import align_module_device, send_to_device
 from torch import nn
 
@@ -35,7 +35,7 @@ def gather_on_main_device(model: Head) -> None:
     """Accelerate brings back only what `forward` returns. The heads call its parts, and read some weights."""
     if getattr(getattr(model, "_hf_hook", None), "execution_device", None) is None:
         return
-    first = getattr(model.get_input_embeddings(), "_hf_hook", model._hf_hook)
+    first: AlignDevicesHook = getattr(model.get_input_embeddings(), "_hf_hook", model._hf_hook)
     main = model._hf_hook.execution_device = first.execution_device  # Accelerate picks any
     for name, module in model.named_modules():
         if module in model.modules_read_directly():

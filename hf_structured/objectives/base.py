@@ -34,6 +34,8 @@ class Objective(ABC):
     tensor([-2.])
     """
 
+    compares_outputs = False  # whether the loss sets outputs against each other, which dropout would blur
+
     def __call__(self, space: Space, gold: Tensor) -> Tensor:
         """The loss of each sequence, `[batch]`, for `gold` `[batch, length]`. Only a reward needs no gold."""
         check_objective(self, space.traits)
@@ -56,11 +58,6 @@ class Objective(ABC):
         """Whether a row with no gold has no loss."""
         return True
 
-    @property
-    def compares_outputs(self) -> bool:
-        """Whether the loss sets outputs against each other, which dropout would blur."""
-        return False
-
 
 def check_objective(objective: Loss, traits: Traits) -> None:
     if not isinstance(objective, Objective):
@@ -77,12 +74,10 @@ def check_objective(objective: Loss, traits: Traits) -> None:
 class Likelihood(Objective):
     """The head's own negative log-likelihood: global on a chain, teacher-forced on a decoder. Named `"mle"`."""
 
+    takes_partial_labels = True
+
     def loss(self, space: Space, gold: Tensor) -> Tensor:
         return space.likelihood(gold)
-
-    @property
-    def takes_partial_labels(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True)

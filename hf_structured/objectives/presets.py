@@ -100,7 +100,7 @@ def _as_reward(spec: object) -> dict[str, object] | None:
     function = _imported(given) if isinstance(given, str) and ":" in given else given
     if not is_reward_function(function):
         return None
-    own = {key: settings.pop(key) for key in ("scale", "times_length") if key in settings}
+    own: dict[str, object] = {key: settings.pop(key) for key in ("scale", "times_length") if key in settings}
     return {"name": "reward", "function": partial(function, **settings) if settings else function, **own}
 
 

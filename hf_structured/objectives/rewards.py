@@ -55,7 +55,7 @@ class Reward(Cost):
 
     @property
     def functions(self) -> list[RewardFunction]:
-        return list(self.function) if isinstance(self.function, list | tuple) else [self.function]
+        return list(self.function) if isinstance(self.function, Sequence) else [self.function]
 
     def check(self, traits: Traits) -> None:
         if not traits.text:

@@ -140,6 +140,7 @@ class SearchingObjective(Objective):
     """An objective with a `search` field, where None means `Exact()` if the space allows it and `Beam()` if not."""
 
     search: Search | None
+    compares_outputs = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.search, Search | None):
@@ -173,7 +174,3 @@ class SearchingObjective(Objective):
         if cost is not None:
             cost.check(traits)
         self.search_for(traits).check(traits, cost)
-
-    @property
-    def compares_outputs(self) -> bool:
-        return True
