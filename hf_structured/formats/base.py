@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from pathlib import Path
 
 from .corpus import Record
 from .io.files import File
-from .tables.table import Column, HeaderTest, Numbered, Table
+from .tables.table import Column, HeaderTest, Numbered, Table, record_tables
 from .warnings import Warnings
 
 # The keys of a record of `predict` that are not fields of its input.
@@ -25,6 +25,7 @@ class Wanted:
     input_column: Column = None  # as the user chose them
     answer_column: Column = None
     partial: bool = False  # whether a text may be annotated only in part
+    gaps: str | None = None  # how to read a span with a gap
     messages: bool = False  # whether a chat stays a list of turns
     warnings: Warnings = field(default_factory=Warnings)
 
@@ -33,17 +34,33 @@ class Wanted:
         return self.names_input is None
 
 
-class Format(NamedTuple):
+Read = Callable[[File, Wanted], Iterator[Table]]
+
+
+@dataclass(frozen=True)
+class Format:
     """A kind of file has `read`. A tool's way of filling JSON or CSV has `fits`, and may have `convert`."""
 
     name: str
     endings: tuple[str, ...] = ()
-    marked: Callable[[File], bool] = lambda file: False  # whether the content is surely of this format
-    read: Callable[[File, Wanted], Iterator[Table]] | None = None
+    claims: Callable[[File, Wanted], bool] | None = None  # whether a file with another ending is of this format
+    read: Read | None = None
     write: Callable[[Iterable[Record]], Iterator[str]] | None = None
     write_folder: Callable[[Iterable[Record]], Iterator[tuple[str, str]]] | None = None  # each file's name and text
+    scored: bool = False  # whether the writer needs each record's `certainty`
+
+    free_fields: bool = False  # whether a field may first appear in any record
+    generic: bool = False  # whether a tool may have filled it
+    in_folder: Callable[[File, list[File]], list[File]] | None = None  # which of a folder's files to read, if it is one
+    companions: Callable[[File], list[Path]] | None = None  # the other files that are read with one
+
     fits: Callable[[Record, Wanted], bool] | None = None  # whether a record is surely of this format
     convert: Callable[[Numbered, Table, Wanted], Numbered] | None = None  # the table is the file's sample
+
+
+def by_record(records: Callable[[File, Wanted], Numbered], unit: str = "line") -> Read:
+    """The `read` of a format that gives one record at a time."""
+    return lambda file, wanted: record_tables(file.name, records(file, wanted), unit)
 
 
 def fields_of(record: Record) -> Record:
@@ -62,7 +79,12 @@ def entities_of(record: Record) -> list[tuple[int, int, str]]:
 
 
 def certainty(record: Record) -> float | None:
-    """The probability of the answer's least certain part: a tag, else an entity, or the class."""
+    """The probability of the answer's least certain part: a tag, else an entity, or the class.
+
+    A record's own `certainty` outranks that, since it also counts the spans that the model left out.
+    """
+    if "certainty" in record:
+        return record["certainty"]
     if "entities" in record:
         return min(record.get("tag_scores") or [entity["score"] for entity in record["entities"]], default=1.0)
     return (record["score"] or 1.0) if "label" in record and "score" in record else None

@@ -1,49 +1,30 @@
-"""The table of formats, and which of them a file has."""
+"""The table of formats: which files a name stands for, which format each has, and its tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
 from ..messages import unknown
 from .base import Format, Wanted
+from .corpus import Row
 from .io.files import File, Paths, matching
-from .io.spool import surveyed
-from .kinds import (
-    alpaca,
-    brat,
-    chat,
-    cluener,
-    conll,
-    conllu,
-    doccano,
-    json_rows,
-    label_studio,
-    levels,
-    m2,
-    parquet,
-    penn,
-    predictions,
-    prodigy,
-    pubtator,
-    sheets,
-    spacy_files,
-    span_predictions,
-    text,
-    top,
-    webanno,
-    xlsx,
-)
-from .tables.table import Table, record_tables
+from .kinds import aligned, json_rows
+from .tables.survey import surveyed
+from .tables.table import DATASET, Table, Tables, dataset_tables, record_tables
 
-# The first that claims a file reads it, so those that hold no text come first.
-_FILES = (parquet, xlsx, spacy_files, brat, json_rows, webanno, pubtator, m2, conllu, penn, top, sheets, conll, text)
-_TOOLS = (predictions, span_predictions, label_studio, prodigy, doccano, cluener, chat, alpaca)
-FORMATS = {kind.name: kind for module in (*_FILES, levels, *_TOOLS) for kind in module.FORMATS}
+# Of `kinds/`. The first that claims a file reads it, so those that hold no text come first and the vague ones last.
+MODULES = (
+    *("aligned", "parquet", "xlsx", "spacy_files", "brat", "json_rows", "webanno", "pubtator", "m2", "conllu"),
+    *("penn", "top", "sheets", "conll", "text", "levels"),
+    *("predictions", "span_predictions", "label_studio", "prodigy", "doccano", "cluener", "chat", "alpaca"),
+)
+FORMATS: dict[str, Format] = {
+    kind.name: kind for module in MODULES for kind in import_module(f".kinds.{module}", __package__).FORMATS
+}
 ANNOTATION_FORMATS = ("doccano", "label-studio", "prodigy", "brat")  # for a record with `text` and `entities`
 
-_UNREAD_FIELDS = ("relations", "events")
-
-Tables = tuple[Table, Iterator[Table]]  # a sample of a file, by which its columns are chosen, and all its tables
+_UNREAD_FIELDS = {"relations": "relation", "events": "event"}
 
 
 def format_named(name: str) -> Format:
@@ -52,103 +33,114 @@ def format_named(name: str) -> Format:
     return kind
 
 
-def listed(paths: Paths, encoding: str = "utf-8") -> list[tuple[File, str | None]]:
-    """The files that names, patterns, folders and archives stand for, each with the format that its folder tells."""
-    found: list[tuple[File, str | None]] = []
+def listed(paths: Paths, encoding: str = "utf-8") -> list[File]:
+    """The files that names, patterns, folders and archives stand for, each once."""
+    found: dict[str | Path, File] = {}
     for path in matching(paths):
-        if not (file := File(path, encoding)).holds_files:
-            found.append((file, None))
-            continue
-        inside = file.members()
-        if aligned := [one for one in inside if one.name == f"{file.name.rstrip('/')}/seq.in"]:
-            found.append((aligned[0], None))
-        elif documents := brat.documents(inside):
-            found += [(document, "brat") for document in documents]
-        elif filled := [(one, None) for one in inside if one.size]:
-            found += filled
-        else:
-            raise ValueError(f"{file.name} holds no files to read.")
-    distinct = {file.name if file.archive else file.path.resolve(): (file, kind) for file, kind in reversed(found)}
-    return list(distinct.values())[::-1]
+        named = File(path, encoding)
+        for file in _contents(named) if named.holds_files else [named]:
+            found.setdefault(file.name if file.archive else file.path.resolve(), file)
+    return list(found.values())
+
+
+def _contents(folder: File) -> list[File]:
+    members = folder.members()
+    for kind in FORMATS.values():
+        if kind.in_folder and (files := kind.in_folder(folder, members)):
+            return files
+    if not (files := [file for file in members if file.size]):
+        raise ValueError(f"{folder.name} holds no files to read.")
+    return files
 
 
 def read_paths(paths: Paths) -> list[Path]:
     """Every file on disk that holds these inputs or their answers."""
-    files = [file for file, _ in listed(paths) if not file.archive]
-    aligned = [
-        file.path.with_name(name) for file in files if file.path.name == "seq.in" for name in ("seq.out", "label")
-    ]
-    paired = [part.path for file in files if file.suffix in (".ann", ".txt") for part in brat.parts(file).values()]
-    named = (Path(name).expanduser() for name in matching(paths))
-    return [path for path in (*named, *(file.path for file in files), *aligned, *paired) if path.exists()]
+    found = [Path(name).expanduser() for name in matching(paths)]
+    for file in listed(paths):
+        if not file.archive:
+            found.append(file.path)
+            found += [path for kind in FORMATS.values() if kind.companions for path in kind.companions(file)]
+    return [path for path in found if path.exists()]
 
 
 def check_lines(paths: Paths, encoding: str) -> None:
     """Refuse an over-long line or a wrong encoding in plain text files. It takes a moment, and needs no model."""
-    for file, kind in listed(paths, encoding):
-        if file.suffix in (".txt", ".csv", ".tsv", "") and not (kind or file.is_stream):
-            for _ in () if any(kind.marked(file) for kind in json_rows.FORMATS) else file.blocks():
+    for file in listed(paths, encoding):
+        is_plain = file.suffix in (".txt", ".csv", ".tsv", "") and not (file.format or file.is_stream)
+        if is_plain and not json_rows.is_json(file):
+            for _ in file.blocks():
                 pass
 
 
-def read_tables(file: File, wanted: Wanted, format: str | None = None) -> Tables:
-    named = None if format is None else format_named(format)
+def file_tables(file: File, wanted: Wanted, format: str | None = None) -> Tables:
+    """`format` names the kind of file, or the tool that filled it."""
+    name = aligned.NAME if file.targets else format or file.format
+    named = None if name is None else format_named(name)
     kind = named if named and named.read else _format_of(file, wanted)
     assert kind.read
-    tool, may_wait = named if named and named.fits else None, wanted.answers or not file.is_stream
-    return converted(file.name, kind.read(file, wanted), wanted, kind.name, tool, may_wait)
+    tool = named if named and named.fits else None
+    may_wait = wanted.answers or not file.is_stream
+    return _converted(file.name, kind.read(file, wanted), wanted, kind, tool, may_wait)
 
 
-def converted(
-    name: str,
-    tables: Iterator[Table],
-    wanted: Wanted,
-    kind: str = "",
-    tool: Format | None = None,
-    may_wait: bool = True,
+def row_tables(rows: Iterable[Row], wanted: Wanted) -> Tables:
+    """Those of a `datasets.Dataset` or a list of dicts."""
+    return _converted(DATASET, dataset_tables(rows), wanted, Format("dataset", free_fields=True, generic=True))
+
+
+def _format_of(file: File, wanted: Wanted) -> Format:
+    for kind in FORMATS.values():
+        if file.suffix in kind.endings or (kind.claims and kind.claims(file, wanted)):
+            return kind
+    raise ValueError(
+        f"{file.name} has no TAB-separated columns. If the answers are in a second file, line by line, name that "
+        "as the target file. If this is CSV, set format to csv."
+    )
+
+
+def _converted(
+    name: str, tables: Iterator[Table], wanted: Wanted, kind: Format, tool: Format | None = None, may_wait: bool = True
 ) -> Tables:
     """The tables with their format's name and, where a known tool wrote the records, in the readers' terms.
 
     Unless it `may_wait` for the last record, the sample is the first table.
     """
     if (first := next(tables, None)) is None:
-        raise ValueError(" ".join([f"{name} holds no examples.", *wanted.warnings.messages()]))
-    has_free_fields = tool is not None or kind in ("", "json", "jsonl", "parquet", "spacy-json")
-    sample, tables = surveyed(first, tables) if has_free_fields and may_wait else (first, chain([first], tables))
-    if tool is None and sample.has_header and kind in ("", "json", "jsonl", "csv", "tsv", "xlsx", "parquet"):
-        records = sample.records or [*map(sample.record, range(min(len(sample), 10)))]
-        tool = next((t for t in FORMATS.values() if t.fits and any(t.fits(r, wanted) for r in records)), None)
-    kind = tool.name if tool else kind or sample.format
+        raise wanted.warnings.no_examples(name)
+    if (tool or kind.free_fields) and may_wait:
+        sample, tables = surveyed(first, tables)
+    else:
+        sample, tables = first, chain([first], tables)
+
+    if tool is None and kind.generic and sample.has_header:
+        tool = _tool_of(sample, wanted)
     if tool and tool.convert:
-        numbered = ((line, table.record(index)) for table in tables for index, line in enumerate(table.lines))
-        rows = tool.convert(numbered, sample, wanted)
-        tables = record_tables(name, rows, unit=sample.unit, class_names=sample.class_names)
-        return converted(name, tables, wanted, kind, Format(kind), may_wait)
+        records = ((line, table.record(index)) for table in tables for index, line in enumerate(table.lines))
+        rows = record_tables(name, tool.convert(records, sample, wanted), sample.unit, sample.class_names)
+        return _converted(name, rows, wanted, Format(tool.name, free_fields=True), may_wait=may_wait)
 
-    def named(table: Table) -> Table:
-        table.format = kind
-        for column in table.columns if wanted.words and wanted.answers else ():
-            for index, cell in enumerate(table.values(column)) if column in _UNREAD_FIELDS else ():
-                for _ in cell if isinstance(cell, list) else ():
-                    wanted.warnings.unread(column.removesuffix("s"), *table.place(index))
-        return table
-
-    sample.format = kind
-    return sample, map(named, tables)
+    sample.format = (tool or kind).name
+    return sample, _named(tables, sample.format, wanted)
 
 
-def _format_of(file: File, wanted: Wanted) -> Format:
-    if kind := next((kind for kind in FORMATS.values() if file.suffix in kind.endings or kind.marked(file)), None):
-        return kind
-    if sheets.is_csv(file, wanted):
-        return FORMATS["csv"]
-    if sheets.is_tsv(file, wanted):
-        return FORMATS["tsv"]
-    if wanted.words and (wanted.answers or wanted.input_column or conll.has_columns(file)):
-        return FORMATS["conll"]
-    if not wanted.answers:
-        return FORMATS["txt"]
-    raise ValueError(
-        f"{file.name} has no TAB-separated columns. If the answers are in a second file, line by line, name that "
-        "as the target file. If this is CSV, set format to csv."
-    )
+def _tool_of(sample: Table, wanted: Wanted) -> Format | None:
+    records = sample.records or [sample.record(index) for index in range(min(len(sample), 10))]
+    for tool in FORMATS.values():
+        if tool.fits and any(tool.fits(record, wanted) for record in records):
+            return tool
+    return None
+
+
+def _named(tables: Iterator[Table], format: str, wanted: Wanted) -> Iterator[Table]:
+    for table in tables:
+        table.format = format
+        if wanted.words and wanted.answers:
+            _count_unread(table, wanted)
+        yield table
+
+
+def _count_unread(table: Table, wanted: Wanted) -> None:
+    for column in filter(_UNREAD_FIELDS.__contains__, table.columns):
+        for index, cell in enumerate(table.values(column)):
+            if isinstance(cell, list):
+                wanted.warnings.unread(_UNREAD_FIELDS[column], table.place(index), len(cell))

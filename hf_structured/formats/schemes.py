@@ -5,7 +5,7 @@ span scheme any other label, be it `O` or a left-over such as `[PAD]`, lies outs
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -60,6 +60,15 @@ def is_open(tag: str) -> bool:
 def is_foreign(tag: str) -> bool:
     """Whether a label is neither a span tag, nor `O`, nor a placeholder such as `[PAD]` or `X`."""
     return tag != "O" and split_tag(tag)[0] == "O" and not _PLACEHOLDER.fullmatch(tag)
+
+
+def looks_like_spans(tags: Iterable[str]) -> bool:
+    """Whether most tags are `O` or span tags, so that the rest are mistakes and not another kind of tag."""
+    counts = Counter(tags)
+    if "B" in counts and all(len(tag) == 1 and tag.isupper() for tag in counts):
+        return resolve_scheme(counts) != "plain"
+    del counts[UNKNOWN]
+    return 2 * sum(n for tag, n in counts.items() if is_span_tag(tag.partition(EITHER)[0])) > counts.total()
 
 
 def are_bare_types(counts: Mapping[str, int]) -> bool:

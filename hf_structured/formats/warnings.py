@@ -6,11 +6,29 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 logger = logging.getLogger(__name__)
 
 SHOWN = 10
+
+
+class Place(NamedTuple):
+    file: str
+    unit: str  # "line" or "row"
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, {self.unit} {self.line}"
+
+
+@contextmanager
+def errors_at(place: Place) -> Iterator[None]:
+    """A `ValueError` raised inside starts with the place."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
 
 
 class ReaderWarning(TypedDict):
@@ -35,9 +53,9 @@ def gathered() -> Iterator[list[ReaderWarning]]:
 
 def warn(text: str, count: int, lines: list[int]) -> None:
     logger.warning(text)
-    remark = ReaderWarning(text=text, count=count, lines=lines)
-    if (found := _gathered.get()) is not None and remark not in found:  # each level of tags is a reading of its own
-        found.append(remark)
+    warning = ReaderWarning(text=text, count=count, lines=lines)
+    if (found := _gathered.get()) is not None and warning not in found:  # each level of tags is a reading of its own
+        found.append(warning)
 
 
 def warn_of_twins(labels: Iterable[str], file: str) -> None:
@@ -53,22 +71,28 @@ def warn_of_twins(labels: Iterable[str], file: str) -> None:
 class Warnings:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self.places: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+        self.places: dict[str, list[Place]] = defaultdict(list)
 
-    def add(self, text: str, file: str, unit: str, line: int) -> None:
+    def add(self, text: str, place: Place) -> None:
         """`{}` in the text stands for the count."""
         self.counts[text] += 1
         if self.counts[text] <= SHOWN or _gathered.get() is not None:
-            self.places[text].append((file, unit, line))
+            self.places[text].append(place)
 
-    def unread(self, kind: str, file: str, unit: str, line: int) -> None:
-        """An annotation that no task learns from."""
-        self.add(f"{{}} {kind}(s) are not read", file, unit, line)
+    def unread(self, kind: str, place: Place, count: int = 1) -> None:
+        """Annotations that no task learns from."""
+        for _ in range(count):
+            self.add(f"{{}} {kind}(s) are not read", place)
+
+    def no_examples(self, name: str) -> ValueError:
+        """With what was left out, which is often the cause."""
+        return ValueError(" ".join([f"{name} holds no examples.", *self.messages()]))
 
     def messages(self) -> list[str]:
         messages = []
         for text, count in self.counts.items():
-            places, (file, unit, _) = dict.fromkeys(self.places[text][:SHOWN]), self.places[text][0]
+            file, unit, _ = self.places[text][0]
+            places = dict.fromkeys(self.places[text][:SHOWN])
             shown = ", ".join(str(line) if name == file else f"{name} {unit} {line}" for name, _, line in places)
             more = f" and {count - SHOWN} more" if count > SHOWN else ""
             messages.append(f"{file}: {text.replace('{}', str(count), 1)}: {unit} {shown}{more}.")

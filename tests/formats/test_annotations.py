@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hf_structured.formats.readers.tagged import read_tagged, tagged_rows
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.text.word_breaks import word_offsets
 
 TEXT = "Ada Byron saw Paris."
@@ -50,13 +50,13 @@ def test_spans_in_a_csv_cell(save):
 
 
 def test_texts_that_were_not_accepted_are_reported(caplog):
-    assert tagged_rows([PRODIGY | {"answer": "reject"}, PRODIGY]).lines == [2]
-    assert tagged_rows([EXPORTS["label studio"], {"data": {"text": TEXT}, "annotations": []}]).lines == [1]
+    assert read_tagged([PRODIGY | {"answer": "reject"}, PRODIGY]).lines == [2]
+    assert read_tagged([EXPORTS["label studio"], {"data": {"text": TEXT}, "annotations": []}]).lines == [1]
     assert [message[-6:] for message in caplog.messages if "left out 1" in message] == ["row 1.", "row 2."]
 
 
 def test_a_span_inside_a_word_splits_it_with_a_warning(caplog):
-    corpus = tagged_rows([{"text": "Parisians", "label": [[0, 5, "big city"]]}, {"text": "no one", "label": []}])
+    corpus = read_tagged([{"text": "Parisians", "label": [[0, 5, "big city"]]}, {"text": "no one", "label": []}])
     assert corpus.rows[0] == {"tokens": ["Paris", "ians"], "tags": ["B-big city", "O"]}
     assert corpus.rows[1]["tags"] == ["O", "O"]
     assert "inside a word" in caplog.text

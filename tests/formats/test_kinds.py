@@ -9,12 +9,12 @@ import pytest
 
 from hf_structured.formats.io import files
 from hf_structured.formats.kinds import sheets
-from hf_structured.formats.readers.annotated import annotated_rows, read_annotated
 from hf_structured.formats.readers.inputs import token_inputs
-from hf_structured.formats.readers.labelled import labelled_rows, read_labelled
-from hf_structured.formats.readers.pairs import pair_rows, read_pairs
-from hf_structured.formats.readers.prompts import prompt_rows
-from hf_structured.formats.readers.tagged import load_tagged, read_tagged, tagged_rows
+from hf_structured.formats.readers.labelled import read_labelled
+from hf_structured.formats.readers.nested import read_nested
+from hf_structured.formats.readers.pairs import read_pairs
+from hf_structured.formats.readers.prompts import read_prompts
+from hf_structured.formats.readers.tagged import load_tagged, read_tagged
 from hf_structured.formats.splits import Sources
 from hf_structured.formats.tables import table as tables
 from tests.formats.reading import entities, read_sources, read_tokens
@@ -46,12 +46,12 @@ def lines(*records):
 
 def test_overlapping_spans_are_kept_flattened_or_refused(caplog):
     rows = [{"text": TEXT, "spans": [LOC, ORG, {"start": 8, "end": 20, "label": "X"}]}]
-    assert nested(annotated_rows(rows)) == [[("ORG", "Bank of England"), ("X", "England grew"), ("LOC", "England")]]
-    assert entities(tagged_rows(rows, overlaps="longest")) == [[("ORG", "Bank of England")]]
+    assert nested(read_nested(rows)) == [[("ORG", "Bank of England"), ("X", "England grew"), ("LOC", "England")]]
+    assert entities(read_tagged(rows, overlaps="longest")) == [[("ORG", "Bank of England")]]
     assert "only the longest are kept: row 1" in caplog.text
     with pytest.raises(ValueError, match=r"overlaps to longest.*span-classification"):
-        tagged_rows(rows)
-    assert nested(annotated_rows([{"tokens": ["a", "b"], "tags": ["O", "S-X"]}])) == [[("X", "b")]]
+        read_tagged(rows)
+    assert nested(read_nested([{"tokens": ["a", "b"], "tags": ["O", "S-X"]}])) == [[("X", "b")]]
 
 
 @pytest.mark.parametrize(
@@ -69,21 +69,21 @@ def test_overlapping_spans_are_kept_flattened_or_refused(caplog):
     ],
 )
 def test_what_offsets_count(records, options, words):
-    assert entities(tagged_rows(records, **options)) == [[("X", word)] for word in words]
+    assert entities(read_tagged(records, **options)) == [[("X", word)] for word in words]
 
 
 def test_offsets_count_in_the_text_as_it_was_annotated():
     for start in (5, 6):  # before and after the accent came apart
-        assert entities(tagged_rows([{"text": "Jose\u0301 ran", "label": [[start, start + 3, "X"]]}])) == [
+        assert entities(read_tagged([{"text": "Jose\u0301 ran", "label": [[start, start + 3, "X"]]}])) == [
             [("X", "ran")]
         ]
 
 
 def test_labels_that_are_spelt_almost_alike_are_reported(caplog):
-    tagged_rows([{"tokens": ["a", "b", "c"], "tags": ["B-LOC", "I-LOC", "B-PER"]}])
+    read_tagged([{"tokens": ["a", "b", "c"], "tags": ["B-LOC", "I-LOC", "B-PER"]}])
     assert not caplog.messages
-    annotated_rows([{"text": "a b", "label": [[0, 1, "LOC"], [2, 3, "loc."]]}])
-    labelled_rows([{"text": "a", "label": "Good"}, {"text": "b", "label": "good"}])
+    read_nested([{"text": "a b", "label": [[0, 1, "LOC"], [2, 3, "loc."]]}])
+    read_labelled([{"text": "a", "label": "Good"}, {"text": "b", "label": "good"}])
     assert "'LOC' and 'loc.'" in caplog.messages[0] and "'Good' and 'good'" in caplog.messages[1]
 
 
@@ -94,7 +94,7 @@ def test_a_sheet_of_one_column_may_have_a_title(title, save):
 
 def test_offsets_that_fit_no_count_are_refused():
     with pytest.raises(ValueError, match=r"row 1: .*Set offsets"):
-        tagged_rows([{"text": "🎉 Parisians", "label": [[4, 7, "X"]]}])
+        read_tagged([{"text": "🎉 Parisians", "label": [[4, 7, "X"]]}])
 
 
 def test_prodigy_gives_only_what_was_accepted(caplog):
@@ -104,13 +104,13 @@ def test_prodigy_gives_only_what_was_accepted(caplog):
         task | {"_view_id": "ner"},
         task | {"answer": "ignore"},
     ]
-    assert entities(tagged_rows(rows)) == [[("LOC", "England")]]
+    assert entities(read_tagged(rows)) == [[("LOC", "England")]]
     assert [word in caplog.text for word in ("rejected spans", "yes-or-no", "rejected or skipped")] == [True] * 3
-    assert tagged_rows(rows, partial_labels=True).rows[1]["tags"] == ["?", "?", "B-LOC", "?"]
+    assert read_tagged(rows, partial_labels=True).rows[1]["tags"] == ["?", "?", "B-LOC", "?"]
     with pytest.raises(ValueError, match=r"no examples.*yes-or-no"):
-        tagged_rows(rows[1:])
+        read_tagged(rows[1:])
     classes = [{"text": text, "label": "GOOD", "answer": answer} for text, answer in (("a", "reject"), ("b", "accept"))]
-    assert labelled_rows(classes).rows == [{"text": "b", "label": "GOOD"}]
+    assert read_labelled(classes).rows == [{"text": "b", "label": "GOOD"}]
 
 
 @pytest.mark.parametrize("ending", ["json", "csv"])
@@ -136,14 +136,14 @@ def test_label_studio_takes_the_ground_truth_and_never_an_exports_predictions():
     result = [{"value": {"start": 0, "end": 4, "labels": ["X"]}}]
     judged = {"data": {"body": TEXT}, "annotations": [{"result": []}, {"result": result, "ground_truth": True}]}
     waiting = {"data": {"body": TEXT}, "annotations": [], "predictions": [{"result": result}]}
-    assert entities(tagged_rows([judged, waiting], token_column="data.body")) == [[("X", "Bank")]]
+    assert entities(read_tagged([judged, waiting], token_column="data.body")) == [[("X", "Bank")]]
     chosen = {"data": {"text": "a"}, "annotations": [{"result": [{"value": {"choices": ["good"]}}]}]}
-    assert labelled_rows([chosen]).rows == [{"text": "a", "label": "good"}]
+    assert read_labelled([chosen]).rows == [{"text": "a", "label": "good"}]
 
 
 def test_webanno_layers_stacks_and_parts_of_words(save):
     path = save("a.tsv", WEBANNO)
-    assert nested(read_annotated(path)) == [[("ORG", "Bank of England"), ("LOC", "England"), ("big_ORG", "EU")]]
+    assert nested(read_nested(path)) == [[("ORG", "Bank of England"), ("LOC", "England"), ("big_ORG", "EU")]]
     assert entities(read_tagged(path, "PosValue")) == [[("NN", "Bank")]]
     assert read_tokens(path).rows[0]["tokens"] == ["😊", "Bank", "of", "England", "pro_EU"]
     with pytest.raises(ValueError, match=r"POS\.PosValue, NamedEntity\.identifier"):
@@ -161,16 +161,17 @@ def test_a_brat_folder_and_its_archive(save, tmp_path, caplog):
     save("corpus/b.txt", "\ufeffSo\r\nAda"), save("corpus/b.ann", "T1\tPER 3 6\tAda\n")
     save("corpus/c.txt", "Nobody"), save("corpus/c.ann", "")
     expected = [[("ORG", "Blue Mill"), ("X", "red"), ("X", "roofs")], [("PER", "Ada")], []]
-    corpus = read_tagged(tmp_path / "corpus")
+    corpus = read_tagged(tmp_path / "corpus", gaps="split")
     assert (entities(corpus), len({row["document"] for row in corpus.rows})) == (expected, 3)
     assert "with a gap" in caplog.text
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("datasets.config.DOWNLOADED_DATASETS_PATH", tmp_path / "cache")
         for kind in ("zip", "gztar"):
-            assert entities(read_tagged(shutil.make_archive(tmp_path / "all", kind, tmp_path / "corpus"))) == expected
+            archive = shutil.make_archive(tmp_path / "all", kind, tmp_path / "corpus")
+            assert entities(read_tagged(archive, gaps="split")) == expected
     save("corpus/d.txt", "Not annotated")
     with pytest.raises(ValueError, match=r"d\.txt has no d\.ann"):
-        read_tagged(tmp_path / "corpus")
+        read_tagged(tmp_path / "corpus", gaps="split")
     assert len(read_tokens(tmp_path / "corpus").rows) == 4
 
 
@@ -186,21 +187,21 @@ def test_m2_gives_a_reference_for_each_annotator(save):
 def test_chats_and_prompts(save):
     turns = [{"from": who, "value": text} for who, text in zip(["human", "gpt"] * 2, "abcd", strict=True)]
     chat = {"id": 7, "source": "web", "conversations": turns}
-    corpus = pair_rows([chat])
+    corpus = read_pairs([chat])
     assert corpus.rows == [
         {"source": "a", "references": ["b"]},
         {"source": "user: a\nassistant: b\nuser: c", "references": ["d"]},
     ]
     assert corpus.fields[0] == {"id": 7, "input_source": "web"}
     messages = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
-    assert prompt_rows([chat]).full_rows() == [{"messages": messages, "id": 7, "source": "web"}]
+    assert read_prompts([chat]).full_rows() == [{"messages": messages, "id": 7, "source": "web"}]
     assert read_sources(save("a.jsonl", lines(chat)), keep_messages=True).rows == [{"messages": messages[:3]}]
     rows = [{"prompt": "2+2= ", "completion": " 4"}, {"prompt": "2+2= "}]
-    assert prompt_rows(rows).rows == rows
+    assert read_prompts(rows).rows == rows
     alpaca = [{"instruction": "Sing.", "input": "", "output": "La", "text": "the whole template"}]
-    assert pair_rows(alpaca).rows == [{"source": "Sing.", "references": ["La"]}]
+    assert read_pairs(alpaca).rows == [{"source": "Sing.", "references": ["La"]}]
     with pytest.raises(ValueError, match="source_column"):
-        pair_rows([{"question": "Who?", "context": "Ada did.", "answer": "Ada"}])
+        read_pairs([{"question": "Who?", "context": "Ada did.", "answer": "Ada"}])
 
 
 def test_a_workbook(tmp_path):
@@ -228,7 +229,7 @@ def test_a_spacy_file(tmp_path):
     assert read_tagged(tmp_path / "a.spacy").rows == [
         {"tokens": ["🎉", "New", "York", "'s"], "tags": ["O", "B-LOC", "I-LOC", "O"], "document": "1"}
     ]
-    assert nested(read_annotated(tmp_path / "a.spacy", "sc"))[0] == [("A", "New York 's"), ("B", "York")]
+    assert nested(read_nested(tmp_path / "a.spacy", "sc"))[0] == [("A", "New York 's"), ("B", "York")]
 
 
 @pytest.mark.parametrize(

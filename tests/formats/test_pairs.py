@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from hf_structured.formats.readers.labelled import labelled_rows, read_labelled
-from hf_structured.formats.readers.pairs import load_pairs, pair_rows, read_pairs
+from hf_structured.formats.readers.labelled import read_labelled
+from hf_structured.formats.readers.pairs import load_pairs, read_pairs
 from tests.formats.reading import read_sources
 
 ROWS = [{"source": "null", "references": ["NA", "1.50"]}, {"source": 'say "hi", Ada', "references": ['"Hallo"']}]
@@ -120,12 +120,12 @@ def test_datasets(save):
     import datasets
 
     assert load_pairs(save("a.tsv", TSV)).to_list() == ROWS
-    assert pair_rows(datasets.Dataset.from_list(TRANSLATIONS), source_column="en").rows == ROWS
+    assert read_pairs(datasets.Dataset.from_list(TRANSLATIONS), source_column="en").rows == ROWS
     features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["bad", "good"]))
     dataset = datasets.Dataset.from_dict({"text": ["a", "b"], "label": [1, -1]}, features)
-    assert labelled_rows(dataset.select([0])).rows == [{"text": "a", "label": "good"}]
+    assert read_labelled(dataset.select([0])).rows == [{"text": "a", "label": "good"}]
     with pytest.raises(ValueError, match="row 2: -1 is not one of the 2 named labels"):
-        labelled_rows(dataset)
+        read_labelled(dataset)
 
 
 def test_decomposed_accents_are_composed(save):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from hf_structured.formats.readers.tagged import load_tagged, read_tagged, tagged_rows
+from hf_structured.formats.readers.tagged import load_tagged, read_tagged
 from tests.formats.reading import read_tokens
 
 ROWS = [
@@ -199,7 +199,7 @@ def test_illegal_gold_is_repaired_with_one_warning(save, caplog):
     ],
 )
 def test_scheme_of_a_corpus(tags, given, scheme, illegal):
-    corpus = tagged_rows([{"tokens": tags.split(), "tags": tags.split()}], scheme=given)
+    corpus = read_tagged([{"tokens": tags.split(), "tags": tags.split()}], scheme=given)
     assert (corpus.scheme, len(corpus.illegal)) == (scheme, illegal)
 
 
@@ -239,14 +239,14 @@ def test_datasets_and_parquet(save, tmp_path):
     dataset = datasets.Dataset.from_list(
         [{"tokens": row["tokens"], "ner_tags": list(map(names.index, row["tags"]))} for row in ROWS]
     ).cast_column("ner_tags", datasets.List(datasets.ClassLabel(names=names)))
-    assert tagged_rows(dataset).rows == ROWS
-    assert tagged_rows(dataset.select([1])).rows == ROWS[1:]
+    assert read_tagged(dataset).rows == ROWS
+    assert read_tagged(dataset.select([1])).rows == ROWS[1:]
     dataset.to_parquet(tmp_path / "a.parquet")
     assert load_tagged(tmp_path / "a.parquet").to_list() == ROWS
     with pytest.raises(ValueError, match="not a whole Parquet file"):
         read_tagged(save("b.parquet", "text"))
     with pytest.raises(ValueError, match="one split"):
-        tagged_rows(datasets.DatasetDict(train=dataset))
+        read_tagged(datasets.DatasetDict(train=dataset))
 
 
 def test_decomposed_accents_are_composed(save):

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from hf_structured.formats.kinds.predictions import checksum
-from hf_structured.formats.readers.annotated import read_annotated
 from hf_structured.formats.readers.labelled import read_labelled
+from hf_structured.formats.readers.nested import read_nested
 from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.registry import ANNOTATION_FORMATS, FORMATS
@@ -84,7 +84,7 @@ def test_a_taggers_answers_come_back(kind, tmp_path):
 def test_nested_entities_come_back(kind, tmp_path):
     for seed in range(30):
         records = [random_record(random.Random(seed), number, nested=True) for number in (1, 2)]
-        for row, record in zip(read_annotated(write(kind, records, tmp_path / str(seed))).rows, records, strict=True):
+        for row, record in zip(read_nested(write(kind, records, tmp_path / str(seed))).rows, records, strict=True):
             found = [(span["label"], " ".join(row["tokens"][span["start"] : span["end"]])) for span in row["spans"]]
             assert squeezed(found) == squeezed((e["entity_group"], e["word"]) for e in record["entities"])
 
@@ -155,5 +155,5 @@ def test_a_persons_edit_of_a_span_models_answer_counts(key, tmp_path):
     record["spans"] = [{"start": start, "end": 2, "label": "X"} for start in (0, 1)]
     record["checksum"] = checksum(record)
     record[key][0]["end"] = 3 if key == "entities" else 1
-    (row,) = read_annotated(write("jsonl", [record], tmp_path / "edited")).rows
+    (row,) = read_nested(write("jsonl", [record], tmp_path / "edited")).rows
     assert [(span["start"], span["end"]) for span in row["spans"]] == [(0, 1), (1, 2)]

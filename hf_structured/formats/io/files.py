@@ -1,4 +1,4 @@
-"""Files, local or at a URL: which ones a name means, their lines, and replacing one safely."""
+"""Files, local or at a URL: which ones a name means, and their lines."""
 
 import glob
 import io
@@ -16,8 +16,9 @@ from urllib.parse import urlsplit
 from fsspec.compression import compr
 
 from ..text.words import MAX_CHARACTERS
+from ..warnings import Place
 from .archives import UNPACKING_ERRORS, Archive
-from .limits import check_growth, check_text
+from .limits import check_growth, past_limit
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -51,7 +52,10 @@ class File:
     def __init__(
         self, path: str | Path, encoding: str = "utf-8", name: str | None = None, archive: Archive | None = None
     ) -> None:
-        self.is_piped, self.encoding, self.archive = path == STANDARD_INPUT, encoding, archive
+        self.encoding, self.archive = encoding, archive
+        self.format: str | None = None  # if its folder tells it
+        self.targets: list[File] = []  # those that hold its answers, line by line
+        self.is_piped = path == STANDARD_INPUT
         self.name = name or ("standard input" if self.is_piped else str(path))
         own = Path(urlsplit(str(path)).path if is_url(path) else path)
         self._compression = _COMPRESSIONS.get(own.suffix.lower())
@@ -65,6 +69,9 @@ class File:
 
     def __str__(self) -> str:
         return self.name
+
+    def place(self, line: int) -> Place:
+        return Place(self.name, "line", line)
 
     @property
     def size(self) -> int:
@@ -157,7 +164,8 @@ class File:
                     if odd := ("\0" in text or not text.isascii()) and _NOT_TEXT.search(text):
                         line += text.count("\n", 0, odd.start())
                         raise UnicodeError
-                    self._check_growth(size := size + len(text))
+                    size += len(text)
+                    self._check_growth(size)
                     yield text
                     line += text.count("\n")
             except UnicodeError:
@@ -188,10 +196,7 @@ class File:
         for text in self.texts():
             lines = text.removesuffix("\n").split("\n")
             if len(lines[-1]) > MAX_CHARACTERS:
-                raise ValueError(
-                    f"{self.name}, line {number + len(lines) - 1}: the line has more than {MAX_CHARACTERS:,} "
-                    "characters, which is the limit. Split it."
-                )
+                raise past_limit(self.place(number + len(lines) - 1), "the line", MAX_CHARACTERS, "characters")
             yield number, lines
             number += len(lines)
 
@@ -205,31 +210,10 @@ def matching(paths: Paths) -> list[str | Path]:
     for name in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = os.path.expanduser(name)
         is_pattern = not is_url(name) and re.search(r"[*?[]", path) and not os.path.exists(path)
-        found += sorted(glob.glob(path, recursive=True)) if is_pattern else [name]
-        if is_pattern and not glob.glob(path, recursive=True):
+        matches = sorted(glob.glob(path, recursive=True)) if is_pattern else [name]
+        if not matches:
             raise FileNotFoundError(f"{name}: no such file.")
+        found += matches
     if not found:
         raise ValueError("The list of files is empty.")
     return found
-
-
-def aligned_lines(paths: Sequence[str | Path | File], encoding: str) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """The files' lines side by side, without those that are blank in all of them."""
-    opened = [path if isinstance(path, File) else File(path, encoding) for path in paths]
-    files = [[check_text(text, f"{file}, line {line}").strip() for line, text in file.numbered()] for file in opened]
-    for path, lines in zip(paths, files, strict=True):
-        while lines and not lines[-1]:
-            lines.pop()
-        if len(lines) != len(files[0]):
-            raise ValueError(
-                f"{paths[0]} has {len(files[0])} lines but {path} has {len(lines)}. Aligned files need the same number."
-            )
-    return ((number, texts) for number, texts in enumerate(zip(*files, strict=True), 1) if any(texts))
-
-
-def aligned_files(paths: Paths, targets: Paths) -> list[tuple[str | Path, str | Path]]:
-    """Each file with the one that holds its answers."""
-    sources, answers = matching(paths), matching(targets)
-    if len(sources) != len(answers):
-        raise ValueError(f"There are {len(sources)} files but {len(answers)} target files. Each needs its own.")
-    return list(zip(sources, answers, strict=True))

@@ -4,6 +4,7 @@ from ..base import Format, Wanted
 from ..chats import SETTING_COLUMNS, check_verdict, in_setting
 from ..corpus import Record, beside
 from ..tables.table import Numbered, Table, cell_text, is_blank, plain_name
+from ..warnings import errors_at
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -14,16 +15,15 @@ def fits(record: Record, wanted: Wanted) -> bool:
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
-        cells, where = {plain_name(key): value for key, value in record.items()}, f"{table.name}, {table.unit} {line}"
+        where = table.at(line)
+        cells = {plain_name(key): value for key, value in record.items()}
         names = [name for name in ("instruction", "input", "context") if not is_blank(cells.get(name))]
         source = "\n\n".join(cell_text(cells[name], where, f"column {name}").strip() for name in names)
         setting = {name: cells[plain_name(name)] for name in SETTING_COLUMNS if plain_name(name) in cells}
-        try:
+        with errors_at(where):
             own = {"source": source, **setting} if wanted.messages else {"source": in_setting(source, setting)}
             if wanted.answers:
                 check_verdict(record)
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}") from None
         is_preference = "chosen" in cells and not cells.keys() & {"output", "response"}
         yield line, beside(own | ({"output": cells["chosen"]} if is_preference else {}), record)
 

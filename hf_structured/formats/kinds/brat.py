@@ -3,11 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 
-from ..base import Format, Wanted, entities_of, fields_of
+from ..base import Format, Wanted, by_record, entities_of, fields_of
 from ..corpus import Record, as_json
 from ..io.files import File
-from ..tables.table import Table, record_tables
+from ..tables.table import Numbered
 from .text import whole_text
 
 _SPAN = re.compile(r"T\S*\s+(\S+) +(\d+ \d+(?:;\d+ \d+)*)(?:\s(.*))?")
@@ -16,22 +19,25 @@ _UNREAD |= {"N": "normalization", "#": "note"}
 _FIELDS = ".fields.json"  # brat has no place for a text's id and other fields
 
 
-def parts(file: File) -> dict[str, File]:
+def _parts(file: File) -> dict[str, File]:
     """The files of this one's document, by their endings."""
     names = {ending: [file.stem + ending + packed for packed in (".gz", "")] for ending in (".txt", ".ann", _FIELDS)}
     found = {ending: file.beside(name) for ending, some in names.items() for name in some if file.has_beside(name)}
     return found | {file.suffix: file}
 
 
-def documents(files: list[File]) -> list[File]:
+def _documents(folder: File, files: list[File]) -> list[File]:
     """One file for each document, if these are brat's."""
     if not any(file.suffix == ".ann" for file in files):
         return []
-    return [file for file in files if file.suffix == ".ann" or (file.suffix == ".txt" and not _is_marked(file))]
+    documents = [file for file in files if file.suffix == ".ann" or (file.suffix == ".txt" and not _has_marks(file))]
+    for document in documents:
+        document.format = "brat"
+    return documents
 
 
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    source, marks, kept = map(parts(file).get, (".txt", ".ann", _FIELDS))
+def _records(file: File, wanted: Wanted) -> Numbered:
+    source, marks, kept = map(_parts(file).get, (".txt", ".ann", _FIELDS))
     if source is None:
         raise FileNotFoundError(f"{file.name}: its text, {file.stem}.txt, is not beside it.")
     if marks is None and wanted.answers:
@@ -39,13 +45,14 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
     spans = list(_spans(marks, wanted)) if marks and wanted.answers else []
     saved = whole_text(source, newline="")
     # brat counts every character; but git or an editor may since have changed the line ends or added a mark.
-    texts = [saved, bare := saved.removeprefix("\ufeff"), bare.replace("\r\n", "\n")]
+    bare = saved.removeprefix("\ufeff")
+    texts = [saved, bare, bare.replace("\r\n", "\n")]
     text = max(texts, key=lambda text: sum(text[s["start"] : s["end"]] == s["text"] for s in spans))
     fields = json.loads(whole_text(kept)) if kept else {}
     record = {"document": file.stem, **fields, "text": text.replace("\ufeff", " ", text[:1] == "\ufeff")}
-    return record_tables(
-        file.name, [(1, record | ({"spans": _joined(spans, text, file, wanted)} if wanted.answers else {}))]
-    )
+    if wanted.answers:
+        record["spans"] = _joined(spans, text, marks or file, wanted)
+    yield 1, record
 
 
 def _spans(file: File, wanted: Wanted) -> Iterator[Record]:
@@ -54,26 +61,36 @@ def _spans(file: File, wanted: Wanted) -> Iterator[Record]:
         if not (text := text.strip()):
             continue
         if re.match(r"[REAMN#]\S*\s|\*\s", text):
-            wanted.warnings.unread(_UNREAD[text[0]], file.name, "line", line)
+            wanted.warnings.unread(_UNREAD[text[0]], file.place(line))
             continue
         if not (match := _SPAN.fullmatch(text)):
-            raise ValueError(f"{file.name}, line {line}: expected an id, a type and offsets, as in 'T1\\tORG 0 9'.")
-        places = [[*map(int, part.split())] for part in match[2].split(";")]
+            raise ValueError(f"{file.place(line)}: expected an id, a type and offsets, as in 'T1\\tORG 0 9'.")
+        places = sorted([*map(int, part.split())] for part in match[2].split(";"))
         quoted = match[3] if len(places) == 1 else None
         yield from ({"start": a, "end": b, "label": match[1], "text": quoted, "line": line} for a, b in places)
 
 
 def _joined(spans: list[Record], text: str, file: File, wanted: Wanted) -> list[Record]:
-    """brat breaks a span at each line end. A span with words left out between its parts stays in parts."""
+    """brat breaks a span at each line end. Only one with words left out between its parts has a gap."""
     joined: list[Record] = []
-    for span in spans:
-        is_part = joined and joined[-1]["line"] == span["line"]
-        if is_part and text[joined[-1]["end"] : span["start"]].isspace():
-            joined[-1]["end"] = span["end"]
-            continue
-        if is_part:
-            wanted.warnings.add("{} span(s) with a gap were read as separate spans", file.name, "line", span["line"])
+    for line, (span, *others) in groupby(spans, itemgetter("line")):
         joined.append(span)
+        has_gap = False
+        for part in others:
+            is_apart = bool(text[joined[-1]["end"] : part["start"]].strip())
+            has_gap = has_gap or is_apart
+            if is_apart and wanted.gaps == "split":
+                joined.append(part)
+            else:
+                joined[-1]["end"] = max(joined[-1]["end"], part["end"])
+        if has_gap and wanted.gaps is None:
+            raise ValueError(
+                f"{file.place(line)}: the span has a gap, and a model marks only unbroken runs of words. Set "
+                "gaps to split to make a span of each part, or to fill to take in the words between them."
+            )
+        if has_gap:
+            done = "read as separate spans" if wanted.gaps == "split" else "filled"
+            wanted.warnings.add(f"{{}} span(s) with a gap were {done}", file.place(line))
     return joined
 
 
@@ -96,8 +113,22 @@ def write_folder(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
     yield "annotation.conf", "[entities]\n" + "".join(f"{label}\n" for label in sorted(labels)) + rules
 
 
-def _is_marked(file: File) -> bool:
-    return file.suffix == ".txt" and ".ann" in parts(file)
+def _has_marks(file: File) -> bool:
+    return file.suffix == ".txt" and ".ann" in _parts(file)
 
 
-FORMATS = [Format("brat", (".ann",), _is_marked, read, write_folder=write_folder)]
+def _companions(file: File) -> list[Path]:
+    return [part.path for part in _parts(file).values()] if file.suffix in (".ann", ".txt") else []
+
+
+FORMATS = [
+    Format(
+        "brat",
+        (".ann",),
+        lambda file, _: _has_marks(file),
+        by_record(_records),
+        write_folder=write_folder,
+        in_folder=_documents,
+        companions=_companions,
+    )
+]

@@ -6,6 +6,7 @@ from .. import chats
 from ..base import Format, Wanted
 from ..corpus import Record, beside
 from ..tables.table import Numbered, Table
+from ..warnings import errors_at
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -41,10 +42,8 @@ def _rows(record: Record, wanted: Wanted) -> Iterator[Record]:
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
-        try:
+        with errors_at(table.at(line)):
             yield from ((line, row) for row in _rows(record, wanted))
-        except ValueError as error:
-            raise ValueError(f"{table.name}, {table.unit} {line}: {error}") from None
 
 
 FORMATS = [Format("chat", fits=fits, convert=convert)]

@@ -21,7 +21,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
             ]
         except (AttributeError, TypeError, ValueError):
             shape = '{"type": {"mention": [[first, last]]}}'
-            raise ValueError(f"{table.name}, {table.unit} {line}: label should be like {shape}.") from None
+            raise ValueError(f"{table.at(line)}: label should be like {shape}.") from None
         yield line, record | {"label": spans}
 
 

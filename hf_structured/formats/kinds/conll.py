@@ -31,6 +31,7 @@ _ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")
 _DOCSTART = "-DOCSTART-"
 _MARK = re.compile(f"(?:#|{_DOCSTART}).*")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:\s+id\s*=(.*))?|#begin document(.*)|#\s*doc(?:ument)?_id\s*=(.*)")
+_UNWRITABLE = re.compile(r'[\t\r\n]|\A[ \ufeff]| \Z|\A-DOCSTART-\Z|\A#(begin|end) document|\A".*"".*"\Z')
 _SETTING = re.compile(r"#\s*([\w.]+)\s*=\s(.*)")
 
 
@@ -59,7 +60,8 @@ class Lines:
         for index in _marked_lines(lines):
             if index and (before != index - 1 or is_kept[before]):
                 opens_sentence = not lines[index - 1].strip()
-            ((line, cells),), before, text = self.cells([lines[index]], [first + index]), index, lines[index].strip()
+            before, text = index, lines[index].strip()
+            line, cells = self.cells([lines[index]], [first + index])[0]
             if _DOCSTART in cells[:2]:
                 lines[index] = ""
                 self.notes.append((line, "document", ""))
@@ -151,11 +153,16 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
     return map(cutter.noted, grid_tables(file.name, grids(), wanted))
 
 
-def has_columns(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
+    return wanted.words and bool(wanted.answers or wanted.input_column or _has_columns(file))
+
+
+def _has_columns(file: File) -> bool:
     """Whether a file that needs no tags surely has a word on each line, and not a text."""
     if file.suffix in _ENDINGS or (file.suffix == ".tsv" and has_tabs(file.head)):
         return True
-    grid = (cutter := Lines(file.head)).grid(file.head)
+    cutter = Lines(file.head)
+    grid = cutter.grid(file.head)
     rows, width = [cells for _, cells in grid if cells], usual_width(grid)
     has_breaks = len(rows) < len(grid)
     if width < 2:
@@ -180,13 +187,12 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     document = None
     for record in records:
         for word in record["tokens"]:
-            if not word or re.search(
-                r'[\t\r\n]|\A[ \ufeff]| \Z|\A-DOCSTART-\Z|\A#(begin|end) document|\A".*"".*"\Z', word
-            ):
+            if not word or _UNWRITABLE.search(word):
                 raise ValueError(f"A column file cannot hold the word {word!r} of line {record['line']}. Write JSON.")
-        if document != (document := record.get("document")):
+        if record.get("document") != document:
+            document = record.get("document")
             yield f"{_DOCSTART}\tO\n\n"
         yield "".join(f"{word}\t{tag}\n" for word, tag in zip(record["tokens"], record["tags"], strict=True)) + "\n"
 
 
-FORMATS = [Format("conll", read=read, write=write)]
+FORMATS = [Format("conll", claims=claims, read=read, write=write)]

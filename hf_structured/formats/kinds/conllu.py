@@ -12,7 +12,7 @@ from .conll import WORD_ID, Lines
 FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 
 
-def is_marked(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
     head = file.head[:500]
     words = [cells for _, cells in Lines(head).grid(head) if cells]
     return bool(words) and all(len(cells) == len(FIELDS) and WORD_ID.fullmatch(cells[0]) for cells in words)
@@ -25,9 +25,7 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
     def words(grid: Grid) -> Grid:
         for line, cells in grid:
             if cells and not (len(cells) >= len(FIELDS) and WORD_ID.fullmatch(cells[0])):
-                raise ValueError(
-                    f"{file.name}, line {line}: a CoNLL-U line has a number and nine more fields, between TABs."
-                )
+                raise ValueError(f"{file.place(line)}: a CoNLL-U line has a number and nine more fields, between TABs.")
         return [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
 
     asked = str(wanted.answer_column)
@@ -52,4 +50,4 @@ def _is_absent(column: str, keys: Iterable[str]) -> bool:
     return column.lower().startswith("misc.") and plain_name(column[5:]) not in map(plain_name, keys)
 
 
-FORMATS = [Format("conllu", (".conllu",), is_marked, read)]
+FORMATS = [Format("conllu", (".conllu",), claims, read)]

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from functools import partial
 
-from ..base import Format, Wanted
+from ..base import Format, Wanted, by_record
 from ..corpus import Record, as_json
 from ..io.files import BLOCK, File
 from ..io.limits import MAX_JSON_DEPTH, past_limit
-from ..tables.table import Numbered, Table, record_tables
+from ..tables.table import Numbered
 from ..text.words import MAX_CHARACTERS
 
 MAX_RECORD = 5 * MAX_CHARACTERS  # a text at the limit, with its words and their tags
@@ -50,10 +50,10 @@ def _is_deep(value: object) -> bool:
 
 
 def _too_deep(file: File, line: int) -> ValueError:
-    return past_limit(f"{file.name}, line {line}", "the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
+    return past_limit(file.place(line), "the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
 
 
-def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
+def json_values(file: File, is_array: bool) -> Iterator[tuple[int, object]]:
     """The items of an array, or else the values that follow each other, each after its line."""
     decoder, texts = json.JSONDecoder(parse_float=_Decimal, parse_constant=lambda _: None), file.texts()
     text, position, counted, line = "", 0, 0, 1
@@ -71,8 +71,7 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             is_cut = not text[error.pos :].strip() or not text.endswith("\n")
             if len(text) - position > MAX_RECORD:
-                limit = f"{MAX_RECORD:,} characters, which is the limit"
-                raise ValueError(f"{file.name}, line {line}: the example has more than {limit}. Split it.") from None
+                raise past_limit(file.place(line), "the example", MAX_RECORD, "characters") from None
             # Each try parses the example from its start, so what is read of it doubles.
             size = min(len(text) - position, MAX_RECORD - len(text) + position)
             if is_cut and (more := _more(texts, size)):
@@ -81,15 +80,15 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, Any]]:
             if position < len(text):
                 at = line + text.count("\n", position, error.pos)
                 spot = f"column {error.colno}" if at == line else f"line {at}, column {error.colno}"
-                raise ValueError(f"{file.name}, line {line}: not valid JSON ({error.msg}: {spot}).") from None
+                raise ValueError(f"{file.place(line)}: not valid JSON ({error.msg}: {spot}).") from None
             if must_close:
-                raise ValueError(f"{file.name}, line {line}: the JSON array is not closed. Is it cut short?") from None
+                raise ValueError(f"{file.place(line)}: the JSON array is not closed. Is it cut short?") from None
             return
         if text.count("[", counted, position) + text.count("{", counted, position) > MAX_JSON_DEPTH and _is_deep(value):
             raise _too_deep(file, line)
         if _SURROGATE_ESCAPE.search(text, counted, position) and _SURROGATE.search(as_json(value)):
             raise ValueError(
-                f"{file.name}, line {line}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."
+                f"{file.place(line)}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."
             )
         yield line, value
 
@@ -102,15 +101,16 @@ def _is_array(file: File) -> bool:
     return starts_with(file, re.compile(r"\s*\["))
 
 
-def _records(file: File) -> Numbered:
+def is_json(file: File) -> bool:
+    return starts_with(file, _START)
+
+
+@by_record
+def read(file: File, wanted: Wanted) -> Numbered:
     for line, record in json_values(file, _is_array(file)):
         if not isinstance(record, dict):
-            raise ValueError(f"{file.name}, line {line}: each example must be a JSON object with named fields.")
+            raise ValueError(f"{file.place(line)}: each example must be a JSON object with named fields.")
         yield line, record
-
-
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _records(file))
 
 
 def write_lines(records: Iterable[Record]) -> Iterator[str]:
@@ -123,7 +123,8 @@ def write_array(records: Iterable[Record]) -> Iterator[str]:
     yield "\n]\n"
 
 
+_format = partial(Format, read=read, free_fields=True, generic=True)
 FORMATS = [
-    Format("json", (".json",), lambda file: starts_with(file, _START) and _is_array(file), read, write_array),
-    Format("jsonl", (".jsonl", ".ndjson"), lambda file: starts_with(file, _START), read, write_lines),
+    _format("json", (".json",), lambda file, _: is_json(file) and _is_array(file), write=write_array),
+    _format("jsonl", (".jsonl", ".ndjson"), lambda file, _: is_json(file), write=write_lines),
 ]

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any
 
 from ..base import Format, Wanted, certainty, entities_of, fields_of
 from ..corpus import Record, as_json, beside
 from ..tables.table import Numbered, Table, is_blank
+from ..warnings import Place
 from .json_rows import write_array
 
 _BOOKKEEPING = ("annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement", "was_cancelled")
@@ -32,7 +32,7 @@ def fits(record: Record, wanted: Wanted) -> bool:
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     seen: dict[str, tuple[int, str]] = {}
     for line, record in records:
-        place = table.name, table.unit, line
+        place = table.at(line)
         if _is_task(record) or isinstance(record.get("data"), dict):
             yield from ((line, row) for row in _task_rows(record, place, wanted))
             continue
@@ -40,7 +40,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
         is_unannotated = "annotation_id" in table.columns and is_blank(record.get("annotation_id"))
         version, task = _version(row) if wanted.answers else "", str(row.get("id") or "")
         if wanted.answers and (is_unannotated or record.get("was_cancelled") in (True, "True", "true")):
-            wanted.warnings.add(_LEFT_OUT, *place)
+            wanted.warnings.add(_LEFT_OUT, place)
         elif not task or task not in seen:
             seen[task] = line, version
             yield line, row
@@ -51,7 +51,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
 def _version(row: Record) -> str:
     """What an annotator said, whatever the order in which the spans were marked."""
 
-    def ordered(value: Any) -> Any:
+    def ordered(value: object) -> object:
         with suppress(ValueError):
             value = json.loads(value) if isinstance(value, str) and value.startswith("[") else value
         return sorted(json.dumps(item, sort_keys=True) for item in value) if isinstance(value, list) else value
@@ -61,7 +61,7 @@ def _version(row: Record) -> str:
     )
 
 
-def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Iterator[Record]:
+def _task_rows(task: Record, place: Place, wanted: Wanted) -> Iterator[Record]:
     data = task["data"] if isinstance(task.get("data"), dict) else {"text": task.get("text")}
     row = {key: task[key] for key in ("id", "meta") if task.get(key) not in (None, {})} | data
     if not wanted.answers:
@@ -70,7 +70,8 @@ def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Ite
     key = next((key for key in ("annotations", "completions") if key in task), "predictions")
     done = [a for a in task.get(key) or [] if isinstance(a, dict) and a.get("result") is not None]
     done = [a for a in done if not a.get("was_cancelled") and not a.get("skipped")]
-    versions, unread, read = {}, [], "labels" if wanted.words else "text" if wanted.pairs else "choices"
+    read = "labels" if wanted.words else "text" if wanted.pairs else "choices"
+    versions, unread = {}, []
     for annotation in [a for a in done if a.get("ground_truth")] or done:
         values = [result.get("value", {}) for result in annotation["result"]]  # relations have none
         if wanted.words:
@@ -83,17 +84,17 @@ def _task_rows(task: Record, place: tuple[str, str, int], wanted: Wanted) -> Ite
         versions[_version({"answer": [_trimmed(item) for some in answer.values() for item in some]})] = answer
         unread = [r for r, v in zip(annotation["result"], values, strict=True) if not isinstance(v.get(read), list)]
     if len(versions) > 1:
-        raise ValueError(f"{place[0]}, {place[1]} {place[2]}: the task has {len(versions)} {_DISAGREE}")
+        raise ValueError(f"{place}: the task has {len(versions)} {_DISAGREE}")
     for result in unread:
-        wanted.warnings.unread("relation" if "from_id" in result else f"{result.get('type', 'other')} result", *place)
+        wanted.warnings.unread("relation" if "from_id" in result else f"{result.get('type', 'other')} result", place)
     if not versions:
-        wanted.warnings.add(_LEFT_OUT, *place)
+        wanted.warnings.add(_LEFT_OUT, place)
     elif key == "predictions":  # a file to import; an export lists the annotations even where there are none
-        wanted.warnings.add("{} task(s) have only a model's predictions, which are read as their answers", *place)
+        wanted.warnings.add("{} task(s) have only a model's predictions, which are read as their answers", place)
     yield from (beside(answer, row) for answer in versions.values())
 
 
-def _trimmed(item: Any) -> Any:
+def _trimmed(item: object) -> object:
     """Two annotators agree although one took in a space."""
     if not isinstance(item, dict) or not isinstance(item["text"], str) or not isinstance(item["start"], int):
         return item
@@ -115,4 +116,4 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     return write_array(map(_task, records))
 
 
-FORMATS = [Format("label-studio", write=write, fits=fits, convert=convert)]
+FORMATS = [Format("label-studio", write=write, scored=True, fits=fits, convert=convert)]

@@ -4,18 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from ..base import Format
 from ..corpus import Record
-from ..readers.gold_tags import looks_like_spans
-from ..schemes import Span, split_tag, write_tags
-from ..tables.table import Table, as_list
+from ..schemes import Span, write_tags
 from ..trees import checked_spans, outer_first
-
-
-def level_columns(table: Table) -> list[str]:
-    """The columns of span tags, if they are levels: a chunk column shares no type with one of entities."""
-    tags = {column: [str(tag) for cell in table.values(column) for tag in as_list(cell)] for column in table.columns}
-    types = {c: {split_tag(tag)[1] for tag in some} - {""} for c, some in tags.items() if looks_like_spans(some)}
-    outer = next(iter(types.values()), set())
-    return list(types) if len(types) > 1 and all(not found or found & outer for found in types.values()) else []
 
 
 def _levels(record: Record) -> list[list[Span]]:

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..base import Format, Wanted
+from ..base import Format, Wanted, by_record
 from ..io.files import File
-from ..tables.table import Numbered, Table, record_tables
+from ..tables.table import Numbered
 
 _EDIT = re.compile(r"A (-?\d+) (-?\d+)\|\|\|(.*?)\|\|\|(.*)\|\|\|[^|]*\|\|\|[^|]*\|\|\|(\d+)")
 _UNCORRECTED = ("noop", "UNK", "Um")  # no error, or one that was found but not corrected
@@ -18,18 +18,20 @@ def _sentences(file: File) -> Iterator[tuple[int, list[str], dict[int, list[Edit
     start, words, edits = 0, list[str](), defaultdict[int, list[Edit]](list)
     for line, text in ((line, text.strip()) for line, text in file.numbered() if text.strip()):
         if text == "S" or text.startswith("S "):
-            yield from [(start, words, edits)] if start else []
+            if start:
+                yield start, words, edits
             start, words, edits = line, text.split()[1:], defaultdict(list)
         elif not (start and (edit := _EDIT.fullmatch(text))):
-            raise ValueError(f"{file.name}, line {line}: expected a sentence (S …) or one of its edits (A 2 3|||…).")
+            raise ValueError(f"{file.place(line)}: expected a sentence (S …) or one of its edits (A 2 3|||…).")
         elif edit[3] in _UNCORRECTED:
             edits.setdefault(int(edit[5]), [])
         elif 0 <= int(edit[1]) <= int(edit[2]) <= len(words):
             correction = edit[4].split("||")[0].replace("-NONE-", "")  # the first of several
             edits[int(edit[5])].append((int(edit[1]), int(edit[2]), correction.split()))
         else:
-            raise ValueError(f"{file.name}, line {line}: the edit lies beyond the sentence's {len(words)} words.")
-    yield from [(start, words, edits)] if start else []
+            raise ValueError(f"{file.place(line)}: the edit lies beyond the sentence's {len(words)} words.")
+    if start:
+        yield start, words, edits
 
 
 def _corrected(words: list[str], edits: list[Edit]) -> str | None:
@@ -43,24 +45,21 @@ def _corrected(words: list[str], edits: list[Edit]) -> str | None:
     return " ".join(result + words[done:])
 
 
-def _records(file: File, wanted: Wanted) -> Numbered:
+@by_record
+def read(file: File, wanted: Wanted) -> Numbered:
     for line, words, edits in _sentences(file):
         references = [_corrected(words, edits[annotator]) for annotator in sorted(edits) or [0]]
         if wanted.answers and not (words and all(references)):
             wanted.warnings.add(
-                "left out corrections that overlap or leave nothing, in {} sentence(s)", file.name, "line", line
+                "left out corrections that overlap or leave nothing, in {} sentence(s)", file.place(line)
             )
         if not wanted.answers or (words and any(references)):
             yield line, {"source": " ".join(words), "references": [*filter(None, references)]}
 
 
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _records(file, wanted))
-
-
-def is_marked(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
     lines = [line.strip() for line in file.head[:200] if line.strip()]
     return bool(lines) and lines[0].startswith("S ") and any(map(_EDIT.fullmatch, lines))
 
 
-FORMATS = [Format("m2", (".m2",), is_marked, read)]
+FORMATS = [Format("m2", (".m2",), claims, read)]

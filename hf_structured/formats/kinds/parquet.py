@@ -17,12 +17,12 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
 
     try:
         with file.open() as stream:
-            schema = (source := parquet.ParquetFile(stream)).schema_arrow
+            source = parquet.ParquetFile(stream)
+            schema = source.schema_arrow
             columns = [column.name for column in schema if not re.search(r"binary\b(?!:)|\bmap<", str(column.type))]
             groups = map(source.metadata.row_group, range(source.num_row_groups))
-            check_growth(
-                file.name, stream.seek(0, io.SEEK_END), max((group.total_byte_size for group in groups), default=0)
-            )
+            largest = max((group.total_byte_size for group in groups), default=0)
+            check_growth(file.name, stream.seek(0, io.SEEK_END), largest)
             features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
             items = {name: kind[0] if isinstance(kind, list) else kind for name, kind in features.items()}
             items = {name: kind.get("feature", kind) for name, kind in items.items()}
@@ -33,4 +33,4 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
         raise ValueError(f"{file.name} is not a whole Parquet file: {error}") from None
 
 
-FORMATS = [Format("parquet", (".parquet",), read=read)]
+FORMATS = [Format("parquet", (".parquet",), read=read, free_fields=True, generic=True)]

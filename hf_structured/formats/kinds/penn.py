@@ -125,9 +125,9 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     return (penn_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
 
 
-def _is_marked(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
     head = [line for line in file.head[:50] if not _COMMENT.match(line)]
     return bool(START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
 
 
-FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), _is_marked, read, write)]
+FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), claims, read, write)]

@@ -2,7 +2,6 @@
 
 import zlib
 from functools import lru_cache
-from typing import Any
 
 from ..base import Format, Wanted
 from ..corpus import Record
@@ -14,21 +13,20 @@ from ..text.words import find_words
 _STALE = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
 
 
-def _sum(items: Any) -> str:
+def _sum(items: object) -> str:
     return f"{zlib.crc32(repr(items).encode()):08x}"
 
 
-def _places(entities: list[Record]) -> list[Any]:
+def _places(entities: list[object]) -> list[object]:
     return [[*map(e.get, ("start", "end", "entity_group", "word"))] if isinstance(e, dict) else e for e in entities]
 
 
 def checksum(record: Record) -> str:
     """Of the tags or the spans, then of the entities, so that a reader can tell which were edited."""
-    by_word = (
-        record["tags"]
-        if "tags" in record
-        else [sorted(s.items()) if isinstance(s, dict) else s for s in record["spans"]]
-    )
+    if "tags" in record:
+        by_word = record["tags"]
+    else:
+        by_word = [sorted(span.items()) if isinstance(span, dict) else span for span in record["spans"]]
     return f"{_sum([record['tokens'], by_word])}-{_sum(_places(record['entities']))}"
 
 
@@ -38,15 +36,17 @@ def edited(record: Record) -> tuple[bool, bool]:
     return written[0] != now[0], written[2] != now[2]
 
 
-def moved(entities: list[Any], text: str, predicted: set[Span]) -> list[Any]:
+def moved(entities: list[object], text: str, predicted: set[Span]) -> list[object]:
     """Who moves an entity's end need not retype its `word`."""
     places = [(start, end) for _, start, end in predicted]
     words = [text[start:end] for start, end in places]
-    stale = (
-        isinstance(e, dict) and e.get("word") in words and (e.get("start"), e.get("end")) not in places
-        for e in entities
-    )
-    return [entity | {"word": None} if is_stale else entity for entity, is_stale in zip(entities, stale, strict=True)]
+    found = list(entities)
+    for index, entity in enumerate(entities):
+        if not isinstance(entity, dict):
+            continue
+        if entity.get("word") in words and (entity.get("start"), entity.get("end")) not in places:
+            found[index] = entity | {"word": None}
+    return found
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -69,7 +69,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
         if wanted.answers and has_lists and isinstance(record.get("text"), str):
             if not tags.issuperset(map(str, record["tags"])):
                 tags = tags.union(map(str, record["tags"]))
-            kept |= _edits(record, _scheme(tags), f"{table.name}, {table.unit} {line}")
+            kept |= _edits(record, _scheme(tags), str(table.at(line)))
         yield line, kept
 
 

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from ..base import Format, Wanted, certainty, entities_of, fields_of, input_list
 from ..corpus import Record, as_json, beside
@@ -27,24 +26,26 @@ def fits(record: Record, wanted: Wanted) -> bool:
 
 
 def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
-    seen: dict[Any, tuple[int, str]] = {}
+    seen: dict[object, tuple[int, str]] = {}
     for line, record in records:
-        place, kept = (table.name, table.unit, line), {key: v for key, v in record.items() if key not in _OWN}
+        place = table.at(line)
+        kept = {key: value for key, value in record.items() if key not in _OWN}
         spans = _listed(record, "spans")
         if not wanted.answers:
             yield line, kept
             continue
         if record.get("answer") in ("reject", "ignore"):
-            wanted.warnings.add("left out {} text(s) that were rejected or skipped", *place)
+            wanted.warnings.add("left out {} text(s) that were rejected or skipped", place)
             continue
         if wanted.words and (record.get("_is_binary") or record.get("_view_id") in _BINARY_VIEWS):
             if not wanted.partial:
                 text = "left out {} yes-or-no task(s), which say nothing of the other words (see partial_labels)"
-                wanted.warnings.add(text, *place)
+                wanted.warnings.add(text, place)
                 continue
             kept[PARTIAL] = True
-        if len(accepted := [span for span in spans if span.get("answer", "accept") == "accept"]) < len(spans):
-            wanted.warnings.add("left out the rejected spans of {} text(s)", *place)
+        accepted = [span for span in spans if span.get("answer", "accept") == "accept"]
+        if len(accepted) < len(spans):
+            wanted.warnings.add("left out the rejected spans of {} text(s)", place)
             kept["spans"] = accepted
         if wanted.words and "text" in kept and "tags" not in kept:
             kept.setdefault("spans", [])
@@ -86,16 +87,10 @@ def _task(record: Record) -> Record:
         {"text": text[start:end], "start": start, "end": end, "id": index, "ws": text[end : end + 1].isspace()}
         for index, (start, end) in enumerate(words)
     ]
-    spans = [
-        {
-            "start": a,
-            "end": b,
-            "token_start": bisect_left(starts, a),
-            "token_end": bisect_left(starts, b) - 1,
-            "label": label,
-        }
-        for a, b, label in entities_of(record)
-    ]
+    spans = []
+    for start, end, label in entities_of(record):
+        first, last = bisect_left(starts, start), bisect_left(starts, end) - 1
+        spans.append({"start": start, "end": end, "token_start": first, "token_end": last, "label": label})
     meta = beside({"score": certainty(record)}, fields.pop("meta") if isinstance(fields.get("meta"), dict) else {})
     relations = {"relations": _relations(record, tokens, spans)} if input_list(record, "relations") else {}
     return beside({"text": text, "tokens": tokens, "spans": spans, **relations, "meta": meta}, fields, _OWN)
@@ -105,4 +100,4 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     return write_lines(map(_task, records))
 
 
-FORMATS = [Format("prodigy", write=write, fits=fits, convert=convert)]
+FORMATS = [Format("prodigy", write=write, scored=True, fits=fits, convert=convert)]

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
-from typing import Any
 
 from ..base import Format, Wanted, fields_of
 from ..corpus import Record, as_json, beside
@@ -67,14 +66,15 @@ def with_input_header(rows: list[list[str]], wanted: Wanted, is_sheet: bool = Tr
 def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
     """The delimiter is the one that gives a known header, or else the most even table."""
 
-    def fitness(delimiter: str) -> tuple[Any, ...]:
+    def fitness(delimiter: str) -> tuple[bool, bool, float]:
         rows = _top(file, delimiter) or [[]]
         headers = filter(with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
         wide = Counter(len(cells) for cells in rows if len(cells) > 1)
         return any(len(cells) > 1 for cells in headers), len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
 
     delimiter = max("\t;,", key=fitness)
-    headers = filter(with_input_header(rows := _top(file, delimiter), wanted).is_header, rows[:HEADER_WITHIN])
+    rows = _top(file, delimiter)
+    headers = filter(with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
     if len(next(headers, ())) == 1:
         delimiter = "\x1f"  # one column, so a comma or a TAB is text
     return _tables(file, _csv_grids(file, delimiter), delimiter, wanted)
@@ -168,13 +168,13 @@ def write(records: Iterable[Record], dialect: str = "excel") -> Iterator[str]:
         yield sheet.getvalue()
 
 
-def _inert(cell: Any) -> Any:
+def _inert(cell: object) -> object:
     if isinstance(cell, list | tuple | dict):
         return as_json(cell)
     return f"'{cell}" if isinstance(cell, str) and _GUARDED.match(cell) else cell
 
 
 FORMATS = [
-    Format("csv", (".csv",), read=read_csv, write=write),
-    Format("tsv", read=read_tsv, write=partial(write, dialect="excel-tab")),
+    Format("csv", (".csv",), is_csv, read_csv, write, generic=True),
+    Format("tsv", (), is_tsv, read_tsv, partial(write, dialect="excel-tab"), generic=True),
 ]

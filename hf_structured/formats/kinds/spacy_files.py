@@ -2,13 +2,14 @@
 
 import re
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 
-from ..base import Format, Wanted
+from ...messages import require_packages
+from ..base import Format, Wanted, by_record
 from ..io.files import File
 from ..io.limits import check_growth, unpacked_limit
-from ..tables.table import Numbered, Table, record_tables
+from ..tables.table import Numbered
+from ..warnings import Place
 from .json_rows import json_values, starts_with
 from .prodigy import PARTIAL
 
@@ -17,22 +18,21 @@ _PAIRS = re.compile(
 )
 
 
-def _pairs(file: File) -> Numbered:
+def _pairs(file: File, wanted: Wanted) -> Numbered:
     """An array of pairs, a pair on each line, or an object that lists them as its `annotations`."""
     for line, value in json_values(file, starts_with(file, re.compile(r"\s*\[\s*\["))):
         for pair in filter(None, value.get("annotations", [value])) if isinstance(value, dict) else [value]:
             if not (isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], dict)):
-                raise ValueError(f'{file.name}, line {line}: expected a pair such as ["Hi Ada", {{"entities": […]}}].')
+                raise ValueError(f'{file.place(line)}: expected a pair such as ["Hi Ada", {{"entities": […]}}].')
             yield line, {"text": pair[0], **pair[1]}
 
 
 def _documents(file: File, wanted: Wanted) -> Numbered:
     """The entities, or the span group that `tag_column` names, or else the only one."""
-    try:
-        from spacy.tokens import DocBin
-        from spacy.vocab import Vocab
-    except ImportError:
-        raise ValueError(f"{file.name} needs spaCy: pip install 'hf-structured[spacy]'.") from None
+    require_packages(file.name, "spacy")
+    from spacy.tokens import DocBin
+    from spacy.vocab import Vocab
+
     content = file.read_bytes()
     with suppress(zlib.error):  # spaCy reports that below
         size = len(zlib.decompressobj().decompress(content, unpacked_limit(len(content)) + 1))
@@ -59,26 +59,22 @@ def _documents(file: File, wanted: Wanted) -> Numbered:
             record[str(wanted.answer_column or "spans")] = [(s.start_char, s.end_char, s.label_) for s in spans]
             record["offsets"] = "characters"
             for group, others in {**doc.spans, "ents": doc.ents}.items():
-                for _ in others if group != chosen else ():
-                    wanted.warnings.unread(f"{group} span", file.name, "row", row)
+                if group != chosen:
+                    wanted.warnings.unread(f"{group} span", Place(file.name, "row", row), len(others))
         if wanted.answers and chosen == "ents" and not doc.has_annotation("ENT_IOB", require_complete=True):
             if not (wanted.partial and spans):
                 text = "left out {} text(s) with words whose entities are marked as missing (see partial_labels)"
-                wanted.warnings.add(text, file.name, "row", row)
+                wanted.warnings.add(text, Place(file.name, "row", row))
                 continue
             record[PARTIAL] = True
         yield row, record
 
 
-def read_pairs(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _pairs(file))
-
-
-def read_documents(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _documents(file, wanted), unit="row")
+def _claims_pairs(file: File, wanted: Wanted) -> bool:
+    return ".json" in file.suffix and starts_with(file, _PAIRS)
 
 
 FORMATS = [
-    Format("spacy", (".spacy",), read=read_documents),
-    Format("spacy-json", marked=lambda file: ".json" in file.suffix and starts_with(file, _PAIRS), read=read_pairs),
+    Format("spacy", (".spacy",), read=by_record(_documents, "row")),
+    Format("spacy-json", claims=_claims_pairs, read=by_record(_pairs), free_fields=True),
 ]

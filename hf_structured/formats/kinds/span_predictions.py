@@ -39,9 +39,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
         kept = {key: value for key, value in record.items() if key not in _STALE}
         if wanted.answers:
-            kept |= (
-                _answer(record, f"{table.name}, {table.unit} {line}") if fits(record, wanted) else {"offsets": "words"}
-            )
+            kept |= _answer(record, str(table.at(line))) if fits(record, wanted) else {"offsets": "words"}
         yield line, kept
 
 

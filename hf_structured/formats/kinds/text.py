@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..base import Format, Wanted
+from ..base import Format, Wanted, by_record
 from ..corpus import Record
 from ..io.files import File
-from ..tables.table import Table, record_tables
+from ..tables.table import Numbered, Table
 from ..text.words import MAX_CHARACTERS
 
 
@@ -18,13 +18,15 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
 def whole_text(file: File, newline: str | None = None) -> str:
     text = ""
     for block in file.read_texts(newline):
-        if len(text := text + block) > MAX_CHARACTERS:
+        text += block
+        if len(text) > MAX_CHARACTERS:
             raise ValueError(f"{file.name} has more than {MAX_CHARACTERS:,} characters, the limit of a text. Split it.")
     return text
 
 
-def read_document(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, [(1, {"text": whole_text(file).removeprefix("\ufeff")})])
+@by_record
+def read_document(file: File, wanted: Wanted) -> Numbered:
+    yield 1, {"text": whole_text(file).removeprefix("\ufeff")}
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
@@ -36,4 +38,4 @@ def write(records: Iterable[Record]) -> Iterator[str]:
         written = record["line"]
 
 
-FORMATS = [Format("txt", read=read, write=write), Format("document", read=read_document)]
+FORMATS = [Format("txt", (), lambda _, wanted: not wanted.answers, read, write), Format("document", read=read_document)]

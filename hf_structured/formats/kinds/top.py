@@ -53,9 +53,9 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     return (top_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
 
 
-def _is_marked(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
     first = next((line for line in file.head if line.strip()), "")
     return bool(START.match(first)) and "\t" not in first.strip() and first.rstrip().endswith("]")
 
 
-FORMATS = [Format("top", (".top",), _is_marked, read, write)]
+FORMATS = [Format("top", (".top",), claims, read, write)]

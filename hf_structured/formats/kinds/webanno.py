@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, islice
 
-from ..base import Format, Wanted
+from ..base import Format, Wanted, by_record
 from ..corpus import Record
 from ..io.files import File
 from ..io.limits import check_words
-from ..tables.table import Numbered, Table, record_tables
+from ..tables.table import Numbered
 from ..text.words import MAX_WORDS
+from ..warnings import Place
 from .doccano import from_utf16
 
 _WORD = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-(\d+)\t([^\t]*)\t?(.*)")
@@ -48,9 +49,7 @@ def _words(file: File) -> Iterator[tuple[int, re.Match[str]]]:
         if word := _WORD.fullmatch(text.lstrip()):
             yield line, word
         elif text.strip() and not text.lstrip().startswith("#"):
-            raise ValueError(
-                f"{file.name}, line {line}: expected a number such as 1-2, offsets and a word, between TABs."
-            )
+            raise ValueError(f"{file.place(line)}: expected a number such as 1-2, offsets and a word, between TABs.")
 
 
 def _count_unread(rows: list[tuple[int, re.Match[str]]], layers: dict[int, str], file: File, wanted: Wanted) -> None:
@@ -61,14 +60,26 @@ def _count_unread(rows: list[tuple[int, re.Match[str]]], layers: dict[int, str],
         for index, (line, (_, number)) in enumerate(values):
             lines.setdefault(number or index, line)
         for line in lines.values():
-            wanted.warnings.unread(called, file.name, "line", line)
+            wanted.warnings.unread(called, file.place(line))
 
 
-def _records(file: File, wanted: Wanted) -> Numbered:
+def _check_continued(place: Place, wanted: Wanted) -> None:
+    """Each sentence is a row, so a span that reaches over the end of one can only be read in parts."""
+    if wanted.gaps != "split":
+        raise ValueError(
+            f"{place}: a span goes on from an earlier sentence. Set gaps to split to make a span of each part."
+        )
+    wanted.warnings.add("{} sentence(s) go on with an earlier span, whose parts were read as separate spans", place)
+
+
+@by_record
+def read(file: File, wanted: Wanted) -> Numbered:
     column, feature = _layer(file, wanted) if wanted.answers else (0, "")
     others = _other_layers(file, column) if wanted.answers else {}
+    earlier: set[object] = set()  # the numbers of the spans in the sentences before
     for _, group in groupby(_words(file), lambda item: item[1][1]):
-        rows, text, tokens, spans = list(islice(group, MAX_WORDS + 1)), "", list[Record](), dict[object, Record]()
+        rows = list(islice(group, MAX_WORDS + 1))
+        text, tokens, spans = "", list[Record](), dict[object, Record]()
         check_words(len(rows), f"{file.name}, line {rows[0][0]}")
         _count_unread(rows, others, file, wanted)
         word_start = word_end = 0  # in the file, which counts UTF-16 units
@@ -84,29 +95,26 @@ def _records(file: File, wanted: Wanted) -> Numbered:
                 tokens.append({"start": start, "end": end})
             cell = "".join(match[6].split("\t")[column : column + 1]).strip()
             if wanted.answers and not cell:
-                raise ValueError(f"{file.name}, line {line}: there is no value for {feature}. Write _ for none.")
+                raise ValueError(f"{file.place(line)}: there is no value for {feature}. Write _ for none.")
             for label, number in _VALUE.findall(cell) if wanted.answers and cell != "_" and start < end else ():
                 span = spans.setdefault(number or (line, label), {"start": start, "end": end, "label": label})
                 span["start"], span["end"] = min(span["start"], start), max(span["end"], end)
+        if not earlier.isdisjoint(spans):
+            _check_continued(file.place(rows[0][0]), wanted)
+        earlier.update(number for number in spans if isinstance(number, str))
         if not feature.endswith(".") and any(span["label"] == "*" for span in spans.values()):
-            wanted.warnings.add("left out {} sentence(s) with a span that has no label", file.name, "line", rows[0][0])
+            wanted.warnings.add("left out {} sentence(s) with a span that has no label", file.place(rows[0][0]))
             continue
         for span in spans.values():
             span["label"] = feature[:-1] if feature.endswith(".") else _ESCAPED.sub(r"\1", span["label"])
-        answers = (
-            {str(wanted.answer_column or "spans"): list(spans.values()), "offsets": "characters"}
-            if wanted.answers
-            else {}
-        )
-        yield rows[0][0], {"document": file.stem, "text": text, "tokens": tokens, **answers}
+        record: Record = {"document": file.stem, "text": text, "tokens": tokens}
+        if wanted.answers:
+            record |= {str(wanted.answer_column or "spans"): list(spans.values()), "offsets": "characters"}
+        yield rows[0][0], record
 
 
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    return record_tables(file.name, _records(file, wanted))
-
-
-def is_marked(file: File) -> bool:
+def claims(file: File, wanted: Wanted) -> bool:
     return any(line.lstrip().startswith("#FORMAT=WebAnno TSV 3") for line in file.head[:10])
 
 
-FORMATS = [Format("webanno", marked=is_marked, read=read)]
+FORMATS = [Format("webanno", claims=claims, read=read)]

@@ -6,23 +6,27 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import dropwhile, islice
-from typing import Any
+from typing import TYPE_CHECKING
 
+from ...messages import require_packages
 from ..base import Format, Wanted
 from ..io.files import File
 from ..io.limits import check_cells, check_growth, past_limit
 from ..tables.grids import HEADER_WITHIN, Grid, grid_tables, tidy
 from ..tables.table import Table
+from ..warnings import Place
 from .sheets import unguarded, with_input_header
+
+if TYPE_CHECKING:
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 _ROWS, _MOST_ROWS = 20_000, 2**20  # in a table; in a sheet of Excel
 
 
 def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    try:
-        from openpyxl import load_workbook
-    except ImportError:
-        raise ValueError(f"{file.name} needs openpyxl: pip install 'hf-structured[xlsx]', or save it as CSV.") from None
+    require_packages(file.name, "openpyxl")
+    from openpyxl import load_workbook
+
     content = file.read_bytes()
     with _read_whole(file):
         parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
@@ -38,7 +42,8 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
         raise ValueError(f"{file.name} has more than one sheet with data: {titles}. Save each as a file of its own.")
     for sheet in chosen:
         if others := [other.title for other in filled if other is not sheet]:
-            wanted.warnings.add(f"read the sheet {sheet.title} and not {', '.join(others)}", file.name, "from line", 1)
+            text = f"read the sheet {sheet.title} and not {', '.join(others)}"
+            wanted.warnings.add(text, Place(file.name, "from line", 1))
         tables = grid_tables(file.name, _grids(sheet, file), with_input_header(heads[sheet], wanted))
         yield from map(unguarded, tables)
 
@@ -51,7 +56,7 @@ def _read_whole(file: File) -> Iterator[None]:
         raise ValueError(f"{file.name} is not a whole .xlsx workbook ({error}). Open it, and save it as CSV.") from None
 
 
-def _rows(sheet: Any, file: File) -> Iterator[list[str]]:
+def _rows(sheet: "ReadOnlyWorksheet", file: File) -> Iterator[list[str]]:
     """Without the empty cells at their ends, which a format on a whole row leaves."""
     sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be lost
     with _read_whole(file):
@@ -59,13 +64,13 @@ def _rows(sheet: Any, file: File) -> Iterator[list[str]]:
             yield [*map(_text, dropwhile(lambda value: value is None, reversed(row)))][::-1]
 
 
-def _grids(sheet: Any, file: File) -> Iterator[Grid]:
+def _grids(sheet: "ReadOnlyWorksheet", file: File) -> Iterator[Grid]:
     rows, width = enumerate(_rows(sheet, file), 1), 0
     while True:
         grid: Grid = []
         for line, cells in islice(rows, _ROWS):
             grid.append((line, cells))
-            width, where = max(width, len(cells)), f"{file.name}, line {line}"
+            width, where = max(width, len(cells)), file.place(line)
             check_cells(len(grid), width, where)
             if line > _MOST_ROWS:
                 raise past_limit(where, "the sheet", _MOST_ROWS, "rows", "Save it as CSV.")
@@ -74,7 +79,7 @@ def _grids(sheet: Any, file: File) -> Iterator[Grid]:
         yield [(line, tidy([*cells, *[""] * (width - len(cells))])) for line, cells in grid]
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     """A cell much as the sheet shows it."""
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         value = value.date()
@@ -83,4 +88,4 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-FORMATS = [Format("xlsx", (".xlsx", ".xlsm"), read=read)]
+FORMATS = [Format("xlsx", (".xlsx", ".xlsm"), read=read, generic=True)]

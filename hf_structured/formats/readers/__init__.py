@@ -1,1 +1,1 @@
-"""One reader for each type of row."""
+"""One reader for each type of row. `base.Reader.read` is the way in."""

@@ -1,1 +1,1 @@
-"""From cells to tables, and from tables to sentences."""
+"""From lines to cells, and from cells to tables."""

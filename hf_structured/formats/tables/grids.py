@@ -1,4 +1,4 @@
-"""From lines to cells, and from cells to tables."""
+"""A file's rows of cells, and the header among them."""
 
 import re
 from collections import Counter
@@ -11,6 +11,7 @@ from ...messages import first_few
 from ..base import Wanted
 from ..io.limits import check_cells
 from ..schemes import is_span_tag
+from ..warnings import Place
 from .table import Table
 
 Grid = list[tuple[int, list[str]]]  # (line, cells); a blank line has no cells
@@ -92,7 +93,8 @@ def grid_tables(
     grids = iter(grids)
     first = next((grid for grid in grids if isinstance(grid, list) and any(cells for _, cells in grid)), [])
     if header is None and (at := _header_place(name, first, wanted)) is not None:
-        (line, header), first = first[at], first[at + 1 :]
+        line, header = first[at]
+        first = first[at + 1 :]
         if len({cell or number for number, cell in enumerate(header)}) < len(header):
             raise ValueError(f"{name}, line {line}: two columns have the same name. Rename one.")
     columns = [cell or str(number) for number, cell in enumerate(header or [""] * usual_width(first), 1)]
@@ -103,8 +105,9 @@ def grid_tables(
         after_blank = {index - before for before, index in enumerate(blanks)} | ({0} if follows_blank else set())
         follows_blank = len(lines) in after_blank
         if header and len(header) > 1 and header[-1] in cells[-1]:
-            for line, _ in (row for row in zip(lines, zip(*cells, strict=True), strict=True) if row[1] == (*header,)):
-                raise ValueError(f"{name}, line {line}: the header is repeated. Remove this line.")
+            for line, row in zip(lines, zip(*cells, strict=True), strict=True):
+                if list(row) == header:
+                    raise ValueError(f"{name}, line {line}: the header is repeated. Remove this line.")
         if lines:
             named = dict(zip(columns, cells, strict=True))
             yield Table(name, columns, lines, named, has_header=bool(header), after_blank=after_blank - {len(lines)})
@@ -141,7 +144,7 @@ def _header_place(name: str, grid: Grid, wanted: Wanted) -> int | None:
     if alike and (filled[at] - filled[at - 1] == 1 or any(is_span_tag(cells[-1]) for cells in alike)):
         raise ValueError(f"{name}, line {grid[filled[at]][0]}: this looks like the header. Remove the lines above it.")
     for index in filled[:at]:
-        wanted.warnings.add("skipped {} line(s) above the header", name, "line", grid[index][0])
+        wanted.warnings.add("skipped {} line(s) above the header", Place(name, "line", grid[index][0]))
     return filled[at]
 
 

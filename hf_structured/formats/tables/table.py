@@ -10,14 +10,17 @@ from itertools import islice
 from typing import Any
 
 from ...messages import first_few
-from ..corpus import Origin, Record, composed
+from ..corpus import Origin, Record, Row, composed
 from ..io.limits import check_text
+from ..warnings import Place
 from .column_names import DOCUMENT_NAMES
 
 Column = int | str | None
 HeaderTest = Callable[[list[str]], bool]
+ClassNames = dict[str, list[str]]  # by column, from number 0 on
 Numbered = Iterator[tuple[int, Record]]  # each record after its line
 
+DATASET = "the dataset"  # in place of a file's name
 RECORDS = 1000  # in one table
 _PRINTED_LIST = re.compile(r"""\[(['"].*['"]|[-\d\s,]*\d|[-\d\s,]*\.\.\.[-\d\s,]*\d)\]""", re.DOTALL)
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+|\.\.\.""")
@@ -32,6 +35,19 @@ def has_name(cells: list[str], option: Column, usual: Sequence[str]) -> bool:
     """Whether a row holds the column name that an option gives, or one of the usual names."""
     names = {plain_name(name) for name in ((*usual, str(option)) if is_name(option) else usual)}
     return any(plain_name(cell) in names for cell in cells)
+
+
+def has_given_names(cells: list[str], *options: Column) -> bool:
+    """Whether the user chose columns by name, and the row holds them all."""
+    names = [option for option in options if is_name(option)]
+    return bool(names) and all(has_name(cells, name, ()) for name in names)
+
+
+def several_columns(option: Column | Sequence[int | str]) -> list[Column]:
+    """From a list, or from names or numbers between commas."""
+    if isinstance(option, str):
+        return [column.strip() for column in option.split(",")]
+    return list(option) if isinstance(option, Sequence) else [option]
 
 
 def is_name(option: Column) -> bool:
@@ -52,7 +68,7 @@ class Table:
     has_header: bool = True
     after_blank: set[int] = field(default_factory=set)  # indices of the rows that follow a blank line
     notes: dict[int, Record] = field(default_factory=dict)  # what comments say of the sentence that starts at a row
-    class_names: dict[str, list[str]] = field(default_factory=dict)
+    class_names: ClassNames = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -69,8 +85,11 @@ class Table:
         """The columns that name a row's document."""
         return [c for c in self.named(DOCUMENT_NAMES) if not any(isinstance(v, list) for v in self.values(c))]
 
-    def place(self, index: int) -> tuple[str, str, int]:
-        return self.name, self.unit, self.lines[index]
+    def place(self, index: int) -> Place:
+        return self.at(self.lines[index])
+
+    def at(self, line: int) -> Place:
+        return Place(self.name, self.unit, line)
 
     @cached_property
     def flat(self) -> list[Record]:
@@ -132,10 +151,13 @@ class Table:
             )
         return found[0] if found else None
 
+    def prefer(self, option: str, value: Column, usual: Sequence[str]) -> str | None:
+        """As `find`, but the first usual name outranks the rest."""
+        return self.find(option, value, usual[:1]) or self.find(option, value, usual)
+
     def choose(self, option: str, value: Column, usual: Sequence[str]) -> str:
-        """As `find`, but the column must exist. The first usual name outranks the rest."""
-        column = self.find(option, value, usual[:1]) or self.find(option, value, usual)
-        if column is None:
+        """As `prefer`, but the column must exist."""
+        if (column := self.prefer(option, value, usual)) is None:
             raise self.missing(option, usual[0])
         return column
 
@@ -145,21 +167,31 @@ class Table:
             f"{self.name}: more than one column could be the {role}: {self.show(columns)}. Set {option} to one of them."
         )
 
+    def no_header(self, first: str, second: str) -> ValueError:
+        return ValueError(
+            f"{self.name}: its first row names no {first} and {second}. Set {first}_column and {second}_column to "
+            f"names from that row or, if it is an example and not a header, to numbers: {self.show()}."
+        )
+
     def missing(self, option: str, name: str) -> ValueError:
         return ValueError(
             f"{self.name} has no column named {name}. Set {option} to one of these, by name or number: {self.show()}."
         )
 
 
-def as_list(value: Any) -> list[Any]:
+Tables = tuple[Table, Iterator[Table]]
+"""A sample of a file, by which its columns are chosen, and all its tables."""
+
+
+def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def is_blank(value: Any) -> bool:
+def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip(" \t\r\n")) or value != value  # NaN is unequal
 
 
-def cell_text(value: Any, where: str, what: str) -> str:
+def cell_text(value: object, where: str | Place, what: str) -> str:
     if is_blank(value):
         raise ValueError(f"{where}: {what} is empty. Fill it in, or remove the example.")
     if not isinstance(value, str | int | float):
@@ -167,7 +199,7 @@ def cell_text(value: Any, where: str, what: str) -> str:
     return str(value).lower() if isinstance(value, bool) else check_text(str(value), where)
 
 
-def printed_list(text: str, where: str, column: str) -> list[Any] | None:
+def printed_list(text: str, where: str, column: str) -> list[object] | None:
     """The items, if a cell holds a list as JSON, Python or NumPy prints it."""
     if not _PRINTED_LIST.fullmatch(text):
         return None
@@ -214,21 +246,24 @@ def _without(record: Record, used: Collection[str | None], prefix: str = "") -> 
     return kept
 
 
-def record_tables(name: str, records: Iterable[tuple[int, Record]], **facts: Any) -> Iterator[Table]:
-    """The `facts` are further attributes of each table."""
+def record_tables(
+    name: str, records: Iterable[tuple[int, Record]], unit: str = "line", class_names: ClassNames | None = None
+) -> Iterator[Table]:
     records = iter(records)
     while some := list(islice(records, RECORDS)):
-        table = Table(name, [], [line for line, _ in some], records=[record for _, record in some], **facts)
+        table = Table(name, [], [line for line, _ in some], unit=unit, class_names=class_names or {})
+        table.records = [record for _, record in some]
         table.columns = table.field_names()
         yield table
 
 
-def dataset_tables(dataset: Any) -> Iterator[Table]:
+def dataset_tables(dataset: Iterable[Row]) -> Iterator[Table]:
     """A `datasets.Dataset`, with the names of its `ClassLabel` columns, or any sequence of dicts."""
     if isinstance(dataset, dict):
         raise ValueError(f"Give one split of the dataset, not all of them: {first_few(list(dataset))}.")
-    features = (getattr(dataset, "features", None) or {}).items()
-    named = {column: getattr(getattr(feature, "feature", feature), "names", None) for column, feature in features}
-    rows = enumerate(dataset.to_list() if hasattr(dataset, "to_list") else dataset, 1)
-    class_names = {column: list(names) for column, names in named.items() if names}
-    return record_tables("the dataset", rows, unit="row", format="dataset", class_names=class_names)
+    class_names = {}
+    for column, feature in (getattr(dataset, "features", None) or {}).items():
+        if names := getattr(getattr(feature, "feature", feature), "names", None):
+            class_names[column] = list(names)
+    rows = dataset.to_list() if hasattr(dataset, "to_list") else dataset
+    return record_tables(DATASET, enumerate(rows, 1), "row", class_names)

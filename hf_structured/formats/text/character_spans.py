@@ -2,12 +2,15 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..schemes import Span
+from ..trees import outer_first
 
 Offsets = list[tuple[int, int]]
+_IGNORED = re.compile(r'\\n|[\s"]')
 
 
 class Marked(NamedTuple):
@@ -18,8 +21,18 @@ class Marked(NamedTuple):
     end: int
     quoted: str | None
 
+    def is_quoted_right(self, text: str) -> bool:
+        """Tools escape line breaks, and some corpora blank out a mention's quotation marks."""
+        covered = text[self.start : self.end]
+        return self.quoted is None or _IGNORED.sub("", self.quoted) == _IGNORED.sub("", covered)
 
-def marked_span(item: Any, where: str) -> Marked:
+    def trimmed(self, text: str) -> Span:
+        covered = text[self.start : self.end]
+        start = self.start + len(covered) - len(covered.lstrip())
+        return Span(self.label, start, start + len(covered.strip()))
+
+
+def marked_span(item: object, where: str) -> Marked:
     start = end = label = quoted = None
     if isinstance(item, dict):
         start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
@@ -36,35 +49,19 @@ def marked_span(item: Any, where: str) -> Marked:
     return Marked(label.strip(), start, end, quoted if isinstance(quoted, str) else None)
 
 
-def is_quoted_right(span: Marked, text: str) -> bool:
-    """Tools escape line breaks, and some corpora blank out a mention's quotation marks."""
-    quoted, covered = (re.sub(r"\\n|[\s\"]", "", part or "") for part in (span.quoted, text[span.start : span.end]))
-    return span.quoted is None or quoted == covered
-
-
-def trimmed(span: Marked, text: str) -> Span:
-    covered = text[span.start : span.end]
-    start = span.start + len(covered) - len(covered.lstrip())
-    return Span(span.label, start, start + len(covered.strip()))
-
-
-def given_spans(items: list[Any], text: str, where: str) -> list[Span]:
+def given_spans(items: Iterable[object], text: str, where: str) -> list[Span]:
     """Each span once, without the white space that it takes in; outer ones first."""
     spans = [item if isinstance(item, Marked) else marked_span(item, where) for item in items]
     for span in spans:
         covered, shown = text[span.start : span.end], f"{where}: the span {span.start}:{span.end}"
         if span.end > len(text) or not covered.strip():
             raise ValueError(f"{shown} is blank or lies beyond the text's {len(text)} characters.")
-        if not is_quoted_right(span, text):
+        if not span.is_quoted_right(text):
             raise ValueError(
                 f"{shown} should be {span.quoted!r}, but the text has {covered!r} there. "
                 "Offsets must count in the text as it was annotated."
             )
-    return outer_first([trimmed(span, text) for span in spans])
-
-
-def outer_first(spans: list[Span]) -> list[Span]:
-    return sorted(dict.fromkeys(spans), key=lambda span: (span.start, -span.end))
+    return outer_first(dict.fromkeys(span.trimmed(text) for span in spans))
 
 
 def flat_spans(spans: list[Span], text: str | list[str], where: str, overlaps: str | None = None) -> list[Span]:

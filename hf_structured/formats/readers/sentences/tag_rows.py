@@ -4,18 +4,16 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
-from ..corpus import Record, composed
-from ..io.limits import check_words, past_limit
-from ..readers.gold_tags import Sentence
-from ..registry import Tables
-from ..text.words import MAX_WORDS
-from ..warnings import Warnings
-from .column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES
-from .grids import split_at_spaces
+from ...corpus import Record, composed
+from ...io.limits import check_words, past_limit
+from ...tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES
+from ...tables.grids import split_at_spaces
+from ...tables.table import Column, Table, Tables, cell_text, is_blank, printed_list
+from ...text.words import MAX_WORDS
+from ...warnings import Place, Warnings
+from .base import Sentence
 from .layout import has_sentence_rows, id_changes, numbering_columns
-from .table import Column, Table, cell_text, is_blank, printed_list
 
 Namer = Callable[[list[str], Table, int | None], list[str]]  # tags as written, of a row or of all, to their names
 
@@ -29,7 +27,7 @@ def normal_words(words: list[str]) -> list[str]:
     return [*map(sys.intern, words if "".join(words).isascii() else map(composed, words))]
 
 
-def cell_items(cell: Any, where: str, column: str) -> list[str]:
+def cell_items(cell: object, where: str, column: str) -> list[str]:
     """A list, one that a CSV cell holds in print, or text with spaces between the items."""
     if not isinstance(cell, list) or not cell:
         text = cell_text(None if cell == [] else cell, where, f"column {column}")
@@ -76,7 +74,7 @@ def _row_sentences(
         where, given = table.where(index), table.values(tags)[index] if tags else None
         if (is_blank(cell) or cell in ([], "[]")) and (is_blank(given) or given in ([], "[]")):
             if tags:
-                warnings.add("left out {} blank text(s)", *table.place(index))
+                warnings.add("left out {} blank text(s)", table.place(index))
             else:
                 yield row_sentence(table, index, [], [], {tokens})
             continue
@@ -93,7 +91,7 @@ class _Breaks:
 
     def __init__(self, table: Table, sentence_column: Column, taken: set[str | None]) -> None:
         self.ids: list[str] = []  # the columns whose change starts a sentence
-        self.restart: tuple[str, Any] | None = None  # a column, and the number of a sentence's first word
+        self.restart: tuple[str, object] | None = None  # a column, and the number of a sentence's first word
         self.by_blanks = True
         column = table.find("sentence_column", sentence_column)
         if column is None and table.has_header:
@@ -116,7 +114,7 @@ class _Breaks:
                 self.ids = numbering[:1]
             elif not breaks:
                 self.restart = numbering[0], numbers[0]
-        self.last: dict[str, Any] = {}
+        self.last: dict[str, object] = {}
         self.seen: dict[tuple[str, ...], int] = {}
 
     def starts(self, table: Table) -> set[int]:
@@ -167,16 +165,18 @@ def _word_sentences(
     warnings: Warnings,
     named: Namer | None,
 ) -> Iterator[Sentence]:
-    breaks, documents = _Breaks(first, sentence_column, {tokens, tags}), _document_column(first, {tokens, tags})
+    breaks = _Breaks(first, sentence_column, {tokens, tags})
+    documents = _document_column(first, {tokens, tags})
+    whole_file = Place(first.name, "from line", first.lines[0])
     sample = [word for word in _texts(first, tokens, "the word", True) if word]
-    if has_language := len(sample) > 2 and all(map(_LANGUAGE.fullmatch, sample)):
-        warnings.add(
-            f"took the language off the front of each word, as of {sample[0]!r}",
-            first.name,
-            "from line",
-            first.lines[0],
-        )
-    sentence, document, columns, count, has_blanks = None, None, list[str](), 0, False
+    has_language = len(sample) > 2 and all(map(_LANGUAGE.fullmatch, sample))
+    if has_language:
+        text = f"took the language off the front of each word, as of {sample[0]!r}"
+        warnings.add(text, whole_file)
+
+    sentence = document = None
+    count, has_blanks = 0, False
+    columns: list[str] = []  # those that become a sentence's fields
     judged = {tokens, tags}
     for table in tables:
         words = _texts(table, tokens, "the word", True)
@@ -185,15 +185,16 @@ def _word_sentences(
         starts = breaks.starts(table)
         columns += _sentence_fields(table, starts, judged)
         judged |= {*table.filled_columns()}
-        has_blanks, origin, lines, notes = has_blanks or "" in words, table.origin, table.lines, table.notes
+        has_blanks = has_blanks or "" in words
+        origin, lines, notes = table.origin, table.lines, table.notes
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
                 sentence.tokens.extend(words[start:end])
                 sentence.tags.extend(labels[start:end])
                 sentence = sentence._replace(lines=[*sentence.word_lines(), *lines[start:end]])
                 if len(sentence.tokens) > MAX_WORDS:
-                    where = f"{origin.file}, {origin.unit} {sentence.word_lines()[0]}"
-                    raise past_limit(where, "the sentence", MAX_WORDS, "words", "Put a blank line after each sentence.")
+                    advice = "Put a blank line after each sentence."
+                    raise past_limit(sentence.place(), "the sentence", MAX_WORDS, "words", advice)
                 continue
             if sentence is not None:
                 yield from _without_blanks(sentence, warnings) if has_blanks else (sentence,)
@@ -204,11 +205,12 @@ def _word_sentences(
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)
             parts = words[start:end], labels[start:end], _lines(lines, start, end)
-            sentence, count = Sentence(*parts, origin, fields or NO_FIELDS, document), count + 1
+            sentence = Sentence(*parts, origin, fields or NO_FIELDS, document)
+            count += 1
     assert sentence is not None
     if count == 1 and len(sentence.tokens) > _LONG_SENTENCE:
         text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"
-        warnings.add(text, first.name, "from line", first.lines[0])
+        warnings.add(text, whole_file)
     yield from _without_blanks(sentence, warnings)
 
 
@@ -226,6 +228,6 @@ def _without_blanks(sentence: Sentence, warnings: Warnings) -> list[Sentence]:
         return [sentence]
     lines, kept = sentence.word_lines(), [index for index, word in enumerate(sentence.tokens) if word]
     for index in sorted({*range(len(lines))} - {*kept}):
-        warnings.add("left out {} blank word(s)", sentence.origin.file, sentence.origin.unit, lines[index])
+        warnings.add("left out {} blank word(s)", sentence.place(index))
     tokens, tags = ([part[i] for i in kept] if part else [] for part in (sentence.tokens, sentence.tags))
     return [sentence._replace(tokens=tokens, tags=tags, lines=[lines[i] for i in kept])] if kept else []

@@ -1,12 +1,12 @@
 """Which of a table's columns hold the words and the tags, and whether a row is a word or a sentence."""
 
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
-from ..kinds.conll import is_numeric
-from ..readers.gold_tags import looks_like_spans
-from .column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
-from .table import Column, Table, as_list
+from ...kinds.conll import is_numeric
+from ...schemes import is_foreign, is_open, looks_like_spans, split_tag
+from ...tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from ...tables.table import Column, Table, as_list, has_name
 
 
 def choose_columns(table: Table, token_column: Column, tag_column: Column) -> tuple[str, str]:
@@ -15,15 +15,38 @@ def choose_columns(table: Table, token_column: Column, tag_column: Column) -> tu
     if tags is None and table.format == "conllu":
         tags = "upos"
     elif tags is None and table.has_header:
-        tags = table.find("tag_column", None, TAG_NAMES[:1]) or table.find("tag_column", None, TAG_NAMES)
-        tags = tags or _other_tags(table, tokens)
+        tags = table.prefer("tag_column", None, TAG_NAMES) or _other_tags(table, tokens)
     elif tags is None:
         tags = _guess_tags(table, tokens)
     if tags == tokens:
         raise ValueError(f"{table.name}: column {tags} cannot be both words and tags. Set token_column and tag_column.")
     if all(cell == "_" for cell in table.values(tags)):
         raise ValueError(f"{table.name}: column {tags} holds only '_'. Set tag_column to one of {table.show()}.")
+    if token_column is None or tag_column is None:
+        _doubt_first_row(table, tokens, tags)
     return tokens, tags
+
+
+def _doubt_first_row(table: Table, tokens: str, tags: str) -> None:
+    """An unknown header would be a word with a tag of its own, which looks unlike the others."""
+    if table.has_header or len(labels := table.values(tags)) < 3:
+        return
+    tag, word = labels[0], table.values(tokens)[0]
+    is_unlike = has_name([word], None, TOKEN_NAMES) or "".join(set(labels[1:])).isupper() != tag.isupper()
+    is_like_a_name = is_foreign(tag) and tag[:1].isalpha() and not is_open(tag)
+    if is_like_a_name and labels.count(tag) == 1 and (is_unlike or table.format in ("csv", "xlsx")):
+        raise ValueError(
+            f"{table.where(0)}: {[word, tag]} may be a header. If so, set token_column and tag_column to these names; "
+            "if it is a word with its tag, to their numbers."
+        )
+
+
+def level_columns(table: Table) -> list[str]:
+    """The columns of span tags, if they are levels: a chunk column shares no type with one of entities."""
+    tags = {column: [str(tag) for cell in table.values(column) for tag in as_list(cell)] for column in table.columns}
+    types = {c: {split_tag(tag)[1] for tag in some} - {""} for c, some in tags.items() if looks_like_spans(some)}
+    outer = next(iter(types.values()), set())
+    return list(types) if len(types) > 1 and all(not found or found & outer for found in types.values()) else []
 
 
 def _other_tags(table: Table, tokens: str) -> str:
@@ -40,11 +63,11 @@ def _other_tags(table: Table, tokens: str) -> str:
 
 def _choose_tokens(table: Table, token_column: Column, tags: str | None = None) -> str:
     if table.has_header or token_column is not None:
-        return (
-            table.find("token_column", token_column, TOKEN_NAMES[:1])
-            or table.find("token_column", None, TOKEN_NAMES)
-            or _text_column(table)
-        )
+        column = table.prefer("token_column", token_column, TOKEN_NAMES)
+        column = column or table.prefer("token_column", None, TEXT_NAMES)
+        if column is None:
+            raise table.missing("token_column", "tokens")
+        return column
     others = [column for column in table.columns[len(numbering_columns(table)) :] if column != tags] or table.columns
     column = next((column for column in others if not looks_like_spans(table.values(column))), others[0])
     if len(table.columns) > 2 and 2 * (len(id_changes(table.values(column))) + 1) < len(table):
@@ -52,13 +75,6 @@ def _choose_tokens(table: Table, token_column: Column, tags: str | None = None) 
             f"{table.name}: column {column} repeats like an id, not like words. Set token_column (and sentence_column, "
             f"if no blank lines part the sentences) to one of {table.show()}."
         )
-    return column
-
-
-def _text_column(table: Table) -> str:
-    column = table.find("token_column", None, TEXT_NAMES[:1]) or table.find("token_column", None, TEXT_NAMES)
-    if column is None:
-        raise table.missing("token_column", "tokens")
     return column
 
 
@@ -108,7 +124,7 @@ def has_sentence_rows(table: Table, tokens: str, tags: str | None) -> bool:
     return any(isinstance(cell, list) or " " in str(cell) or "[" in str(cell) for cell in table.values(tokens))
 
 
-def id_changes(ids: list[Any]) -> set[int]:
+def id_changes(ids: Sequence[object]) -> set[int]:
     """An id may stand on every row of its sentence or only on the first."""
     given = [(index, str(value).removesuffix(".0")) for index, value in enumerate(ids) if value not in (None, "")]
     return {index for (_, before), (index, value) in pairwise(given) if value != before}

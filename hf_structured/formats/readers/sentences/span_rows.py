@@ -4,38 +4,27 @@ import ast
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from ..corpus import composed
-from ..kinds.doccano import from_utf16
-from ..kinds.prodigy import PARTIAL
-from ..readers.gold_tags import Reading, Sentence
-from ..schemes import UNKNOWN, Span, write_tags
-from ..text.character_spans import (
-    Marked,
-    Offsets,
-    flat_spans,
-    given_spans,
-    in_words,
-    is_quoted_right,
-    marked_span,
-    outer_first,
-    trimmed,
-)
-from ..text.resplitting import UNSPLIT
-from ..text.word_breaks import word_offsets
-from ..text.words import find_words
-from ..warnings import Warnings
-from .column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
-from .sentences import cell_items, normal_words, row_sentence
-from .table import Column, Table, cell_text, is_blank
+from ...corpus import composed
+from ...kinds.doccano import from_utf16
+from ...kinds.prodigy import PARTIAL
+from ...schemes import UNKNOWN, Span, write_tags
+from ...tables.column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from ...tables.table import Column, Table, cell_text, is_blank
+from ...text.character_spans import Marked, Offsets, flat_spans, given_spans, in_words, marked_span
+from ...text.resplitting import UNSPLIT
+from ...text.word_breaks import word_offsets
+from ...text.words import find_words
+from ...trees import outer_first
+from ...warnings import Warnings
+from .base import UNITS, Sentence, SentenceReader
+from .tag_rows import cell_items, normal_words, row_sentence
 
-UNITS = ("characters", "utf-16", "words")
 _WIDE = re.compile("[\U00010000-\U0010ffff]")  # two UTF-16 units
 _PRINTED = re.compile(r"\[\s*([\[({]|\]$)")
 
 
-def _lists(table: Table, column: str) -> list[Any]:
+def _lists(table: Table, column: str) -> list[object]:
     """The column's cells. In CSV, a cell holds its list of spans as text."""
     cells = table.values(column)
     for index, cell in enumerate(cells):
@@ -81,7 +70,7 @@ def text_columns(table: Table, token_column: Column) -> tuple[str | None, str | 
     return (None, text) if text == words or isinstance(table.values(text)[0], list) else (text, words)
 
 
-def given_words(tokens: Any, text: str) -> Offsets | None:
+def given_words(tokens: object, text: str) -> Offsets | None:
     """Where a row's own words stand in its text, if they cover it."""
     if not isinstance(tokens, list):
         return None
@@ -99,8 +88,8 @@ def _fit(spans: list[Marked], text: str, words: Offsets) -> int:
 
     def fit(span: Marked) -> int:
         if span.quoted is not None:
-            return 2 * is_quoted_right(span, text)
-        _, start, end = trimmed(span, text)
+            return 2 * span.is_quoted_right(text)
+        _, start, end = span.trimmed(text)
         is_whole = span.end <= len(text) and start in starts and end in ends and start < end
         return is_whole * (1 + ((start, end) == (span.start, span.end)))
 
@@ -113,11 +102,14 @@ def _in_characters(spans: list[Marked], text: str) -> list[Marked]:
 
 class _Row:
     def __init__(
-        self, table: Table, index: int, texts: str | None, words: str | None, spans: str, reading: Reading
+        self, table: Table, index: int, texts: str | None, words: str | None, spans: str, reader: SentenceReader
     ) -> None:
         self.table, self.index = table, index
-        self.where, items = table.where(index), table.values(spans)[index]
-        if not isinstance(items := [] if is_blank(items) else items, list):
+        self.where = table.where(index)
+        items = table.values(spans)[index]
+        if is_blank(items):
+            items = []
+        if not isinstance(items, list):
             raise ValueError(f"{self.where}: column {spans} should be a list of spans, but is {str(items)[:60]}.")
         self.spans = [marked_span(item, self.where) for item in items]
         self.cell = table.values(words)[index] if words else None
@@ -125,14 +117,15 @@ class _Row:
             self.cell = cell_items(self.cell, self.where, words)
         text = table.values(texts)[index] if texts else None
         self.text = "" if is_blank(text) else cell_text(text, self.where, f"column {texts}")
-        self.words = given_words(self.cell, self.text) or word_offsets(self.text, reading.splitting)
+        self.words = given_words(self.cell, self.text) or word_offsets(self.text, reader.splitting)
         if (joined := composed(self.text)) != self.text:  # the accents may have come apart since it was annotated
-            pieces = given_words(self.cell, joined) or word_offsets(joined, reading.splitting)
+            pieces = given_words(self.cell, joined) or word_offsets(joined, reader.splitting)
             if _fit(self.spans, joined, pieces) > _fit(self.spans, self.text, self.words):
                 self.text, self.words = joined, pieces
         self.has_words = bool(given_words(self.cell, self.text))
         stated = table.values("offsets")[index]
-        self.unit, self.is_stated = stated if stated in UNITS else None, stated in UNITS
+        self.is_stated = stated in UNITS
+        self.unit = stated if self.is_stated else None
 
     def may_count_words(self) -> bool:
         if not isinstance(self.cell, list) or any(isinstance(token, dict) for token in self.cell):
@@ -171,47 +164,54 @@ def _settle_units(rows: list[_Row], warnings: Warnings) -> None:
             text = (
                 "in {} text(s) an emoji counts as two, as in doccano (if Python wrote them, set offsets to characters)"
             )
-            warnings.add(text, *table.place(rows[index].index))
+            warnings.add(text, table.place(rows[index].index))
 
 
 def span_sentences(
-    tables: Iterable[Table], columns: tuple[str | None, str | None], column: str, reading: Reading, warnings: Warnings
+    tables: Iterable[Table],
+    columns: tuple[str | None, str | None],
+    column: str,
+    reader: SentenceReader,
+    warnings: Warnings,
 ) -> Iterator[Sentence]:
     """The tables are those of one file, all of whose rows show what its offsets count."""
-    (texts, words), rows = columns, list[_Row]()
+    texts, words = columns
+    rows: list[_Row] = []
     for table in tables:
         _lists(table, column)
-        rows += (_Row(table, index, texts, words, column, reading) for index in range(len(table)))
-    if texts and not reading.offsets:
+        rows += (_Row(table, index, texts, words, column, reader) for index in range(len(table)))
+    if texts and not reader.offsets:
         _settle_units(rows, warnings)
     used = {texts, words, column, PARTIAL, *["offsets"] * any(row.is_stated for row in rows)}
     for row in rows:
         table, index = row.table, row.index
-        unit = reading.offsets or row.unit or UNITS[0]
+        unit = reader.offsets or row.unit or UNITS[0]
         if not (row.text.strip() or row.cell or row.spans):
-            warnings.add("left out {} blank text(s)", *table.place(index))
+            warnings.add("left out {} blank text(s)", table.place(index))
             continue
-        source: Any = row.text
+        source: str | list[str] = row.text
         if unit == "words" or not texts:
             source = cell_items(row.cell, row.where, str(words)) if row.cell else row.text.split()
             spans = _word_spans(row, len(source))
         else:
-            spans = given_spans(_in_characters(row.spans, source) if unit == "utf-16" else row.spans, source, row.where)
-        if reading.flat and len(spans) > len(spans := flat_spans(spans, source, row.where, reading.overlaps)):
-            warnings.add("in {} text(s) spans overlap, and only the longest are kept", *table.place(index))
+            marked = _in_characters(row.spans, row.text) if unit == "utf-16" else row.spans
+            spans = given_spans(marked, row.text, row.where)
+        if reader.flat:
+            kept = flat_spans(spans, source, row.where, reader.overlaps)
+            if len(kept) < len(spans):
+                warnings.add("in {} text(s) spans overlap, and only the longest are kept", table.place(index))
+            spans = kept
         raw = {}
         if isinstance(source, str):
             pieces, spans = in_words(row.words, spans)
             if len(pieces) > len(row.words):
-                warnings.add(
-                    "in {} text(s) a span starts or ends inside a word (a model may split words finer)",
-                    *table.place(index),
-                )
+                text = "in {} text(s) a span starts or ends inside a word (a model may split words finer)"
+                warnings.add(text, table.place(index))
             if not row.has_words or len(pieces) > len(row.words):
                 raw = {UNSPLIT: composed(source)}
             source = [source[start:end] for start, end in pieces]
         spans = [span._replace(label=composed(span.label)) for span in spans]
-        tags = write_tags(spans if reading.flat else [], len(source), "IOB2")
+        tags = write_tags(spans if reader.flat else [], len(source), "IOB2")
         if table.values(PARTIAL)[index]:
             tags = [UNKNOWN if tag == "O" else tag for tag in tags]
         sentence = row_sentence(table, index, normal_words(source), tags, used)
@@ -225,4 +225,4 @@ def _word_spans(row: _Row, length: int) -> list[Span]:
                 f"{row.where}: the span {span.start}:{span.end} is empty or lies beyond the {length} words. Offsets in "
                 "words count from 0 and exclude the end; offsets in characters need the text."
             )
-    return outer_first([Span(*span[:3]) for span in row.spans])
+    return outer_first(dict.fromkeys(Span(*span[:3]) for span in row.spans))

@@ -1,0 +1,76 @@
+"""The one way in: `Reader(**options).read(source)`. A format makes tables of a file, and a reader rows of those."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from inspect import Signature, signature
+from typing import TypeGuard
+
+from ..base import Wanted
+from ..corpus import Corpus, Row, uncollected
+from ..io.files import File, Paths
+from ..kinds.aligned import with_targets
+from ..registry import file_tables, listed, row_tables
+from ..tables.table import Tables
+
+Source = Paths | Iterable[Row]
+"""A file, a folder, an archive, a URL, a pattern, or a list of these; or a `datasets.Dataset`, or a list of dicts."""
+
+
+def is_files(source: Source) -> TypeGuard[Paths]:
+    names = source if isinstance(source, list | tuple) else [source]
+    return all(isinstance(name, str | os.PathLike) for name in names)
+
+
+@dataclass(kw_only=True)
+class Reader(ABC):
+    """Reads one type of row. Its fields are its options.
+
+    Args:
+        target_path: A file with the answers for each line of the source, or a list of such files.
+        format: The format's name, if the file's content and ending do not tell it.
+        encoding: The text encoding.
+    """
+
+    target_path: Paths | None = None
+    format: str | None = None
+    encoding: str = "utf-8"
+
+    @abstractmethod
+    def wanted(self) -> Wanted:
+        """What the formats should look for."""
+
+    @abstractmethod
+    def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
+        """The rows in each file's tables."""
+
+    def read(self, source: Source) -> Corpus:
+        wanted = self.wanted()
+        with uncollected():
+            corpus = self.corpus(self.tables(source, wanted), wanted)
+        wanted.warnings.warn()
+        return corpus
+
+    def files(self, paths: Paths, wanted: Wanted) -> list[File]:
+        if self.target_path:
+            return with_targets(paths, self.target_path, self.encoding, wanted)
+        return listed(paths, self.encoding)
+
+    def tables(self, source: Source, wanted: Wanted) -> Iterator[Tables]:
+        if is_files(source):
+            return (file_tables(file, wanted, self.format) for file in self.files(source, wanted))
+        return iter([row_tables(source, wanted)])  # type: ignore[arg-type]  # a TypeGuard narrows only one branch
+
+    @classmethod
+    def as_function(cls) -> Callable[..., Corpus]:
+        """`read(path, **options)`, as a task's `read_file`: its annotations are the options, and so recipe keys."""
+
+        def read(path: Source, *first_options: object, **options: object) -> Corpus:
+            return cls(*first_options, **options).read(path)  # type: ignore[arg-type]
+
+        parameters = [signature(read).parameters["path"], *signature(cls).parameters.values()]
+        read.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        read.__annotations__ = {option.name: option.type for option in fields(cls) if option.init}
+        read.__doc__ = cls.__doc__
+        return read
