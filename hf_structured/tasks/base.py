@@ -53,7 +53,7 @@ def lazily(name: str) -> Any:
 class Baseline(NamedTuple):
     """A branch that `compare` knows by name."""
 
-    settings: dict[str, object]
+    settings: Options
     zeroed: bool = False  # the head's own modules start at zero, whatever the checkpoint holds
     decoding: Mapping[str, object] = {}  # the head's options that change after training, where the data has spans
 
