@@ -5,13 +5,14 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import transformers
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from .. import __version__
+from ..models.head import Head, Options
 from ..tasks import task_of
 from .pushes import adapter_of
 
@@ -51,12 +52,12 @@ class Scores(NamedTuple):
 class Run:
     """What the trainer knows of the saved model."""
 
-    head: Any
+    head: Head
     location: str  # what the example loads
     on_hub: bool
     step: int  # 0: this trainer has not trained it
     scores: dict[str, Scores]  # by split
-    settings: dict[str, Any]
+    settings: dict[str, object]
 
 
 def is_foreign(file: Path) -> bool:
@@ -84,17 +85,17 @@ def public_name(name: str) -> str:
     return Path(os.path.abspath(name.partition("?")[0])).name
 
 
-def plain(value: Any) -> str:
+def plain(value: object) -> str:
     """Markdown that shows `value` as it is, on one line."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))
 
 
-def switch_step(record: dict[str, Any]) -> int | None:
+def switch_step(record: Options | None) -> int | None:
     """After how many steps the objective takes over; None if it never does."""
     return record["mle_steps"] if record and record["mle_steps"] < record["max_steps"] else None
 
 
-def name_of(described: Any) -> str:
+def name_of(described: object) -> str:
     return str(described["name"] if isinstance(described, dict) else described)
 
 
@@ -102,7 +103,7 @@ def _listed(value: list[str] | str | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or [])
 
 
-def _describe(value: Any) -> str:
+def _describe(value: object) -> str:
     """A recorded setting as `name(key=value, …)`."""
     if isinstance(value, dict) and "name" in value:
         settings = [f"{key}={_describe(item)}" for key, item in value.items() if key != "name" and item is not None]
@@ -112,10 +113,12 @@ def _describe(value: Any) -> str:
 
 
 def _metadata(run: Run, details: CardDetails, base: str, data: str) -> ModelCardData:
-    head, record, retired = run.head, run.head.options.get("training"), task_of(run.head).hub_name
+    head = run.head
+    record = head.options.get("training")
+    retired = task_of(head).hub_name
     task = next(iter(_listed(details.tasks)), retired or head.task)
     tags = ["hf-structured", "structured-prediction", *head.own_modules, *(head.model_tags or [])]
-    dataset: dict[str, Any] = {
+    dataset: Options = {
         "dataset_name": data or "unnamed data",
         "dataset_type": next(iter(_listed(details.dataset_tags)), "unspecified"),
         "dataset_config": next(iter(_listed(details.dataset_args)), None),
@@ -138,8 +141,8 @@ def _metadata(run: Run, details: CardDetails, base: str, data: str) -> ModelCard
     )
 
 
-def _settings(head: Any, record: Any) -> dict[str, Any]:
-    rows = {"objective": _describe(record["mle_objective"]), "switch step": "none"} if record else {}
+def _settings(head: Head, record: Options) -> dict[str, object]:
+    rows: dict[str, object] = {"objective": _describe(record["mle_objective"]), "switch step": "none"} if record else {}
     if switch_step(record) is not None:
         objective = dict(record["objective"])
         cost = _describe(objective.pop("cost")) if objective.get("cost") else "none"
@@ -151,7 +154,7 @@ def _settings(head: Any, record: Any) -> dict[str, Any]:
             "its weight after the switch": record["mle_weight"],
         }
     extras = ("adversarial_step", "word_masking", "average_weights", "token_loss_weight")
-    rows |= {name: record[name] for name in extras if record and record.get(name)}
+    rows |= {name: record[name] for name in extras if record.get(name)}
     options = {key: head.options[key] for key in head.defaults}  # a mapping was learnt, and may quote the data
     rows |= {key: _describe(v) for key, v in options.items() if v not in (None, "") and not isinstance(v, dict)}
     if head.has_labels:
@@ -163,16 +166,24 @@ def _settings(head: Any, record: Any) -> dict[str, Any]:
 
 
 def card(run: Run, details: CardDetails) -> ModelCard:
-    head, task, record = run.head, task_of(run.head), run.head.options.get("training")
+    head, task = run.head, task_of(run.head)
+    record = head.options.get("training") or {}
     base = details.finetuned_from or (str(head.name_or_path or "") if run.step or adapter_of(head) else "")
     data = ", ".join(_listed(details.dataset) or _listed(details.dataset_tags))
     location, example = repr(run.location), repr(details.example or task.example)
-    facts: dict[str, Any] = {"run": run, "details": details, "task": task, "head": head, "adapter": adapter_of(head)}
-    facts |= {"data": data, "location": location, "example": example, "plain": plain, "plot": record and PLOT_FILE}
     return ModelCard.from_template(
         _metadata(run, details, base, data),
         str(Path(__file__).with_name("card_template.md")),
-        **facts,
+        run=run,
+        details=details,
+        task=task,
+        head=head,
+        adapter=adapter_of(head),
+        data=data,
+        location=location,
+        example=example,
+        plain=plain,
+        plot=record and PLOT_FILE,
         base=base if not base or is_hub_id(base) else f"{public_name(base)} (a local folder)",
         fence="`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", location + example))]),
         score_names=list(dict.fromkeys(name for scores in run.scores.values() for name in scores.values)),

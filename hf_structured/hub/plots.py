@@ -1,27 +1,32 @@
 """The training plot of a model card."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def training_log(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _training_log(history: list[dict[str, float]]) -> list[dict[str, float]]:
     """The entries up to the end of training. Later evaluations carry the last step, whichever weights they scored."""
     ends = [index for index, entry in enumerate(history) if "train_runtime" in entry]
     return history[: ends[-1]] if ends else history
 
 
 def training_figure(
-    history: list[dict[str, Any]],
+    history: list[dict[str, float]],
     phase_names: tuple[str, str],
     switch: int | None,
     metric: str,
     saved: tuple[int, float | None],
-) -> Any:
+) -> Figure:
     """Each phase's loss, above the validation `metric` if there is one. `saved` is the kept model's step and score."""
     from matplotlib.figure import Figure  # not pyplot, which would pick a backend for the user's whole process
     from matplotlib.ticker import MaxNLocator
 
-    log = training_log(history)
+    log = _training_log(history)
     scores = [(entry["step"], entry[f"eval_{metric}"]) for entry in log if f"eval_{metric}" in entry]
     rows = 2 if scores or saved[1] is not None else 1
     figure = Figure(figsize=(7, 1 + 2 * rows), layout="constrained")
@@ -53,5 +58,5 @@ def training_figure(
     return figure
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     figure.savefig(path, dpi=100, metadata={"Software": None})

@@ -1,25 +1,32 @@
 """Pushes that hold the model's files and nothing else. The stock trainer uploads whatever lies in its folder."""
 
+from __future__ import annotations
+
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from huggingface_hub import HfApi
+from huggingface_hub import CommitInfo, HfApi
 from transformers import utils as names
 
 from ..models.adapters import ADAPTER_FILES
 from ..models.remote import STUB_FILE
 
-_FULL_FILES = (names.CONFIG_NAME, names.SAFE_WEIGHTS_NAME)
+if TYPE_CHECKING:
+    from peft import PeftConfig
+    from transformers import PreTrainedTokenizerBase
+
+    from ..models.head import Head
+
 WEIGHT_FILES = (names.SAFE_WEIGHTS_NAME, names.SAFE_WEIGHTS_INDEX_NAME, "model-?????-of-?????.safetensors")
 MODEL_FILES = (*WEIGHT_FILES, names.CONFIG_NAME, STUB_FILE, *ADAPTER_FILES)
 """Patterns of the files that a new model must not leave behind: an adapter beside a full model opens as neither."""
 
 
-def adapter_of(head: Any) -> Any:
+def adapter_of(head: Head) -> PeftConfig | None:
     return next(iter(getattr(head, "peft_config", {}).values()), None)
 
 
@@ -27,11 +34,12 @@ def files_under(folder: Path) -> list[str]:
     return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 
 
-def model_files(head: Any, processor: Any, folder: Path) -> list[str]:
+def model_files(head: Head, processor: PreTrainedTokenizerBase | None, folder: Path) -> dict[str, Path]:
+    """The model's files in `folder`, by their names in a repository."""
     if adapter_of(head) is not None:  # PEFT saves each adapter but the default one in a folder of its name
         files = [f"{name}/{file}".removeprefix("default/") for name in head.peft_config for file in ADAPTER_FILES]
     else:
-        files = [*_FULL_FILES]
+        files = [names.CONFIG_NAME, names.SAFE_WEIGHTS_NAME]
         files += [STUB_FILE] if head.own_modules else []
         files += [names.GENERATION_CONFIG_NAME] if head.can_generate() else []
         if not (folder / names.SAFE_WEIGHTS_NAME).exists() and (folder / names.SAFE_WEIGHTS_INDEX_NAME).exists():
@@ -41,19 +49,29 @@ def model_files(head: Any, processor: Any, folder: Path) -> list[str]:
         with tempfile.TemporaryDirectory() as scratch:  # only saving it tells which files are its own
             processor.save_pretrained(scratch)
             files += files_under(Path(scratch))
-    return [file for file in files if (folder / file).is_file()]
+    return {file: folder / file for file in files if (folder / file).is_file()}
 
 
 def staged_upload(
-    api: HfApi, repo: str, files: dict[str, Path], beside: str, revision: str | None, message: str | None
-) -> Callable[[], Any]:
-    """A function that commits `files`, by their names in the repository. It sends copies, as training may move on."""
+    token: str | None,
+    repo: str,
+    files: Mapping[str, Path | str],
+    beside: Path,
+    revision: str | None,
+    message: str | None,
+) -> Callable[[], CommitInfo]:
+    """A function that commits `files`, which are paths or texts. It sends copies, as training may move on."""
+    api = HfApi(token=token)
     scratch = tempfile.TemporaryDirectory(prefix=".upload-", dir=beside)
-    for name, path in files.items():
-        Path(scratch.name, name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, Path(scratch.name, name))
+    for name, source in files.items():
+        copy = Path(scratch.name, name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(source, Path):
+            shutil.copyfile(source, copy)
+        else:
+            copy.write_text(source, "utf-8")
 
-    def upload() -> Any:
+    def upload() -> CommitInfo:
         with scratch as folder:
             if revision is not None and not revision.startswith("refs/pr"):
                 api.create_branch(repo, branch=revision, exist_ok=True)

@@ -1,10 +1,12 @@
 """Task scores for decoded outputs."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from accelerate.utils import gather_object, recursively_apply, send_to_device
@@ -14,10 +16,17 @@ from transformers.trainer_pt_utils import find_batch_size
 from ..formats.references import References
 from ..objectives.base import Likelihood
 from ..spaces.outputs import to_lists
-from ..tasks import Task
 from ..tasks.collator import ANSWERS
 from ..tasks.counts import Scores, figures
 from .data.batches import REAL_ROWS
+from .part import TrainerPart
+
+if TYPE_CHECKING:
+    from transformers.trainer_utils import EvalLoopOutput
+
+    from ..models.head import Batch
+    from ..tasks.base import Answer
+    from .trainer import StructuredTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +38,16 @@ class Result(NamedTuple):
     tokens: int
     predicted: list[int]
     gold: list[int]
-    answer: Any  # the gold as the row gave it, if the batch holds that
+    answer: Answer  # the gold as the row gave it, if the batch holds that
 
 
 @torch.no_grad()
 def evaluate_batch(
-    trainer: Any, model: Any, inputs: dict[str, Any], decode: bool, **settings: Any
+    trainer: StructuredTrainer, model: torch.nn.Module, inputs: Batch, decode: bool, **settings: object
 ) -> tuple[Tensor | None, list[Result]]:
     """The decoded outputs, and a result for each row that has labels."""
-    args, inputs = trainer.args, {key: value for key, value in inputs.items() if key != REAL_ROWS}
+    args = trainer.args
+    inputs = {key: value for key, value in inputs.items() if key != REAL_ROWS}
     answers = inputs.pop(ANSWERS, inputs.pop("references", None))
     inputs = send_to_device(inputs, args.device)
     labels = inputs.get("labels")
@@ -61,23 +71,7 @@ def mean_loss(results: list[Result]) -> float:
     return sum(row.loss for row in results) / max(1, sum(row.tokens for row in results))
 
 
-def _task_scores(
-    task: Task, model: Any, tokenizer: Any, results: list[Result]
-) -> tuple[dict[str, float], dict[str, Scores]]:
-    """The scores, and those of each label."""
-    predicted = [task.answer(model, tokenizer, row.predicted) for row in results]
-    gold = [
-        row.answer
-        if row.answer or isinstance(row.answer, References)
-        else task.gold_answer(model, tokenizer, row.gold, row.predicted)
-        for row in results
-    ]
-    scores = task.score(predicted, gold, model.traits.scheme)
-    idle = task.needs_tokenizer if tokenizer is None else ()
-    return {name: value for name, value in figures(scores).items() if name not in idle}, scores.get("labels", {})
-
-
-def _add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) -> None:
+def _add_scores(metrics: dict[str, float], scores: dict[str, float], prefix: str) -> None:
     """What the user's `compute_metrics` gave stays."""
     for name, value in scores.items():
         own = metrics.setdefault(f"{prefix}_{name}", value)
@@ -88,14 +82,14 @@ def _add_scores(metrics: dict[str, Any], scores: dict[str, float], prefix: str) 
             )
 
 
-class Evaluation:
+class Evaluation(TrainerPart):
     """Collects the results of a pass over a data set from all ranks, and scores them."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
         self.results: list[Result] = []
         self.streamed_rows = 0
-        self.label_scores: dict[str, Any] = {}  # of the latest passes, by their metrics' prefix
+        self.label_scores: dict[str, dict[str, Scores]] = {}  # of the latest passes, by their metrics' prefix
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -104,7 +98,7 @@ class Evaluation:
         with torch.random.fork_rng(devices=[]):
             yield
 
-    def gather(self, batch: dict[str, Any], results: list[Result]) -> None:
+    def gather(self, batch: Batch, results: list[Result]) -> None:
         accelerator = self.trainer.accelerator
         if REAL_ROWS not in batch:
             self.results += accelerator.gather_for_metrics(results, use_gather_object=True)
@@ -114,17 +108,28 @@ class Evaluation:
         self.streamed_rows += int(real.sum())
         self.trainer.gather_function = lambda data: recursively_apply(lambda x: x[real], accelerator.gather(data))
 
-    def scored(self, output: Any, prefix: str) -> Any:
+    def _task_scores(self, results: list[Result], prefix: str) -> dict[str, float]:
+        task, head, tokenizer = self.trainer.task, self.trainer.head, self.trainer.text_tokenizer
+        predicted = [task.answer(head, tokenizer, row.predicted) for row in results]
+        gold = [
+            row.answer
+            if row.answer or isinstance(row.answer, References)
+            else task.gold_answer(head, tokenizer, row.gold, row.predicted)
+            for row in results
+        ]
+        scores = task.score(predicted, gold, head.traits.scheme)
+        self.label_scores[prefix] = scores.get("labels", {})
+        meaningless = task.needs_tokenizer if tokenizer is None else ()
+        return {name: value for name, value in figures(scores).items() if name not in meaningless}
+
+    def scored(self, output: EvalLoopOutput, prefix: str) -> EvalLoopOutput:
         """The stock loop's `output`, with the loss and the task's scores among its metrics."""
-        trainer, results, self.results = self.trainer, self.results, []
+        results, self.results = self.results, []
         if results:
-            has_gold = trainer.reward is None or any(row.tokens for row in results)
+            has_gold = self.trainer.reward is None or any(row.tokens for row in results)
             scores = {"loss": mean_loss(results)} if has_gold else {}
-            if not trainer.args.prediction_loss_only:
-                found, self.label_scores[prefix] = _task_scores(
-                    trainer.task, trainer.head, trainer.text_tokenizer, results
-                )
-                scores |= found
+            if not self.args.prediction_loss_only:
+                scores |= self._task_scores(results, prefix)
             _add_scores(output.metrics, scores, prefix)
-            trainer.collapse.check(results, "the validation data", prefix)
+            self.trainer.collapse.check(results, "the validation data", prefix)
         return output._replace(num_samples=self.streamed_rows or output.num_samples)

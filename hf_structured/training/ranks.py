@@ -2,31 +2,32 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from accelerate.utils import gather_object
+from transformers import TrainingArguments
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-def tell(args: Any, message: str) -> None:
+def tell(args: TrainingArguments, message: str) -> None:
     """Warn once, not once for each rank."""
     if args.should_log:
         logger.warning(message)
 
 
-def on_writers(args: Any, work: Callable[[], T]) -> list[T]:
+def on_writers(args: TrainingArguments, work: Callable[[], T]) -> list[T]:
     """Run `work` on the ranks that write files. Every rank waits, and gets their results or their error."""
-    outcomes: list[Any] = []
+    outcomes: list[T | Exception] = []
     if args.should_save:
         try:
             outcomes = [work()]
         except (OSError, ValueError) as error:
             outcomes = [error]
-    outcomes = gather_object(outcomes)
-    for outcome in outcomes:
+    gathered = gather_object(outcomes)
+    for outcome in gathered:
         if isinstance(outcome, Exception):
             raise outcome
-    return outcomes
+    return gathered

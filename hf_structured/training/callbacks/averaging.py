@@ -1,32 +1,36 @@
 """Averaged weights, as in the averaged perceptron (Collins 2002)."""
 
+from __future__ import annotations
+
 import math
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from transformers import TrainerCallback
 
 from ...models.sharding import local_part, reshard
+from ..part import TrainerPart
+
+if TYPE_CHECKING:
+    from ..trainer import StructuredTrainer
 
 
-def _file(checkpoint: Path | str, args: Any) -> Path:
-    return Path(checkpoint, f"unaveraged_{args.process_index}.pt")
-
-
-class Averaging(TrainerCallback):
+class Averaging(TrainerPart):
     """Keeps the mean of the weights after each of the run's last steps.
 
     The model holds that mean whenever it is evaluated or saved, and gets its own weights back for the next step. So a
     checkpoint opens as the model that was scored, and keeps the unaveraged weights in a file beside it.
     """
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
         self.means: dict[str, Tensor] = {}  # in at least float32
         self.own: dict[str, Tensor] = {}  # while the model holds the means
         self.count = 0
+
+    def _file(self, checkpoint: Path) -> Path:
+        return checkpoint / f"unaveraged_{self.args.process_index}.pt"
 
     def _weights(self) -> dict[str, Tensor]:
         reshard(self.trainer.model)
@@ -46,19 +50,21 @@ class Averaging(TrainerCallback):
             for name, weight in self._weights().items():
                 weight.copy_(self.own.pop(name))
 
-    def save(self, checkpoint: Path | str) -> None:
+    def save(self, checkpoint: Path) -> None:
         if self.own:
             # The model's file holds the means, unless it rounds them.
             finer = {name: mean for name, mean in self.means.items() if mean.dtype != self.own[name].dtype}
-            torch.save({"own": self.own, "means": finer, "count": self.count}, _file(checkpoint, self.trainer.args))
+            torch.save({"own": self.own, "means": finer, "count": self.count}, self._file(checkpoint))
 
-    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, *_: object, **__: object) -> None:
         self.means, self.own, self.count = {}, {}, 0
-        self.begins = state.max_steps - math.ceil(round(self.trainer.phases.average_weights * state.max_steps, 6))
+        steps = self.state.max_steps
+        self.begins = steps - math.ceil(round(self.trainer.phases.average_weights * steps, 6))
         checkpoint = self.trainer.output.resumed_from
-        if checkpoint is None or not _file(checkpoint, args).exists():
+        if checkpoint is None or not self._file(checkpoint).exists():
             return
-        saved, weights = torch.load(_file(checkpoint, args), "cpu", weights_only=True), self._weights()
+        saved = torch.load(self._file(checkpoint), "cpu", weights_only=True)
+        weights = self._weights()
         if {name: own.shape for name, own in saved["own"].items()} != {name: w.shape for name, w in weights.items()}:
             raise ValueError(
                 f"{checkpoint} holds averaged weights. Resume it with the same sharding and frozen layers."
@@ -67,9 +73,9 @@ class Averaging(TrainerCallback):
         for name, weight in weights.items():
             self.means[name] = _precise(saved["means"].get(name, weight)).to(weight.device)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, *_: object, **__: object) -> None:
         self.hide()  # another callback may have evaluated
-        if state.global_step <= self.begins:
+        if self.state.global_step <= self.begins:
             self.means, self.count = {}, 0  # a resumed run may be longer, or average no more
             return
         self.count += 1
@@ -79,10 +85,10 @@ class Averaging(TrainerCallback):
             else:
                 self.means[name].lerp_(weight.to(self.means[name].dtype), 1 / self.count)
 
-    def on_epoch_end(self, *_: Any, **__: Any) -> None:
+    def on_epoch_end(self, *_: object, **__: object) -> None:
         self.show()  # a run can end only here
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
+    def on_train_end(self, *_: object, **__: object) -> None:
         self.means, self.own = {}, {}
 
 

@@ -1,16 +1,24 @@
 """Signs that the structured phase has wrecked the model."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter, deque
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from accelerate.utils import gather_object
-from transformers import TrainerCallback
 
 from ..data.batches import REAL_ROWS
 from ..evaluation import Result, evaluate_batch, mean_loss
+from ..part import TrainerPart
 from ..ranks import tell
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from ...models.head import Batch, Head
+    from ..trainer import StructuredTrainer
 
 MIN_ROWS = 8
 NEARLY_ALL = 0.9
@@ -18,16 +26,17 @@ PROBED_ROWS = 32
 """Without validation data, about this many of the latest training rows are checked."""
 
 
-def _content(model: Any, tokenizer: Any, ids: list[int]) -> tuple[int, ...]:
+def _content(model: Head, tokenizer: PreTrainedTokenizerBase | None, ids: list[int]) -> tuple[int, ...]:
     """What an output says. It is empty for a text of special tokens, and for a sentence with no entity."""
     if model.traits.text:
         special = tokenizer.all_special_ids if tokenizer is not None else [model.config.eos_token_id]
         return tuple(token for token in ids if token not in special)
-    labels, spans = model.traits.labels, model.traits.scheme != "plain"
-    return tuple(sorted({tag for tag in ids if not (spans and labels[tag] == "O")}))
+    has_spans = model.traits.scheme != "plain"
+    labels = model.traits.labels
+    return tuple(sorted({tag for tag in ids if not (has_spans and labels[tag] == "O")}))
 
 
-def _output_signs(model: Any, tokenizer: Any, results: list[Result]) -> dict[str, str]:
+def _output_signs(model: Head, tokenizer: PreTrainedTokenizerBase | None, results: list[Result]) -> dict[str, str]:
     predicted = [_content(model, tokenizer, row.predicted) for row in results]
     gold = [_content(model, tokenizer, row.gold) for row in results]
     due = [output for output, wanted in zip(predicted, gold, strict=True) if wanted]
@@ -41,7 +50,7 @@ def _output_signs(model: Any, tokenizer: Any, results: list[Result]) -> dict[str
     return {}
 
 
-def _score_signs(model: Any, loss: float, loss_at_switch: float | None) -> dict[str, str]:
+def _score_signs(model: Head, loss: float, loss_at_switch: float | None) -> dict[str, str]:
     flat = math.log(model.traits.size)
     if loss_at_switch is None or not (loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2):
         return {}
@@ -51,42 +60,44 @@ def _score_signs(model: Any, loss: float, loss_at_switch: float | None) -> dict[
     }
 
 
-class CollapseWatch(TrainerCallback):
+class CollapseWatch(TrainerPart):
     """Warns once of each kind of sign."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.switch: Any = None
-        self.latest: deque[dict[str, Any]] = deque(maxlen=0)  # training batches
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
+        self.switch: int | None = None
+        self.latest: deque[Batch] = deque(maxlen=0)  # training batches
 
-    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, *_: object, **__: object) -> None:
         self.switch = self.trainer.switch.step
-        self.latest = deque(maxlen=0 if self.switch is None else math.ceil(PROBED_ROWS / state.train_batch_size))
+        batches = math.ceil(PROBED_ROWS / self.state.train_batch_size)
+        self.latest = deque(maxlen=0 if self.switch is None else batches)
         self.probed_loss: float | None = None
         self.warned: set[str] = set()
 
-    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        if state.global_step == self.switch and self.trainer.eval_dataset is None:
+    def on_step_end(self, *_: object, **__: object) -> None:
+        if self.state.global_step == self.switch and self.trainer.eval_dataset is None:
             self.probed_loss = mean_loss(self._probe(decode=False))
 
-    def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        if self._is_past_switch() and self.latest and self._evaluated_loss(state.global_step) is None:
+    def on_train_end(self, *_: object, **__: object) -> None:
+        if self._is_past_switch() and self.latest and self._evaluated_loss(self.state.global_step) is None:
             self.check(self._probe(decode=True), "the latest training rows")
         self.latest = deque(maxlen=0)
 
     def _is_past_switch(self) -> bool:
-        return self.trainer.is_in_train and self.switch is not None and self.trainer.state.global_step > self.switch
+        return self.trainer.is_in_train and self.switch is not None and self.state.global_step > self.switch
 
-    def _evaluated_loss(self, step: int, prefix: str | None = None) -> float | None:
+    def _evaluated_loss(self, step: int | None, prefix: str | None = None) -> float | None:
         """`eval_loss` as logged at `step`: that of the data set with this prefix, or else the first."""
-        for entry in self.trainer.state.log_history:
+        for entry in self.state.log_history:
             for key in entry if entry["step"] == step else ():
                 if key == f"{prefix}_loss" or (prefix is None and key.startswith("eval_") and key.endswith("_loss")):
                     return entry[key]
         return None
 
     def _probe(self, decode: bool) -> list[Result]:
-        model, results = self.trainer.model.eval(), []
+        model = self.trainer.model.eval()
+        results = []
         with torch.random.fork_rng(devices=[]):
             for batch in (batch for batch in self.latest if "labels" in batch):
                 limit = {} if self.trainer.reward else {"max_new_tokens": batch["labels"].shape[-1]}
@@ -99,13 +110,13 @@ class CollapseWatch(TrainerCallback):
             return
         trainer = self.trainer
         before = self._evaluated_loss(self.switch, prefix) if self.probed_loss is None else self.probed_loss
-        decoded = prefix is None or not trainer.args.prediction_loss_only
+        decoded = prefix is None or not self.args.prediction_loss_only
         signs = _output_signs(trainer.head, trainer.text_tokenizer, results) if decoded else {}
         for kind, sign in (signs | _score_signs(trainer.head, mean_loss(results), before)).items():
             if kind not in self.warned:
                 self.warned.add(kind)
                 tell(
-                    trainer.args,
-                    f"The model may have collapsed. On {data} at step {trainer.state.global_step}, {sign}. "
+                    self.args,
+                    f"The model may have collapsed. On {data} at step {self.state.global_step}, {sign}. "
                     "Lower structured_learning_rate, or raise mle_weight or mle_steps.",
                 )

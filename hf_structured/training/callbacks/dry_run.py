@@ -1,8 +1,10 @@
-"""A trial of the user's own objective or cost on the first batch, so that its faults do not wait for the switch."""
+"""A dry run of the user's own objective or cost on the first batch, so that its faults do not wait for the switch."""
+
+from __future__ import annotations
 
 import random
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,12 +18,17 @@ from ...spaces.context import Context
 from ...tasks.collator import ANSWERS
 from ..data.batches import REAL_ROWS
 
+if TYPE_CHECKING:
+    from ...models.head import Batch
+    from ...spaces.base import Space
+    from ..trainer import StructuredTrainer
 
-def _is_ours(part: Any) -> bool:
+
+def _is_ours(part: object) -> bool:
     return type(part).__module__.startswith("hf_structured.")
 
 
-def holds_user_code(part: Any) -> bool:
+def holds_user_code(part: object) -> bool:
     if is_dataclass(part) and _is_ours(part):
         return any(holds_user_code(getattr(part, field.name)) for field in fields(part))
     if isinstance(part, list | tuple):
@@ -29,11 +36,11 @@ def holds_user_code(part: Any) -> bool:
     return callable(part) and not _is_ours(part)
 
 
-def dry_run(trainer: Any, batch: dict[str, Any]) -> None:
+def dry_run(trainer: StructuredTrainer, batch: Batch) -> None:
     """Every rank runs it. The weights, their gradients and the random generators stay as they were."""
     objective, device = trainer.phases.objective, trainer.args.device
 
-    def checked(space: Any, gold: Tensor) -> Tensor:
+    def checked(space: Space, gold: Tensor) -> Tensor:
         if isinstance(cost := getattr(objective, "cost", None), Cost) and not _is_ours(cost):
             truth = space.prepare(gold)
             if (least := cost(space, truth[:, None], truth).abs().min().item()) > 1e-6:
@@ -43,12 +50,12 @@ def dry_run(trainer: Any, batch: dict[str, Any]) -> None:
     inputs = {key: value for key, value in batch.items() if key not in (ANSWERS, REAL_ROWS)}
     context = Context(tokenizer=trainer.text_tokenizer, references=inputs.pop("references", None), progress=0.0)
     context.max_new_tokens = trainer.args.generation_max_length
-    states = random.getstate(), np.random.get_state()
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     with (
         torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type),
         torch.set_grad_enabled(not is_sharded(trainer.model)),  # FSDP would wait for the backward pass
         trainer.compute_loss_context_manager(),
     ):
         trainer.model.eval()(**send_to_device(inputs, device), objective=checked, context=context)
-    random.setstate(states[0])
-    np.random.set_state(states[1])
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)

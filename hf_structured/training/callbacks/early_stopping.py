@@ -1,20 +1,16 @@
 """`early_stopping_patience`. It reads the run's log and keeps no count, so a resumed run stops where another would."""
 
-from typing import Any
+from transformers import IntervalStrategy
 
-from transformers import IntervalStrategy, TrainerCallback
-
+from ..part import TrainerPart
 from ..ranks import tell
 
 
-class EarlyStopping(TrainerCallback):
+class EarlyStopping(TrainerPart):
     """The warm-up is never cut short: its score is meant to level off, and the structured phase is still to come."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-
     def prepare(self) -> None:
-        args = self.trainer.args
+        args = self.args
         if args.early_stopping_patience is None:
             return
         if self.trainer.eval_dataset is None:
@@ -22,13 +18,15 @@ class EarlyStopping(TrainerCallback):
         if args.eval_strategy == "no":
             args.eval_strategy = IntervalStrategy("steps" if args.eval_steps else "epoch")
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **_: Any) -> None:
-        patience, key = args.early_stopping_patience, f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"
+    def on_evaluate(self, *_: object, metrics: dict[str, float], **__: object) -> None:
+        args, state = self.args, self.state
+        patience = args.early_stopping_patience
+        key = f"eval_{str(args.metric_for_best_model).removeprefix('eval_')}"
         if patience is None or key not in metrics or not self.trainer.is_in_train:
             return
         scores = {entry["step"]: entry[key] for entry in state.log_history if key in entry}
         best = (max if args.greater_is_better else min)(scores, key=scores.__getitem__)
         waited = sum(step > max(best, self.trainer.switch.step or 0) for step in scores)
         if waited >= patience and state.global_step < state.max_steps:
-            control.should_training_stop = True
+            self.control.should_training_stop = True
             tell(args, f"Stopping early at step {state.global_step}: {key} has not improved since step {best}.")

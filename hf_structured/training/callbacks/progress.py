@@ -1,46 +1,55 @@
 """What a run shows: one progress bar on standard error, and a table row for each evaluation on standard output."""
 
+from __future__ import annotations
+
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
 from ...hub.cards import name_of
+from ..part import TrainerPart
+
+if TYPE_CHECKING:
+    from ...models.head import Options
+    from ..trainer import StructuredTrainer
 
 SILENT_SECONDS = 60
 """Where there is no terminal for a bar, a line tells of progress after this long."""
 
 
-def phase_names(record: dict[str, Any]) -> tuple[str, str]:
+def phase_names(record: Options) -> tuple[str, str]:
     added = [name for name in ("adversarial_step", "word_masking") if record.get(name)]
     return name_of(record["mle_objective"]), " + ".join([name_of(record["objective"]), *added])
 
 
-def remove_stock_progress(trainer: Any) -> None:
+def remove_stock_progress(trainer: StructuredTrainer) -> None:
     for stock in (PrinterCallback, DEFAULT_PROGRESS_CALLBACK):
         trainer.remove_callback(stock)
 
 
-def steps_bar(args: Any, state: Any) -> Any:
-    hidden = args.disable_tqdm or None  # None: unless there is a terminal
-    counts = {"total": state.max_steps, "initial": state.global_step, "unit": "step"}
+def steps_bar(trainer: StructuredTrainer) -> tqdm:
+    hidden = trainer.args.disable_tqdm or None  # None: unless there is a terminal
+    counts = {"total": trainer.state.max_steps, "initial": trainer.state.global_step, "unit": "step"}
     return tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
 
 
-class Progress(TrainerCallback):
-    def __init__(self, trainer: Any, heading: str) -> None:
-        self.trainer, self.heading = trainer, heading
-        self.bar: Any = None
+class Progress(TrainerPart):
+    def __init__(self, trainer: StructuredTrainer, heading: str) -> None:
+        super().__init__(trainer)
+        self.heading = heading
+        self.bar = tqdm(disable=True)  # until training begins
         self.losses: list[float] = []  # logged since the last row
-        self.row_step: int | None = None
+        self.row_step: float | None = None
         self.widths: list[int] = []
+        self.batches = 0  # of the evaluation in progress
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -53,14 +62,13 @@ class Progress(TrainerCallback):
             with logging_redirect_tqdm() if sys.stderr.isatty() else nullcontext():  # warnings go above the bar
                 yield
         finally:
-            if self.bar is not None:
-                self.bar.close()
+            self.bar.close()
 
     def _write(self, line: str) -> None:
         tqdm.write(line, sys.stdout)
         sys.stdout.flush()
 
-    def _row(self, step: int, epoch: float | None, scores: dict[str, float]) -> None:
+    def _row(self, step: float, epoch: float | None, scores: dict[str, float]) -> None:
         if step == self.row_step:
             return
         cells = {"step": f"{step:,}", "epoch": f"{epoch or 0:.1f}"}
@@ -72,7 +80,7 @@ class Progress(TrainerCallback):
         self._write("  ".join(map(str.rjust, cells.values(), self.widths)))
         self.row_step, self.losses = step, []
 
-    def _show(self, entry: dict[str, Any]) -> None:
+    def _show(self, entry: dict[str, float]) -> None:
         """An entry of the run's log."""
         if "loss" in entry:
             self.losses.append(entry["loss"])
@@ -81,53 +89,53 @@ class Progress(TrainerCallback):
             picking = trainer.best_model_metric()[0].removeprefix("eval_")
             names = dict.fromkeys(["loss", picking, *trainer.task.compared_metrics(trainer.head.traits.scheme)])
             headed = {"valid. loss" if name == "loss" else name: f"eval_{name}" for name in names}
-            self._row(
-                entry["step"], entry.get("epoch"), {name: entry[key] for name, key in headed.items() if key in entry}
-            )
+            scores = {name: entry[key] for name, key in headed.items() if key in entry}
+            self._row(entry["step"], entry.get("epoch"), scores)
 
     def _mark_switch(self, step: int, epoch: float | None) -> None:
         if self.losses:  # there was no evaluation
             self._row(step, epoch, {})
         self._write(f"-- switch from {self.names[0]} to {self.names[1]} --")
 
-    def on_train_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, *_: object, **__: object) -> None:
         self._write(f"{self.heading}\n")
         self.names = phase_names(self.trainer.head.options["training"])
-        switch, history = self.trainer.switch.step, state.log_history  # a resumed run shows its whole table
+        switch = self.trainer.switch.step
+        history = self.state.log_history  # a resumed run shows its whole table
         for index, entry in enumerate(history):
             if switch and index and history[index - 1]["step"] <= switch < entry["step"]:
                 self._mark_switch(switch, history[index - 1].get("epoch"))
             self._show(entry)
-        self.began, self.first_step = time.monotonic(), state.global_step
-        self.told, self.batches = self.began, 0
-        self.bar = steps_bar(args, state)
+        self.began = self.told = time.monotonic()
+        self.first_step = self.state.global_step
+        self.bar = steps_bar(self.trainer)
 
-    def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        if state.global_step == self.trainer.switch.step != 0:
-            self._mark_switch(state.global_step, state.epoch)
+    def on_step_begin(self, *_: object, **__: object) -> None:
+        if self.state.global_step == self.trainer.switch.step != 0:
+            self._mark_switch(self.state.global_step, self.state.epoch)
 
-    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_step_end(self, *_: object, **__: object) -> None:
         self.bar.update()
-        step, now = state.global_step, time.monotonic()
+        step, now = self.state.global_step, time.monotonic()
         if self.bar.disable and now - self.told >= SILENT_SECONDS:
-            left = (now - self.began) / (step - self.first_step) * (state.max_steps - step)
-            print(f"Step {step:,} of {state.max_steps:,}, {tqdm.format_interval(left)} left", file=sys.stderr)
+            left = (now - self.began) / (step - self.first_step) * (self.state.max_steps - step)
+            print(f"Step {step:,} of {self.state.max_steps:,}, {tqdm.format_interval(left)} left", file=sys.stderr)
             self.told = now
 
-    def on_log(self, args: Any, state: Any, *_: Any, logs: dict[str, float], **__: Any) -> None:
-        self._show(state.log_history[-1])
+    def on_log(self, *_: object, logs: dict[str, float], **__: object) -> None:
+        self._show(self.state.log_history[-1])
         if "loss" in logs:
             self.bar.set_postfix_str(f"loss {logs['loss']:.3g}", refresh=False)
 
-    def on_prediction_step(self, *_: Any, eval_dataloader: Any, **__: Any) -> None:
+    def on_prediction_step(self, *_: object, eval_dataloader: Sized, **__: object) -> None:
         self.batches += 1
         self.bar.set_postfix_str(f"scoring {self.batches}/{len(eval_dataloader)}", refresh=False)
         self.bar.update(0)
 
-    def on_evaluate(self, *_: Any, **__: Any) -> None:
+    def on_evaluate(self, *_: object, **__: object) -> None:
         self.batches = 0
         self.bar.set_postfix_str("", refresh=False)
 
-    def on_train_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+    def on_train_end(self, *_: object, **__: object) -> None:
         if self.trainer.eval_dataset is None and self.losses:
-            self._row(state.global_step, state.epoch, {})
+            self._row(self.state.global_step, self.state.epoch, {})

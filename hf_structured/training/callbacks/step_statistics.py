@@ -1,15 +1,22 @@
 """What the steps add up on all ranks: the objective's figures for the log, and the loss that must stay finite."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from ..part import TrainerPart
 
-class StepStatistics:
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+if TYPE_CHECKING:
+    from ..trainer import StructuredTrainer
+
+
+class StepStatistics(TrainerPart):
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
         self.step_loss = torch.zeros(())
         self.sums: dict[str, Tensor] = {}  # each figure's total and its number of rows, since the last log
 
@@ -19,14 +26,14 @@ class StepStatistics:
             self.sums[name] = self.sums.get(name, 0) + total
 
     def pop_means(self) -> dict[str, float]:
-        sums = {
-            name: self.trainer.accelerator.reduce(self.sums.pop(name), "sum").tolist() for name in sorted(self.sums)
-        }
+        reduce = self.trainer.accelerator.reduce
+        sums = {name: reduce(self.sums.pop(name), "sum").tolist() for name in sorted(self.sums)}
         return {name: total / max(rows, 1) for name, (total, rows) in sums.items()}
 
     def check_update(self, norm: Tensor) -> None:
         """Stop before an update that would ruin the weights."""
-        accelerator, step = self.trainer.accelerator, self.trainer.state.global_step + 1
+        accelerator = self.trainer.accelerator
+        step = self.state.global_step + 1
         broken = "loss" if not accelerator.reduce(self.step_loss, "sum").isfinite() else None
         # With fp16, an overflow is routine: the scaler skips that update and lowers its scale.
         if not broken and accelerator.scaler is None and not math.isfinite(norm.item()):

@@ -12,6 +12,9 @@ from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 from ...models.adapters import find_file
 from ..data.batches import rows_of
 
+Fingerprints = dict[str, str | None]
+"""By what they are of. None where one cannot be taken."""
+
 _LENGTH = 16
 _READ_TWICE = 8  # rows, to find a data set that draws them anew at each reading
 
@@ -44,8 +47,11 @@ def of_rows(data: object) -> str | None:
 
 def of_model(name: str, **hub: object) -> str | None:
     """Of the config and the weights in a folder or in the Hub's cache. None if they are not there."""
-    name, hub = str(Path(name).expanduser()) if name else "", hub | {"local_files_only": True, "force_download": False}
-    config = name and (find_file(name, CONFIG_NAME, hub) or find_file(name, ADAPTER_CONFIG_NAME, hub))
+    if not name:
+        return None
+    name = str(Path(name).expanduser())
+    hub |= {"local_files_only": True, "force_download": False}
+    config = find_file(name, CONFIG_NAME, hub) or find_file(name, ADAPTER_CONFIG_NAME, hub)
     if not config:
         return None
     folder = Path(config).parent

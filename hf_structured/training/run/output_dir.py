@@ -1,37 +1,35 @@
-"""The rules for starting, resuming and overwriting a run."""
+"""Where a run starts or resumes from, and what it may replace.
 
-import json
+A run that does not resume from its own folder refuses a finished run or a model there, and sets other checkpoints
+aside. `overwrite_output_dir` deletes them instead. Nothing that the run itself reads is ever replaced.
+"""
+
+from __future__ import annotations
+
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from transformers import TrainerCallback
 from transformers.trainer import TRAINING_ARGS_NAME
-from transformers.trainer_utils import has_length
 from transformers.utils import CONFIG_NAME
 
+from ...formats.io.staging import finish_save, replacing_files
 from ...hub import cards, pushes
 from ...hub.privacy import redacted
-from ...messages import first_few
-from ...models.adapters import HEAD_CONFIG_FILE
-from ...models.relabel import are_names
-from ..plan.resuming import differs, kept_arguments, read_plan
+from ..part import TrainerPart
+from ..plan.resuming import kept_arguments, read_plan
 from ..ranks import on_writers, tell
-from . import fingerprints, run_folder
+from . import fingerprints, run_folder, same_run
 from .checkpoints import is_loaded_sharded
+
+if TYPE_CHECKING:
+    from ...models.head import Options
+    from ..trainer import StructuredTrainer
 
 logger = logging.getLogger(__name__)
 
-_DEFINING = (
-    *("objective", "mle_objective", "mle_weight", "mle_steps"),
-    *("adversarial_step", "word_masking", "token_loss_weight"),
-)
-_COMPARED = (
-    *("seed", "learning_rate", "crf_learning_rate", "lr_scheduler_type", "warmup_steps", "reset_optimizer_at_switch"),
-    *("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps"),
-)
 _WRITTEN = (
     *(*pushes.MODEL_FILES, cards.CARD_FILE, cards.PLOT_FILE, run_folder.STATE, TRAINING_ARGS_NAME, "all_results.json"),
     *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
@@ -40,8 +38,8 @@ _WRITTEN = (
 _ELSEWHERE = "Choose another output_dir, or set overwrite_output_dir to replace it."
 
 
-def _lies_in(folder: Path, checkpoint: Any) -> bool:
-    return bool(checkpoint) and Path(checkpoint).resolve().parent == folder.resolve()
+def _lies_in(folder: Path, checkpoint: str | Path | None) -> bool:
+    return Path(checkpoint).resolve().parent == folder.resolve() if checkpoint else False
 
 
 def _refuse_to_replace(folder: Path) -> None:
@@ -49,10 +47,6 @@ def _refuse_to_replace(folder: Path) -> None:
         raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
     if run_folder.holds_model(folder):
         raise ValueError(f"{folder} holds a model, which this run would replace. {_ELSEWHERE}")
-
-
-def _is_of_run(model: Path, folder: Path) -> bool:
-    return model.resolve() == folder.resolve() or run_folder.is_in_checkpoint(model, folder)
 
 
 def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
@@ -64,87 +58,78 @@ def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
         raise ValueError(f"This run reads {source}, and would replace it. Choose another output_dir.")
 
 
-def _refuse_other_labels(checkpoint: Path, head: Any) -> None:
-    """Its weights would load all the same, and each label would get another's."""
-    for file in filter(Path.exists, (checkpoint / CONFIG_NAME, checkpoint / HEAD_CONFIG_FILE)):
-        named = json.loads(file.read_bytes()).get("id2label") or {}
-        then, now = [str(named[key]) for key in sorted(named, key=int)], list(head.labels)
-        if then != now and are_names(then):
-            lost, new = [name for name in then if name not in now], [name for name in now if name not in then]
-            changes = [f"{first_few(names)} {how}" for names, how in ((lost, "gone"), (new, "new")) if names]
-            raise ValueError(
-                f"The labels have changed since {checkpoint} ({'; '.join(changes) or 'in their order'}), so the run "
-                "cannot resume. Start afresh with overwrite_output_dir, or in another output_dir."
-            )
-
-
-class OutputDir(TrainerCallback):
+class OutputDir(TrainerPart):
     """Decides where a run goes on from, and guards what other runs have left."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
         self.own_folder: Path | None = None  # where this trainer has run before
         self.foreign_model: Path | None = None  # another run's, which `save_model` must not replace
         self.resumed_from: Path | None = None
-        self.saved_plan: dict = {}  # of that checkpoint
+        self.saved_plan: Options = {}  # of that checkpoint
         self.source_rows: object = None  # the training rows as they were read, if a model has added to them since
-        self.inputs: dict[str, str | None] = {}  # their fingerprints
+        self.inputs: fingerprints.Fingerprints = {}
 
-    def begin(self, folder: Path, resume: Any) -> str | None:
+    def begin(self, folder: Path, resume: str | Path | bool | None) -> str | None:
         """Make `folder` ready, and return the checkpoint to resume from."""
-        self.resumes_last, self.foreign_model = resume is True, None
-        checkpoint = self._last_checkpoint(folder) if self.resumes_last else Path(resume) if resume else None
-        if self.resumes_last and checkpoint is None:
-            raise ValueError(f"{folder} holds no whole checkpoint to resume from")
+        self.resumes_last = resume is True
+        self.foreign_model = None
+        checkpoint = self._checkpoint_to_resume(folder, resume)
+        self.saved_plan = read_plan(checkpoint)
+        self.inputs = self._fingerprints(checkpoint)
         if checkpoint is not None:
-            self._check_resumable(checkpoint)
-        self.saved_plan, self.inputs = read_plan(checkpoint), self._fingerprints(checkpoint)
-        if checkpoint is not None:
-            self._refuse_other_inputs(checkpoint)
-        if not _lies_in(folder, checkpoint) and any(on_writers(self.trainer.args, lambda: self._make_room(folder))):
+            saved = self.saved_plan.get("inputs", {})
+            same_run.check_inputs(checkpoint, saved, self.inputs)
+            self.inputs = {name: now or saved.get(name) for name, now in self.inputs.items()}
+        if not _lies_in(folder, checkpoint) and any(on_writers(self.args, lambda: self._make_room(folder))):
             self.foreign_model = folder.resolve()
-        self.own_folder, self.resumed_from = None if self.foreign_model else folder, checkpoint
+        self.own_folder = None if self.foreign_model else folder
+        self.resumed_from = checkpoint
         return None if checkpoint is None else str(checkpoint)
 
     @contextmanager
     def saving(self, folder: Path) -> Iterator[Path]:
         """Yields the folder to write a model to, which then replaces the one in `folder`."""
-        args = self.trainer.args
-        if folder.name == run_folder.STAGING:  # a checkpoint, which is renamed as a whole
-            yield folder
-            (folder / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
-            return
-        if folder.resolve() == self.foreign_model and not args.overwrite_output_dir:
+        if folder.resolve() == self.foreign_model and not self.args.overwrite_output_dir:
             raise ValueError(
                 f"{folder} holds another run's model. Save to another folder, or set overwrite_output_dir."
             )
-        with run_folder.replacing(folder, args.should_save) as staged:
-            yield staged
-            if not args.should_save:
-                return
-            (staged / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one
-            saved = set(pushes.files_under(staged))
-        replaces_all = args.overwrite_output_dir and folder == Path(args.output_dir)
-        for pattern in pushes.MODEL_FILES if replaces_all else pushes.WEIGHT_FILES if CONFIG_NAME in saved else ():
-            for stale in (path for path in folder.glob(pattern) if path.name not in saved):
-                stale.unlink()
+        if not self.args.should_save:  # this rank only helps to gather the weights
+            yield folder
+            return
+        with ExitStack() as stack:
+            draft = folder
+            if folder.name != run_folder.STAGING:  # a checkpoint is a draft already
+                draft = stack.enter_context(replacing_files(folder, self._stale_files(folder)))
+                stack.enter_context(run_folder.explaining_failure(folder))
+            yield draft
+            (draft / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
+
+    def _stale_files(self, folder: Path) -> tuple[str, ...]:
+        """Patterns of an earlier model's files that must not stay beside this one."""
+        if self.args.overwrite_output_dir and folder == Path(self.args.output_dir):
+            return pushes.MODEL_FILES
+        return () if pushes.adapter_of(self.trainer.head) else pushes.WEIGHT_FILES
 
     def _last_checkpoint(self, folder: Path) -> Path | None:
-        args = self.trainer.args
-
         def usable_steps() -> set[int]:
             steps = set()
             for step, path in run_folder.checkpoints(folder).items():
-                if run_folder.is_whole(path) and (args.save_only_model or run_folder.has_optimizer(path)):
+                if run_folder.is_whole(path) and (self.args.save_only_model or run_folder.has_optimizer(path)):
                     steps.add(step)
                 else:
                     logger.warning("%s is incomplete, so the run will not resume from it.", path)
             return steps
 
-        steps = set.intersection(*on_writers(args, usable_steps))
+        steps = set.intersection(*on_writers(self.args, usable_steps))
         return folder / f"checkpoint-{max(steps)}" if steps else None
 
-    def _check_resumable(self, checkpoint: Path) -> None:
+    def _checkpoint_to_resume(self, folder: Path, resume: str | Path | bool | None) -> Path | None:
+        if not resume:
+            return None
+        checkpoint = self._last_checkpoint(folder) if resume is True else Path(resume)
+        if checkpoint is None:
+            raise ValueError(f"{folder} holds no whole checkpoint to resume from")
         if is_loaded_sharded(self.trainer):
             raise ValueError(
                 "A model sharded by distributed_config cannot resume, since Transformers does not save its optimizer. "
@@ -153,49 +138,39 @@ class OutputDir(TrainerCallback):
         if not run_folder.is_whole(checkpoint):
             raise ValueError(f"{checkpoint} is no whole checkpoint. resume_from_checkpoint=True finds the last one.")
         if getattr(self.trainer.head, "has_labels", False):
-            _refuse_other_labels(checkpoint, self.trainer.head)
+            same_run.check_labels(checkpoint, self.trainer.head)
         if not run_folder.has_optimizer(checkpoint):
             logger.warning("%s holds only the model, so the optimizer and the schedule start afresh.", checkpoint)
+        return checkpoint
 
     @property
     def _base(self) -> str:
         """The model that the run starts from. Under `model_init` it may have been released."""
         return getattr(self.trainer.head, "name_or_path", "") or ""
 
-    def _fingerprints(self, checkpoint: Path | None) -> dict[str, str | None]:
-        trainer, base, tokenizer = self.trainer, self._base, self.trainer.text_tokenizer
-        config = getattr(trainer.head, "config", None)
+    def _fingerprints(self, checkpoint: Path | None) -> fingerprints.Fingerprints:
+        trainer, tokenizer = self.trainer, self.trainer.text_tokenizer
+        revision = getattr(getattr(trainer.head, "config", None), "_commit_hash", None)
         # A model that was loaded from the run itself is no other base.
-        is_own = checkpoint is not None and _is_of_run(Path(base), checkpoint.parent)
+        is_own = checkpoint is not None and run_folder.is_of_run(Path(self._base), checkpoint.parent)
         return {
             "training rows": fingerprints.of_rows(self.source_rows or trainer.train_dataset),
             "validation rows": fingerprints.of_rows(trainer.eval_dataset),
             "tokenizer": tokenizer and fingerprints.of_values(sorted(tokenizer.get_vocab().items())),
-            "base model": None
-            if is_own
-            else fingerprints.of_model(base, revision=getattr(config, "_commit_hash", None)),
+            "base model": None if is_own else fingerprints.of_model(self._base, revision=revision),
         }
-
-    def _refuse_other_inputs(self, checkpoint: Path) -> None:
-        """Checkpoints of formats 1 and 2 have no fingerprints."""
-        then = self.saved_plan.get("inputs", {})
-        if changed := [name for name, now in self.inputs.items() if now and then.get(name) not in (None, now)]:
-            raise ValueError(
-                f"The run cannot resume: since {checkpoint}, there is a change in the {' and the '.join(changed)}. "
-                "Undo it, or start afresh with overwrite_output_dir or in another output_dir. To train on from those "
-                "weights, load the checkpoint as the model of a new run."
-            )
-        self.inputs = {name: now or then.get(name) for name, now in self.inputs.items()}
 
     def _make_room(self, folder: Path) -> bool:
         """Deal with what an earlier run left, and say whether its model is still there to protect."""
         trainer = self.trainer
+        finish_save(folder)
         if self._base and self.own_folder != folder:
-            refuse_to_lose(Path(self._base), folder, trainer.args.overwrite_output_dir)
-        if trainer.args.overwrite_output_dir:
+            refuse_to_lose(Path(self._base), folder, self.args.overwrite_output_dir)
+        if self.args.overwrite_output_dir:
             run_folder.clear(folder)
             return False
-        saves, foreign = trainer.args.save_strategy != "no", folder != self.own_folder
+        saves = self.args.save_strategy != "no"
+        foreign = folder != self.own_folder
         if saves and foreign:
             _refuse_to_replace(folder)
         keeps_switch = trainer.phases.mle_steps is not None and trainer.eval_dataset is not None
@@ -205,63 +180,46 @@ class OutputDir(TrainerCallback):
             logger.warning("%s holds another run's model, so this one cannot be saved there. %s", folder, _ELSEWHERE)
         return protected
 
-    def plan(self) -> dict[str, Any]:
-        """The settings that a resumed run is compared with."""
-        trainer, args = self.trainer, self.trainer.args
-        plan = redacted(trainer.phases.record(trainer.state.max_steps))
-        plan |= {name: getattr(args, name) for name in _COMPARED}
-        return plan | {
-            "mle_steps": None if trainer.phases.mle_steps is None else plan["mle_steps"],
-            "training rows": len(trainer.train_dataset) if has_length(trainer.train_dataset) else None,
-            "rows in a step": trainer.get_total_train_batch_size(args),
-        }
-
-    def record(self) -> dict[str, object]:
+    def record(self) -> Options:
         """What a checkpoint says of its run."""
-        return self.plan() | {"inputs": self.inputs, "arguments": redacted(kept_arguments(vars(self.trainer.args)))}
+        arguments = redacted(kept_arguments(vars(self.args)))
+        return same_run.settings_of(self.trainer) | {"inputs": self.inputs, "arguments": arguments}
 
-    def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
-        if self.trainer.is_branch or not self.saved_plan:
-            return
-        checkpoint, then, now = self.resumed_from, redacted(self.saved_plan), json.loads(json.dumps(self.plan()))
-        changed = [key for key in now if key in then and differs(then[key], now[key])]
-        changes = "; ".join(f"{key} was {json.dumps(then[key])} and is {json.dumps(now[key])}" for key in changed)
-        if self.resumes_last and any(key in _DEFINING for key in changed):
-            raise ValueError(
-                f"{checkpoint} belongs to a run with other settings: {changes}. To go on from it all the same, give "
-                "its path as resume_from_checkpoint. To start afresh, choose another output_dir."
-            )
-        if changed:
-            tell(args, f"Resuming from {checkpoint} with other settings: {changes}.")
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        if self.resumed_from and self.saved_plan and not self.trainer.is_branch:
+            same_run.check_settings(self.resumed_from, self.saved_plan, self.trainer, is_named=not self.resumes_last)
+
+    def _mark_unfinished(self, folder: Path, starts: bool) -> bool:
+        """Returns whether an interrupted command had left the mark."""
+        marker = folder / run_folder.UNFINISHED
+        interrupted = marker.exists()
+        if starts and self.args.overwrite_output_dir:
+            run_folder.clear(folder)  # before the marker, or the old checkpoints could pass for this run's
+        elif starts and not interrupted:
+            finish_save(folder)
+            _refuse_to_replace(folder)
+            if (folder / CONFIG_NAME).exists() or cards.is_foreign(folder / cards.CARD_FILE):
+                name = CONFIG_NAME if (folder / CONFIG_NAME).exists() else cards.CARD_FILE
+                raise ValueError(f"{folder} holds a {name}, which this run would replace. {_ELSEWHERE}")
+        marker.touch()
+        return interrupted
 
     @contextmanager
-    def whole_run(self) -> Iterator[Any]:
+    def whole_run(self) -> Iterator[str | bool | None]:
         """For a command that trains, saves and scores: yields `resume_from_checkpoint`, so that repeating it resumes.
 
         The run counts as unfinished until the block ends.
         """
-        args, folder = self.trainer.args, Path(self.trainer.args.output_dir)
-        marker, resume = folder / run_folder.UNFINISHED, args.resume_from_checkpoint
+        args, folder = self.args, Path(self.args.output_dir)
+        marker = folder / run_folder.UNFINISHED
+        resume = args.resume_from_checkpoint
         named_here = resume is not True and _lies_in(folder, resume)
         if resume is True and self._last_checkpoint(folder) is None:  # a recipe's first attempt
             resume = None
-
-        def mark() -> bool:
-            if resume is not True and not named_here:
-                if args.overwrite_output_dir:
-                    run_folder.clear(folder)  # before the marker, or the old checkpoints could pass for this run's
-                elif not marker.exists():
-                    _refuse_to_replace(folder)
-                    if (folder / CONFIG_NAME).exists() or cards.is_foreign(folder / cards.CARD_FILE):
-                        name = CONFIG_NAME if (folder / CONFIG_NAME).exists() else cards.CARD_FILE
-                        raise ValueError(f"{folder} holds a {name}, which this run would replace. {_ELSEWHERE}")
-            interrupted = marker.exists()
-            marker.touch()
-            return interrupted
-
-        interrupted = all(on_writers(args, mark))
-        goes_on = not named_here and (resume is True or not resume or interrupted)
-        if goes_on and (last := self._last_checkpoint(folder)):
+        starts = resume is not True and not named_here
+        interrupted = all(on_writers(args, lambda: self._mark_unfinished(folder, starts)))
+        may_resume_last = not named_here and (resume is True or not resume or interrupted)
+        if may_resume_last and (last := self._last_checkpoint(folder)):
             tell(args, f"Resuming the run in {folder} from {last.name}.")
             resume = True
         try:
@@ -274,5 +232,5 @@ class OutputDir(TrainerCallback):
             saved = run_folder.checkpoints(folder)
             flag = ", without overwrite_output_dir," if args.overwrite_output_dir else ""
             then = f"The same command{flag} resumes from step {max(saved)}" if saved else "No checkpoint was saved yet"
-            raise KeyboardInterrupt(f"Interrupted at step {self.trainer.state.global_step}. {then}.") from None
+            raise KeyboardInterrupt(f"Interrupted at step {self.state.global_step}. {then}.") from None
         on_writers(args, marker.unlink)

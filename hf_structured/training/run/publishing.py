@@ -1,38 +1,48 @@
 """A trainer's cards and pushes. Scores are filed under the weights that earned them, so a card shows no others."""
 
+from __future__ import annotations
+
 import logging
 import math
 import os
+import shutil
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sized
+from concurrent.futures import Future
 from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
-from huggingface_hub import HfApi, ModelCard
+from huggingface_hub import CommitInfo, HfApi, ModelCard
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import has_length
 from transformers.utils import PushInProgress
 
+from ...formats.io.staging import replacing_files
 from ...hub import cards, plots, pushes
 from ...hub.cards import CardDetails, Run, Scores
-from ...hub.edits import with_edits
+from ...hub.edits import checksums, with_edits, with_hub_edits
 from ...hub.privacy import redacted
 from ...models.adapters import check_pushable, find_file
 from ...models.sharding import is_sharded
 from ..callbacks import refresh
+from ..part import TrainerPart
 from . import fingerprints, run_folder
+
+if TYPE_CHECKING:
+    from ..trainer import StructuredTrainer
 
 logger = logging.getLogger(__name__)
 
 _TIMINGS = ("runtime", "_per_second", "_time")
+_EARLIER_CARD = "README-earlier-{}.md"
 
 
-class Publisher:
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
+class Publisher(TrainerPart):
+    def __init__(self, trainer: StructuredTrainer) -> None:
+        super().__init__(trainer)
         self.details = CardDetails()
         self.scores: dict[int, dict[str, Scores]] = {}  # by weights, then by split
 
@@ -43,11 +53,11 @@ class Publisher:
     def weights_key(self) -> int:
         trainer = self.trainer
         if trainer.is_fsdp_enabled or is_sharded(trainer.head):
-            return hash((trainer.state.global_step, trainer.is_in_train))  # no rank holds all the weights
+            return hash((self.state.global_step, trainer.is_in_train))  # no rank holds all the weights
         with torch.no_grad():
             return hash(tuple(p.sum(dtype=torch.float32).item() for p in trainer.head.parameters() if not p.is_meta))
 
-    def file_scores(self, key: int, data: Any, metrics: dict[str, Any], prefix: str) -> None:
+    def file_scores(self, key: int, data: Sized, metrics: Mapping[str, object], prefix: str) -> None:
         values = {
             name.removeprefix(f"{prefix}_"): float(value)
             for name, value in metrics.items()
@@ -66,16 +76,16 @@ class Publisher:
 
     def write_card(self) -> None:
         trainer = self.trainer
-        if trainer.args.world_size == 1:  # otherwise the other ranks might not join the evaluation
+        if self.args.world_size == 1:  # otherwise the other ranks might not join the evaluation
             self._evaluate_if_unscored()
         if not trainer.is_world_process_zero():
             return
-        folder = Path(trainer.args.output_dir)
+        folder = Path(self.args.output_dir)
         written, unedited = folder / cards.CARD_FILE, folder / cards.UNEDITED_FILE
         if written.exists() and not unedited.exists():
-            aside = written.rename(run_folder.unused_name(folder, "README-earlier-{}.md"))
+            aside = written.rename(run_folder.unused_name(folder, _EARLIER_CARD))
             logger.warning("The card replaces a README whose edits it cannot tell. That is now %s.", aside)
-        with run_folder.replacing(folder) as staged:
+        with replacing_files(folder) as staged, run_folder.explaining_failure(folder):
             self._write_to(staged)
             new = (staged / cards.CARD_FILE).read_text("utf-8")
             (staged / cards.UNEDITED_FILE).write_text(new, "utf-8")
@@ -83,39 +93,42 @@ class Publisher:
                 merged = with_edits(unedited.read_text("utf-8"), written.read_text("utf-8"), new)
                 (staged / cards.CARD_FILE).write_text(merged, "utf-8")
 
-    def _take_hub_edits(self, token: str | None, revision: str | None) -> Callable[[], object]:
-        """Merge in what was edited on the Hub since the last push from here. Call the result after this one."""
-        args, repo = self.trainer.args, self.trainer.hub_model_id
-        revision, written = revision or args.hub_revision, Path(args.output_dir, cards.CARD_FILE)
-        pushed = written.with_name(f".README.pushed-{fingerprints.of_values([repo, revision])}.md")
-        hub = {"token": token or args.hub_token, "revision": revision}
-        text = written.read_text("utf-8")
-        if pushed.exists() and (remote := find_file(repo, cards.CARD_FILE, hub)):
-            text = with_edits(pushed.read_text("utf-8"), Path(remote).read_text("utf-8"), text)
-            written.write_text(text, "utf-8")
-        return lambda: pushed.write_text(text, "utf-8")
+    def _take_hub_edits(self, last_pushed: Path, token: str | None, revision: str | None) -> str:
+        """Merge into the written card what was edited on the Hub, and return the text to push."""
+        folder = Path(self.args.output_dir)
+        text = (folder / cards.CARD_FILE).read_text("utf-8")
+        if remote := find_file(self.trainer.hub_model_id, cards.CARD_FILE, {"token": token, "revision": revision}):
+            base = last_pushed.read_text("utf-8") if last_pushed.exists() else ""
+            if merged := with_hub_edits(Path(remote).read_text("utf-8"), base, text):
+                text = merged
+                (folder / cards.CARD_FILE).write_text(text, "utf-8")
+            else:
+                aside = shutil.copyfile(remote, run_folder.unused_name(folder, _EARLIER_CARD))
+                logger.warning("The card replaces one on the Hub whose edits it cannot tell. That is now %s.", aside)
+        return text + checksums((folder / cards.UNEDITED_FILE).read_text("utf-8"))
 
     def public_arguments(self) -> dict[str, object]:
         """Stand-ins for the training arguments that would save a secret or a local path."""
-        settings = vars(self.trainer.args).items()
+        settings = vars(self.args).items()
         given = {name: value for name, value in settings if type(value) in (str, dict) or isinstance(value, Path)}
         return dict.fromkeys(given) | redacted(given)
 
     def _write_to(self, folder: Path) -> None:
         trainer, head = self.trainer, self.trainer.head
-        run, record = self._run(), head.options.get("training")
+        run = self._run()
+        record = head.options.get("training")
         if run.step and record:
             metric = trainer.task.main_metric(head, trainer.text_tokenizer is not None)
-            metric = "loss" if trainer.args.prediction_loss_only else metric
+            metric = "loss" if self.args.prediction_loss_only else metric
             score = run.scores["validation"].values.get(metric) if "validation" in run.scores else None
             phases = (cards.name_of(record["mle_objective"]), cards.name_of(record["objective"]))
-            history, switch = trainer.state.log_history, cards.switch_step(record)
-            figure = plots.training_figure(history, phases, switch, metric, (run.step, score))
+            switch = cards.switch_step(record)
+            figure = plots.training_figure(self.state.log_history, phases, switch, metric, (run.step, score))
             plots.save_figure(figure, folder / cards.PLOT_FILE)
         self._card(run).save(folder / cards.CARD_FILE)
 
     def _card(self, run: Run) -> ModelCard:
-        folder = os.path.abspath(self.trainer.args.output_dir)
+        folder = os.path.abspath(self.args.output_dir)
         name = self.details.model_name or Path(self.trainer.hub_model_id or folder).name
         return cards.card(run, replace(self.details, model_name=name))
 
@@ -135,7 +148,7 @@ class Publisher:
             raise ValueError(f"The Hub would refuse the card: {textwrap.shorten(str(error), 400)}") from None
 
     def _run(self) -> Run:
-        trainer, args, state = self.trainer, self.trainer.args, self.trainer.state
+        trainer, args, state = self.trainer, self.args, self.state
         folder = Path(args.output_dir).resolve()
         nearby = folder.relative_to(Path.cwd()).as_posix() if folder.is_relative_to(Path.cwd()) else "."
         is_best = args.load_best_model_at_end and state.best_model_checkpoint and not trainer.is_in_train
@@ -155,24 +168,24 @@ class Publisher:
 
     def _model_files(self, folder: Path) -> dict[str, Path]:
         processor = self.trainer.processing_class or self.trainer.text_tokenizer
-        return {file: folder / file for file in pushes.model_files(self.trainer.head, processor, folder)}
+        return pushes.model_files(self.trainer.head, processor, folder)
 
-    def _upload(self, files: dict[str, Path], blocking: bool, token: Any, revision: str | None, message: Any) -> Any:
-        trainer, args = self.trainer, self.trainer.args
-        api, revision = HfApi(token=token or args.hub_token), revision or args.hub_revision
-        upload = pushes.staged_upload(api, trainer.hub_model_id, files, args.output_dir, revision, message)
-        if running := getattr(trainer, "push_in_progress", None):
+    def _send(self, upload: Callable[[], CommitInfo], blocking: bool) -> CommitInfo | Future[CommitInfo]:
+        if running := getattr(self.trainer, "push_in_progress", None):
             running.wait_until_done()  # commits must arrive in order
         if blocking:
             return upload()
-        trainer.push_in_progress = PushInProgress([future := api.run_as_future(upload)])
+        future = HfApi().run_as_future(upload)
         future.add_done_callback(_report_failure)
+        self.trainer.push_in_progress = PushInProgress([future])
         return future
 
-    def push(self, message: Any, blocking: bool, token: Any, revision: str | None, private: bool | None) -> Any:
+    def push(
+        self, message: str | None, blocking: bool, token: str | None, revision: str | None, private: bool | None
+    ) -> CommitInfo | Future[CommitInfo] | None:
         trainer = self.trainer
         check_pushable(pushes.adapter_of(trainer.head))
-        trainer.callback_handler.on_push_begin(trainer.args, trainer.state, trainer.control)
+        trainer.callback_handler.on_push_begin(self.args, self.state, self.control)
         if trainer.hub_model_id is None:
             trainer.init_hf_repo(token=token, **({} if private is None else {"private": private}))
         self._evaluate_if_unscored()
@@ -181,32 +194,46 @@ class Publisher:
         if not trainer.is_world_process_zero():
             return None
         self.check_push()
-        folder, note_pushed = Path(trainer.args.output_dir), self._take_hub_edits(token, revision)
-        card = [cards.CARD_FILE, *([cards.PLOT_FILE] if trainer.state.global_step else [])]
-        files = self._model_files(folder) | {file: folder / file for file in card}
-        commit = self._upload(files, blocking, token, revision, message)
-        if blocking:
-            note_pushed()
-        else:
-            commit.add_done_callback(lambda future: future.cancelled() or future.exception() or note_pushed())
-        return commit
+        return self._send(self._final_upload(message, token or self.args.hub_token, revision), blocking)
+
+    def _final_upload(self, message: str | None, token: str | None, revision: str | None) -> Callable[[], CommitInfo]:
+        """Of the model and its card. It notes the card that it has pushed, to tell later edits from."""
+        folder, repo = Path(self.args.output_dir), self.trainer.hub_model_id
+        revision = revision or self.args.hub_revision
+        last_pushed = folder / f".README.pushed-{fingerprints.of_values([repo, revision])}.md"
+        card = self._take_hub_edits(last_pushed, token, revision)
+        files: dict[str, Path | str] = {**self._model_files(folder), cards.CARD_FILE: card}
+        if self.state.global_step:
+            files[cards.PLOT_FILE] = folder / cards.PLOT_FILE
+        upload = pushes.staged_upload(token, repo, files, folder, revision, message)
+
+        def upload_and_note() -> CommitInfo:
+            commit = upload()
+            last_pushed.write_text(card, "utf-8")
+            return commit
+
+        return upload_and_note
 
     def push_checkpoint(self, folder: Path) -> None:
-        trainer, args = self.trainer, self.trainer.args
+        trainer, args = self.trainer, self.args
         if not trainer.is_world_process_zero() or args.hub_strategy == "end":
             return
         if not args.hub_always_push and trainer.push_in_progress and not trainer.push_in_progress.is_done():
             return
-        trainer.callback_handler.on_push_begin(args, trainer.state, trainer.control)
+        trainer.callback_handler.on_push_begin(args, self.state, self.control)
         files = self._model_files(folder)
         if args.hub_strategy in ("checkpoint", "all_checkpoints"):
             target = "last-checkpoint" if args.hub_strategy == "checkpoint" else folder.name
             # The kept candidates are close to the training targets. A run that lacks them searches anew.
             wanted = set(pushes.files_under(folder)) - {TRAINING_ARGS_NAME, cards.CARD_FILE, refresh.FILE}
             files |= {f"{target}/{file}": folder / file for file in wanted}
-        self._upload(files, False, None, None, f"Training in progress, step {trainer.state.global_step}")
+        message = f"Training in progress, step {self.state.global_step}"
+        upload = pushes.staged_upload(
+            args.hub_token, trainer.hub_model_id, files, folder.parent, args.hub_revision, message
+        )
+        self._send(upload, blocking=False)
 
 
-def _report_failure(future: Any) -> None:
+def _report_failure(future: Future[CommitInfo]) -> None:
     if not future.cancelled() and future.exception() is not None:
         logger.error("A push to the Hub failed: %s", future.exception())

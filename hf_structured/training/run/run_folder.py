@@ -15,8 +15,7 @@ STATE = "trainer_state.json"
 PLAN = "training_plan.json"  # beside config.json, which an adapter's checkpoint lacks
 BEST = "best checkpoint"  # the plan's entry for it, from the run's folder
 UNFINISHED = ".unfinished"  # lies in a command's folder until its last result is written
-STAGING = ".saving"
-_REPLACING = ".replacing"
+STAGING = ".saving"  # where all the ranks write their parts of a checkpoint
 _DISCARDED = ".deleting"
 
 
@@ -56,6 +55,10 @@ def is_in_checkpoint(path: Path, folder: Path) -> bool:
     return any(path.resolve().is_relative_to(checkpoint.resolve()) for checkpoint in checkpoints(folder).values())
 
 
+def is_of_run(model: Path, folder: Path) -> bool:
+    return model.resolve() == folder.resolve() or is_in_checkpoint(model, folder)
+
+
 def holds_finished_run(folder: Path) -> bool:
     if (folder / UNFINISHED).exists():
         return False
@@ -73,48 +76,24 @@ def discard(path: Path) -> None:
 
 
 @contextmanager
-def writing(staged: Path) -> Iterator[None]:
-    """If a write to `staged` fails, give its space back and say so in one line."""
+def explaining_failure(folder: Path) -> Iterator[None]:
+    """If a write to a draft in `folder` fails, say so in one line."""
     try:
         yield
     except Exception as error:
         # safetensors, tokenizers and torch.save each have an exception of their own.
         if not isinstance(error, OSError) and not re.search(r"os error|inline_container|iostream", str(error)):
             raise
-        free = shutil.disk_usage(staged.parent).free
-        shutil.rmtree(staged, ignore_errors=True)
+        free = shutil.disk_usage(folder).free
         cause = re.search(r"[A-Z][\w /-]+(?= \(os error)", str(error))
         reason = getattr(error, "strerror", None) or (cause[0] if cause else "The write failed; the disk may be full")
         raise OSError(
-            f"Could not save to {staged.parent}. {reason} ({free / 1e6:,.0f} MB were free). What was there is unharmed."
+            f"Could not save to {folder}. {reason} ({free / 1e6:,.0f} MB were free). What was there is unharmed."
         ) from error
-
-
-@contextmanager
-def replacing(folder: Path, writes: bool = True) -> Iterator[Path]:
-    """Yields a folder to write to. Its files replace those of `folder` once all are whole."""
-    staged = folder / _REPLACING
-    if not writes:  # another rank does
-        yield staged
-        return
-    shutil.rmtree(staged, ignore_errors=True)
-    staged.mkdir(parents=True, exist_ok=True)
-    with writing(staged):
-        yield staged
-    # The weights come last, so that a new folder is not taken for a model before it is one.
-    for path in sorted(filter(Path.is_file, staged.rglob("*")), key=lambda path: path.suffix == ".safetensors"):
-        (target := folder / path.relative_to(staged)).parent.mkdir(parents=True, exist_ok=True)
-        path.replace(target)
-    shutil.rmtree(staged)
 
 
 def unused_name(folder: Path, pattern: str) -> Path:
     return next(path for n in itertools.count(1) if not (path := folder / pattern.format(n)).exists())
-
-
-def publish(staged: Path, checkpoint: Path) -> None:
-    discard(checkpoint)
-    staged.rename(checkpoint)
 
 
 def rotate(folder: Path, step: int, limit: int, best: str | None, kept: int | None) -> None:

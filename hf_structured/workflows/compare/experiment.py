@@ -144,7 +144,7 @@ class Comparison:
         folder = self.folder / "warm-ups" / f"{digest([early, self.data])}-seed{seed}"
         checkpoint = folder / f"checkpoint-{step}"
         if not run_folder.is_whole(checkpoint):
-            self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up(step)
+            self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up()
         return checkpoint
 
     def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
