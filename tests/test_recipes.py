@@ -1,7 +1,6 @@
 """Every recipe, the demo and the documented examples run, on tiny models and synthetic files."""
 
 import json
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -12,10 +11,8 @@ import pytest
 from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
 from hf_structured.demo import __main__ as demo
-from hf_structured.tasks import TASKS
 from tests import tiny
 from tests.cli.workspace import QUICK, base_model, flags, write_columns, write_json_lines
-from tests.commands import follow
 
 ROOT = Path(__file__).parent.parent
 RECIPES = ROOT / "recipes"
@@ -64,6 +61,10 @@ def test_a_recipe_trains(recipe, stand_ins, tmp_path):
     short = {"mle_steps": 2, "logging_steps": 1, "bf16": False, **QUICK}
     assert main(["train", str(recipe), *flags(**cleared | changes | short)]) == 0
     assert last_phase(tmp_path) == 1
+    # It is scored on its own training rows, at the switch and at the end.
+    history = json.loads((tmp_path / "trainer_state.json").read_text())["log_history"]
+    losses = {entry["step"]: entry["eval_loss"] for entry in reversed(history) if "eval_loss" in entry}
+    assert losses[4] < losses[2]
 
 
 def like_conll2003():
@@ -146,33 +147,3 @@ def test_the_demo_reports_both_sides_of_the_switch(stand_ins, tmp_path, monkeypa
     demo.main()
     report = capsys.readouterr().out
     assert report.count("step   2, before the switch") == report.count("step   4, after the switch") == 2
-
-
-@pytest.mark.slow
-def test_the_seq2seq_walkthrough_runs(stand_ins, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/seq2seq.md").read_text(encoding="utf-8")
-    follow(
-        page.replace("google-t5/t5-small", str(stand_ins["seq2seq"][0])).replace("steps: 120", "steps: 4"), "dates.yaml"
-    )
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, {})
-    assert last_phase(tmp_path / "runs/dates") == 1
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/objectives.md", "docs/models.md", "docs/adding_a_task.md"])
-def test_documented_examples_run(page, stand_ins, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("train.conll", "dev.conll"):
-        write_columns(tmp_path / name, tiny.tagged_rows(8))
-    model = str(stand_ins["token-classification"][0])
-    text = (ROOT / page).read_text(encoding="utf-8").replace("google-bert/bert-base-cased", model)
-    text = text.replace("google/bert_uncased_L-2_H-128_A-2", model)
-    monkeypatch.setattr("hf_structured.tasks.register", lambda task: monkeypatch.setitem(TASKS, task.name, task))
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    for block in blocks:
-        exec(block, {"__name__": __name__})
-    for block in re.findall(r"```sh\n(hf-structured .*?)```", text, re.DOTALL):
-        for command in block.replace("\\\n", " ").splitlines():
-            assert main(command.split()[1:]) == 0

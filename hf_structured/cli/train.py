@@ -1,12 +1,17 @@
 """`hf-structured train`."""
 
+from __future__ import annotations
+
 import argparse
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..tasks import TASKS
 from .flags import read_settings
 from .terminal import table
+
+if TYPE_CHECKING:
+    from ..workflows.train import Training
 
 HELP = "train a model from a YAML recipe or from flags"
 TAKES_SETTINGS = True
@@ -61,10 +66,10 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"\n{_next_steps(training)}")
 
 
-def _next_steps(training: Any) -> str:
+def _next_steps(training: Training) -> str:
     folder, repo = training.trainer.args.output_dir, training.trainer.hub_model_id
-    recipe, commands = training.recipe, [["predict", folder, "YOUR_TEXTS.txt"]]
-    sources = recipe.sources
+    recipe, sources = training.recipe, training.recipe.sources
+    commands = [["predict", folder, "YOUR_TEXTS.txt"]]
     is_plain = not (sources.data_dir or sources.validation_target_file or recipe.reader_options)
     if isinstance(sources.validation_file, str) and is_plain:  # or it needs further flags
         commands.insert(0, ["evaluate", folder, sources.validation_file, "--report", "errors.html"])

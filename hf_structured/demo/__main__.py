@@ -3,7 +3,7 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..cli.main import main as command
 from .samples import write_samples
@@ -12,7 +12,7 @@ from .samples import write_samples
 class Demo(NamedTuple):
     task: str
     model: str
-    settings: dict[str, Any]
+    settings: dict[str, float]
     metrics: tuple[str, ...]
     examples: tuple[str, ...]
 
@@ -46,7 +46,7 @@ def train(demo: Demo, folder: Path, extra_flags: list[str]) -> None:
         raise SystemExit(status)
 
 
-def _shown(item: dict[str, Any]) -> str:
+def _shown(item: dict[str, str]) -> str:
     return item["generated_text"] if "generated_text" in item else f"{item['word']} ({item['entity_group']})"
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from huggingface_hub import CommitInfo, HfApi
 from transformers import utils as names
 
-from ..models.adapters import ADAPTER_FILES
+from ..models.locating import ADAPTER_FILES
 from ..models.remote import STUB_FILE
 
 if TYPE_CHECKING:
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 WEIGHT_FILES = (names.SAFE_WEIGHTS_NAME, names.SAFE_WEIGHTS_INDEX_NAME, "model-?????-of-?????.safetensors")
 MODEL_FILES = (*WEIGHT_FILES, names.CONFIG_NAME, STUB_FILE, *ADAPTER_FILES)
 """Patterns of the files that a new model must not leave behind: an adapter beside a full model opens as neither."""
+
+Files = Mapping[str, Path | str]
+"""By its name in a repository, each file's path or its text."""
 
 
 def adapter_of(head: Head) -> PeftConfig | None:
@@ -53,15 +56,9 @@ def model_files(head: Head, processor: PreTrainedTokenizerBase | None, folder: P
 
 
 def staged_upload(
-    token: str | None,
-    repo: str,
-    files: Mapping[str, Path | str],
-    beside: Path,
-    revision: str | None,
-    message: str | None,
+    api: HfApi, repo: str, files: Files, beside: Path, revision: str | None, message: str | None
 ) -> Callable[[], CommitInfo]:
-    """A function that commits `files`, which are paths or texts. It sends copies, as training may move on."""
-    api = HfApi(token=token)
+    """A function that commits `files`. It sends copies, as training may move on."""
     scratch = tempfile.TemporaryDirectory(prefix=".upload-", dir=beside)
     for name, source in files.items():
         copy = Path(scratch.name, name)

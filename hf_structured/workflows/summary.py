@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import transformers
 
@@ -12,6 +11,7 @@ from ..formats.corpus import Corpus
 from ..messages import first_few
 from ..tasks import Task
 from ..training.callbacks.progress import phase_names
+from ..training.trainer import StructuredTrainer
 
 
 def _data(task: Task, corpus: Corpus) -> str:
@@ -21,17 +21,17 @@ def _data(task: Task, corpus: Corpus) -> str:
     return f"{text}; {first_few(counts, 6)}" if counts else text
 
 
-def summary(trainer: Any, task: Task, name: Any, splits: dict[str, Corpus]) -> str:
+def summary(trainer: StructuredTrainer, task: Task, name: str | None, splits: dict[str, Corpus]) -> str:
     args, head, steps = trainer.args, trainer.head, trainer.planned_steps
     lines = {split: _data(task, corpus) for split, corpus in splits.items()}
     trained = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
     lines["model"] = f"{name}, {trained:,} weights to train"
     if head.new_modules:
         lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
-    first, second = phase_names(record := trainer.phases.record(steps))
-    lines["steps"] = (
-        f"{steps:,} of {trainer.get_total_train_batch_size(args)} rows, at a rate of {args.learning_rate:g}"
-    )
+    batch_size = trainer.get_total_train_batch_size(args)
+    lines["steps"] = f"{steps:,} of {batch_size} rows, at a rate of {args.learning_rate:g}"
+    record = trainer.phases.record(steps)
+    first, second = phase_names(record)
     switch = record["mle_steps"]
     both = f"{first}, then {second} after step {switch:,}"
     lines["objective"] = second if switch == 0 else both if switch < steps else first
@@ -41,7 +41,8 @@ def summary(trainer: Any, task: Task, name: Any, splits: dict[str, Corpus]) -> s
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Without its bars for reading and writing weights, and its load report, whose news the summary gives."""
-    loggers, held = [logging.getLogger(f"transformers.{name}") for name in ("modeling_utils", "trainer_utils")], []
+    loggers = [logging.getLogger(f"transformers.{name}") for name in ("modeling_utils", "trainer_utils")]
+    held = []
 
     def passes(record: logging.LogRecord) -> bool:
         if "LOAD REPORT" in record.getMessage():

@@ -166,6 +166,30 @@ def edited_card(folder):
         assert [card.count(text) for text in ("Added here.", "Added on the Hub.", "those of step 4")] == [1, 1, 1]
 
 
+def edited_card_from_another_folder(folder):
+    def push(name, steps):
+        run = trainer(folder / name, hub_model_id="moved", max_steps=steps, overwrite_output_dir=True)
+        run.train()
+        run.push_to_hub()
+        return hub_card("user/moved")
+
+    on_hub = push("first", 2).replace("---\n", "---\nlicense: mit\n", 1).replace("## Use", "## How to use")
+    on_hub = on_hub.replace("| seed | 42 |\n", "") + "\n## Limits\n\nOnly news.\n"
+    huggingface_hub.upload_file(path_or_fileobj=on_hub.encode(), path_in_repo="README.md", repo_id="user/moved")
+    for name, steps in (("second", 3), ("third", 4), ("second", 5)):
+        card = push(name, steps)
+        assert card.count("## Limits\n\nOnly news.") == card.count("## How to use") == card.count("checksums") == 1
+        assert "## Use" not in card and "| seed |" not in card and huggingface_hub.ModelCard(card).data.license == "mit"
+        assert card.count("those of step") == card.count(f"those of step {steps}") == card.count("| validation |") == 1
+
+
+def foreign_card(folder):
+    huggingface_hub.create_repo("user/foreign")
+    huggingface_hub.upload_file(path_or_fileobj=b"Mine.\n", path_in_repo="README.md", repo_id="user/foreign")
+    trainer(folder, hub_model_id="foreign").push_to_hub()
+    assert (folder / "README-earlier-1.md").read_text() == "Mine.\n"
+
+
 def refused_before_training(folder):
     faults = {
         "The Hub would refuse the card": ["--hub_model_id", "refused", "--card.license", "mine"],

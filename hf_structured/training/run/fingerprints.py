@@ -9,7 +9,7 @@ from pathlib import Path
 from transformers.trainer_utils import has_length
 from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 
-from ...models.adapters import find_file
+from ...models.locating import find_file
 from ..data.batches import rows_of
 
 Fingerprints = dict[str, str | None]

@@ -25,7 +25,8 @@ from ...hub import cards, plots, pushes
 from ...hub.cards import CardDetails, Run, Scores
 from ...hub.edits import checksums, with_edits, with_hub_edits
 from ...hub.privacy import redacted
-from ...models.adapters import check_pushable, find_file
+from ...models.adapters import check_pushable
+from ...models.locating import find_file
 from ...models.sharding import is_sharded
 from ..callbacks import refresh
 from ..part import TrainerPart
@@ -205,7 +206,7 @@ class Publisher(TrainerPart):
         files: dict[str, Path | str] = {**self._model_files(folder), cards.CARD_FILE: card}
         if self.state.global_step:
             files[cards.PLOT_FILE] = folder / cards.PLOT_FILE
-        upload = pushes.staged_upload(token, repo, files, folder, revision, message)
+        upload = pushes.staged_upload(HfApi(token=token), repo, files, folder, revision, message)
 
         def upload_and_note() -> CommitInfo:
             commit = upload()
@@ -228,9 +229,8 @@ class Publisher(TrainerPart):
             wanted = set(pushes.files_under(folder)) - {TRAINING_ARGS_NAME, cards.CARD_FILE, refresh.FILE}
             files |= {f"{target}/{file}": folder / file for file in wanted}
         message = f"Training in progress, step {self.state.global_step}"
-        upload = pushes.staged_upload(
-            args.hub_token, trainer.hub_model_id, files, folder.parent, args.hub_revision, message
-        )
+        api = HfApi(token=args.hub_token)
+        upload = pushes.staged_upload(api, trainer.hub_model_id, files, folder.parent, args.hub_revision, message)
         self._send(upload, blocking=False)
 
 

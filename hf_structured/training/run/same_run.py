@@ -11,7 +11,7 @@ from transformers.utils import CONFIG_NAME
 
 from ...hub.privacy import redacted
 from ...messages import first_few
-from ...models.adapters import HEAD_CONFIG_FILE
+from ...models.locating import HEAD_CONFIG_FILE
 from ...models.relabel import are_names
 from ..plan.resuming import differs
 from ..ranks import tell

@@ -9,7 +9,7 @@ from .experiment import Comparison
 from .report import write_report
 
 
-def compare(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, Any]:
+def compare(recipe: str | Path | None = None, /, **settings: object) -> dict[str, Any]:
     """Train objectives beside continued MLE, from one warm-up and at equal steps.
 
     It takes the settings of `train`, and its own under `compare`. The figures that it returns, with their `table`,
@@ -18,4 +18,4 @@ def compare(recipe: str | Path | None = None, /, **settings: Any) -> dict[str, A
     comparison = Comparison(with_recipe(recipe, settings))
     with quiet_transformers():
         figures = comparison.run()
-    return figures | {"table": write_report(comparison.folder, figures)}
+    return {**figures, "table": write_report(comparison.folder, figures)}

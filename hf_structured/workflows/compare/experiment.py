@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ... import __version__
+from ...formats.io.staging import replacing
 from ...formats.references import Completion
 from ...hub.cards import CARD_FILE
-from ...messages import unknown
-from ...models.auto import HUB_OPTIONS
+from ...messages import check_known
+from ...models.head import Options
 from ...spaces.context import Traits
 from ...tasks import TASKS
-from ...tasks.base import Baseline
+from ...tasks.base import Answer, Baseline
 from ...tasks.counts import Counts, total
 from ...training.branches import BranchTrainer
 from ...training.plan.auto import AUTO, auto_settings
@@ -27,6 +28,7 @@ from ..recipes.recipe import Recipe
 from ..recipes.settings import UNATTENDED, digest, typed
 from ..train import build_trainer, card_details
 from . import bootstrap
+from .report import BranchFigures, Figures
 
 BASELINE = "mle"
 _HELD_OUT = ("validation", "test")
@@ -39,7 +41,7 @@ _OBJECTIVE_KEYS = (
 _SCHEDULE_KEYS = ("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps")
 _LATER_KEYS = (*_OBJECTIVE_KEYS, *_SCHEDULE_KEYS, "reset_optimizer_at_switch")
 _IDLE_KEYS = ("compare", "output_dir", "card")  # they change no branch
-_DEFAULTS: dict[str, Any] = {
+_DEFAULTS: Options = {
     "branches": "mle_no_dropout,perceptron,hinge,raml",
     "seeds": "1,2,3",
     "split": "validation",
@@ -49,15 +51,18 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
+def _recipe(branch: Options) -> Recipe:
+    return Recipe.from_settings({key: value for key, value in branch.items() if key != _ZEROED})
+
+
 class Comparison:
     """Finished warm-ups and branches are kept under the digest of their settings, so none is trained twice."""
 
-    def __init__(self, settings: dict[str, Any]) -> None:
+    def __init__(self, settings: Options) -> None:
         options = settings.get("compare") or {}
         if not isinstance(options, dict):
             raise ValueError("compare holds keys of its own, as in --compare.seeds 1,2")
-        for key in options.keys() - _DEFAULTS.keys():
-            raise unknown("key of compare:", key, _DEFAULTS)
+        check_known("key of compare:", options, _DEFAULTS)
         options = _DEFAULTS | options
         self.shared = {key: value for key, value in settings.items() if key not in _IDLE_KEYS}
         self.recipe = Recipe.from_settings(self.shared | {"card": settings.get("card", {})})
@@ -75,12 +80,12 @@ class Comparison:
         self.branches = self._branches(options["branches"])
         self.baseline = typed("compare.baseline", options["baseline"], str)
         self.kept = typed("compare.keep", options["keep"], list[str] | None) or []
-        for name in {self.baseline, *self.kept} - self.branches.keys():
-            raise unknown("branch of this comparison:", name, self.branches)
+        check_known("branch of this comparison:", [self.baseline, *self.kept], self.branches)
         for name, named in self.task.baselines.items():
             if named.decoding and name in self.kept:
                 raise ValueError(f"{name} has another branch's weights. Keep that, and load it with {named.decoding}.")
-        self.split, self.splits = options["split"], self.recipe.load_splits()
+        self.split = options["split"]
+        self.splits = self.recipe.load_splits()
         if self.split not in _HELD_OUT:
             raise ValueError(f"compare.split must be validation or test, not {self.split!r}")
         if self.split not in self.splits:
@@ -92,18 +97,18 @@ class Comparison:
         if all(answer is None for answer in self.task.gold_answers(self.splits[self.split])):
             raise ValueError(f"There is nothing to score: every {self.split} row is only partly labelled.")
         self.metric = options["metric"] or next(iter(fitting))
-        if self.metric not in fitting:
-            raise unknown("compare.metric for this data:", self.metric, fitting)
+        check_known("compare.metric for this data:", [self.metric], fitting)
 
-    def _branches(self, given: Any) -> dict[str, dict[str, Any]]:
+    def _branches(self, given: object) -> dict[str, Options]:
         if not isinstance(given, dict):
             given = dict.fromkeys(typed("compare.branches", given, list[str]), "")
         plain = {key: value for key, value in self.shared.items() if key not in _OBJECTIVE_KEYS}
         branches = {}
         for name, own in ({BASELINE: ""} | given).items():
             named = (_NO_DROPOUT | self.task.baselines).get(name)
-            for task in (task for task in TASKS.values() if name in task.baselines and not named):
-                raise ValueError(f"The branch {name} is for {task.noun}s")
+            nouns = [task.noun for task in TASKS.values() if name in task.baselines]
+            if nouns and not named:
+                raise ValueError(f"The branch {name} is for {nouns[0]}s")
             own = {} if typed(name, own, Any) is None else own  # blank, null and ~ alike
             if not isinstance(own, dict):
                 raise ValueError(f"The branch {name} must hold recipe keys or nothing, not {own!r}")
@@ -117,8 +122,8 @@ class Comparison:
                 raise ValueError(f"The branch {name} changes the task or the data, which all branches must share")
         return branches
 
-    def _trainer(self, settings: dict[str, Any], seed: int, folder: Path | str) -> BranchTrainer:
-        recipe = Recipe.from_settings({key: value for key, value in settings.items() if key != _ZEROED})
+    def _trainer(self, settings: Options, seed: int, folder: Path | str) -> BranchTrainer:
+        recipe = _recipe(settings)
         options = recipe.training_options | UNATTENDED | {"seed": seed, "output_dir": str(folder)}
         surveys = self._surveys.setdefault(digest([recipe.model_name_or_path, recipe.model_options]), {})
         make = partial(BranchTrainer, surveys=surveys)
@@ -131,7 +136,7 @@ class Comparison:
             raise ValueError("compare runs in one process. To use several devices, give each its own seeds.")
         return trainer
 
-    def _warm_up(self, settings: dict[str, Any], seed: int, trainer: BranchTrainer) -> Path | None:
+    def _warm_up(self, settings: Options, seed: int, trainer: BranchTrainer) -> Path | None:
         """The checkpoint at the switch, shared by all branches that differ only after it."""
         step = trainer.phases.switch_step(trainer.planned_steps)
         if step == 0:
@@ -147,7 +152,7 @@ class Comparison:
             self._trainer(early | {"overwrite_output_dir": "true"}, seed, folder).warm_up()
         return checkpoint
 
-    def _result_file(self, settings: dict[str, Any], seed: int) -> Path:
+    def _result_file(self, settings: Options, seed: int) -> Path:
         presets = [head.presets for head in self.task.auto_class.heads]
         key = digest([settings, self.data, __version__, presets])
         return self.folder / "branches" / f"{key}-seed{seed}.json"
@@ -162,9 +167,8 @@ class Comparison:
     def _base(self, name: str) -> str | None:
         """The fingerprint of a branch's base model, which the digest of its settings knows only by name."""
         if self._bases.get(name) is None:
-            recipe = Recipe.from_settings({key: value for key, value in self.branches[name].items() if key != _ZEROED})
-            hub = {key: value for key, value in recipe.model_options.items() if key in HUB_OPTIONS}
-            self._bases[name] = fingerprints.of_model(recipe.model_name_or_path or "", **hub)
+            recipe = _recipe(self.branches[name])
+            self._bases[name] = fingerprints.of_model(recipe.model_name_or_path or "", **recipe.hub_options)
         return self._bases[name]
 
     def _is_done(self, name: str, seed: int) -> bool:
@@ -179,7 +183,7 @@ class Comparison:
             )
         return not model or (model / CARD_FILE).exists()
 
-    def _answers(self, trainer: BranchTrainer) -> dict[str, dict[str, Any]]:
+    def _answers(self, trainer: BranchTrainer) -> dict[str, dict[str, list[Answer]]]:
         """For both held-out splits, so that the test is scored later from the very models that were chosen on dev."""
         found = {}
         for split in (split for split in _HELD_OUT if split in self.splits):
@@ -197,8 +201,8 @@ class Comparison:
             "training": trainer.head.options["training"],
             "seconds_per_step": seconds,
             "base model": self._base(name),
+            "answers": self._answers(trainer),
         }
-        result["answers"] = self._answers(trainer)
         if model:
             trainer.args.output_dir = str(model)
             trainer.save_model()
@@ -210,10 +214,10 @@ class Comparison:
                 result[f"answers of {other}"] = self._answers(trainer)
         file = self._result_file(settings, seed)
         file.parent.mkdir(exist_ok=True)
-        file.with_suffix(".part").write_text(json.dumps(result), encoding="utf-8")
-        file.with_suffix(".part").replace(file)
+        with replacing(file) as draft:
+            draft.write_text(json.dumps(result), encoding="utf-8")
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Figures:
         """Train what is missing, and return the figures."""
         self.folder.mkdir(parents=True, exist_ok=True)
         jobs = [(name, seed) for seed in self.seeds for name in self.branches]
@@ -227,10 +231,10 @@ class Comparison:
                     self._train(name, seed, scratch)
         return self._figures()
 
-    def _results(self, name: str) -> list[dict[str, Any]]:
+    def _results(self, name: str) -> list[Options]:
         return [json.loads(self._result_file(self.branches[name], seed).read_bytes()) for seed in self.seeds]
 
-    def predictions(self, name: str) -> list[list[Any]]:
+    def predictions(self, name: str) -> list[list[Answer]]:
         """A finished branch's texts or tags, for each seed."""
         runs = (result.get(f"answers of {name}", result["answers"])[self.split] for result in self._results(name))
         return [
@@ -238,19 +242,19 @@ class Comparison:
             for run in runs
         ]
 
-    def _figures(self) -> dict[str, Any]:
+    def _figures(self) -> Figures:
         task, gold = self.task, self.task.gold_answers(self.splits[self.split])
 
-        def points(tally: Counts) -> float:
-            return task.summary(tally, self.scheme)[self.metric] * task.compared_metrics(self.scheme)[self.metric]
+        def points(counts: Counts) -> float:
+            return task.summary(counts, self.scheme)[self.metric] * task.compared_metrics(self.scheme)[self.metric]
 
-        tallies = {n: [task.scored_rows(run, gold, self.scheme) for run in self.predictions(n)] for n in self.branches}
-        resampled = {name: bootstrap.resampled_scores(runs, points) for name, runs in tallies.items()}
-        branches = {}
+        rows = {n: [task.scored_rows(run, gold, self.scheme) for run in self.predictions(n)] for n in self.branches}
+        resampled = {name: bootstrap.resampled_scores(runs, points) for name, runs in rows.items()}
+        branches: dict[str, BranchFigures] = {}
         for name in self.branches:
             results = self._results(name)
             branches[name] = {
-                "scores": [points(total(run)) for run in tallies[name]],
+                "scores": [points(total(run)) for run in rows[name]],
                 "interval": bootstrap.paired_interval(resampled[name], resampled[self.baseline]),
                 "seconds_per_step": statistics.fmean(result["seconds_per_step"] for result in results),
                 "training": results[0]["training"],
@@ -259,7 +263,7 @@ class Comparison:
         return {
             "metric": self.metric,
             "split": self.split,
-            "rows": len(tallies[BASELINE][0]),
+            "rows": len(rows[BASELINE][0]),
             "seeds": self.seeds,
             "baseline": self.baseline,
             "branches": branches,

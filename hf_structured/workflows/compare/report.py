@@ -1,34 +1,58 @@
 """A comparison's table and plot."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import TYPE_CHECKING, TypedDict
+
+from tabulate import tabulate
 
 from ...hub.cards import plain
 from ...hub.plots import save_figure
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def _table(figures: dict[str, Any]) -> str:
+
+class BranchFigures(TypedDict):
+    scores: list[float]  # one for each seed
+    interval: tuple[float, float]  # of the difference from the baseline
+    seconds_per_step: float
+    training: dict[str, object]  # its resolved settings
+    models: list[str]  # the folders of those that were kept
+
+
+class Figures(TypedDict):
+    metric: str
+    split: str
+    rows: int
+    seeds: list[int]
+    baseline: str
+    branches: dict[str, BranchFigures]
+
+
+def _table(figures: Figures) -> str:
     branches, base = figures["branches"], figures["baseline"]
-    baseline, training = fmean(branches[base]["scores"]), branches[base]["training"]
-    lines = [
-        f"{figures['metric']} on {figures['rows']:,} {figures['split']} rows, after {training['max_steps']} steps with "
-        f"the switch at {training['mle_steps']}. Seeds: {', '.join(map(str, figures['seeds']))}.",
-        "",
-        f"| branch | mean | standard deviation | against {plain(base)} | 95% interval | seconds a step |",
-        "|---|--:|--:|--:|--:|--:|",
-    ]
+    baseline = fmean(branches[base]["scores"])
+    rows = []
     for name, branch in branches.items():
-        scores, (low, high) = branch["scores"], branch["interval"]
+        scores = branch["scores"]
+        low, high = branch["interval"]
         against = ["", ""] if name == base else [f"{fmean(scores) - baseline:+.2f}", f"{low:+.2f} to {high:+.2f}"]
         spread = f"{stdev(scores):.2f}" if len(scores) > 1 else ""
-        cells = [plain(name), f"{fmean(scores):.2f}", spread, *against, f"{branch['seconds_per_step']:.3f}"]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append([plain(name), f"{fmean(scores):.2f}", spread, *against, f"{branch['seconds_per_step']:.3f}"])
+    headers = ["branch", "mean", "standard deviation", f"against {plain(base)}", "95% interval", "seconds a step"]
+    table = tabulate(rows, headers, "pipe", disable_numparse=True, colalign=["left", *["right"] * 5])
+    training = branches[base]["training"]
+    return (
+        f"{figures['metric']} on {figures['rows']:,} {figures['split']} rows, after {training['max_steps']} steps with "
+        f"the switch at {training['mle_steps']}. Seeds: {', '.join(map(str, figures['seeds']))}.\n\n{table}"
+    )
 
 
-def _plot(figures: dict[str, Any]) -> Any:
+def _plot(figures: Figures) -> Figure:
     from matplotlib.figure import Figure
 
     branches = figures["branches"]
@@ -47,7 +71,7 @@ def _plot(figures: dict[str, Any]) -> Any:
     return figure
 
 
-def write_report(folder: Path, figures: dict[str, Any]) -> str:
+def write_report(folder: Path, figures: Figures) -> str:
     """Write comparison.json, .md and .png, and return the table."""
     table = _table(figures)
     (folder / "comparison.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")

@@ -5,11 +5,15 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ...formats.corpus import Corpus
+from transformers import PreTrainedTokenizerBase
+
+from ...formats.corpus import Corpus, Row
 from ...formats.held_out import hold_out
 from ...formats.splits import Sources
 from ...hub.cards import CardDetails
-from ...messages import unknown
+from ...messages import check_known
+from ...models.head import Head, Options
+from ...models.locating import HUB_OPTIONS
 from ...objectives.presets import reward_of
 from ...tasks import TASKS, Task, task_named
 from ...tasks.loading import load
@@ -20,57 +24,44 @@ from .other_keys import refuse_other_keys
 from .settings import typed
 
 _READER_KEYS = {"scheme": "file_scheme"}  # `scheme` is the model's
+_OWN_KEYS: dict[str, object] = {
+    "model_name_or_path": str,
+    "tokenizer": Any,
+    "lora": dict | None,
+    "card": dict,
+    "validation_split": float | None,
+    ANNOTATED: list[str],
+}
 
 
 @dataclass
 class Recipe:
     task: Task
     sources: Sources
-    reader_options: dict[str, Any]
-    model_options: dict[str, Any]
-    training_options: dict[str, Any]
-    card: dict[str, Any]
+    reader_options: Options
+    model_options: Options
+    training_options: Options
+    card: Options
     model_name_or_path: str | None = None
-    tokenizer: Any = None
-    lora: dict[str, Any] | None = None
+    tokenizer: str | PreTrainedTokenizerBase | None = None
+    lora: Options | None = None
     validation_split: float | None = None
     annotated_types: list[str] | None = None
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> "Recipe":
+    def from_settings(cls, settings: Options) -> "Recipe":
         """Check and type the settings, which may still be text."""
         settings = {key: value for key, value in settings.items() if key != "compare"}  # only that command reads it
         if settings.get("task") is None:
             raise ValueError(f"Name the task with --task, or in the recipe: {', '.join(TASKS)}")
-        task, card = task_named(settings.pop("task")), _card(settings.pop("card", {}))
-
-        reader = typing.get_type_hints(task.read_file)
-        parts: list[dict[str, Any]] = [
-            {
-                "model_name_or_path": str,
-                "tokenizer": Any,
-                "lora": dict | None,
-                "card": dict,
-                "validation_split": float | None,
-                ANNOTATED: list[str],
-            },
-            typing.get_type_hints(Sources),
-            {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
-            {"model_kwargs": dict}
-            | {key: Any if value is None else type(value) for key, value in task.auto_class.option_defaults().items()},
-            {field.name: field.type for field in fields(StructuredTrainingArguments) if field.init},
-        ]
+        task = task_named(settings.pop("task"))
+        card = _card(settings.pop("card", {}))
+        parts = _key_types(task)
         refuse_other_keys(settings, [name for part in parts for name in part], task.name)
-        values: list[dict[str, Any]] = [{} for _ in parts]
-        for key, value in settings.items():
-            index = next(index for index, part in enumerate(parts) if key in part)
-            annotation = parts[index][key]
-            values[index][key] = typed(key, value, Any if isinstance(annotation, str) else annotation)
-
-        own, sources, reader_options, model_options, training_options = values
-        model_options |= model_options.pop("model_kwargs", {})
         if isinstance(settings.get("scheme"), str) and settings["scheme"].lower() == "none":
             raise ValueError("scheme: none is ambiguous. Write plain for no constraints, or leave the key out.")
+        own, sources, reader_options, model_options, training_options = (_taken(settings, part) for part in parts)
+        model_options |= model_options.pop("model_kwargs", {})
         reader_options |= {name: reader_options.pop(key) for name, key in _READER_KEYS.items() if key in reader_options}
         reader_options = task.reader_options(model_options) | reader_options
         task = task.judged_by(reward_of(training_options.get("objective"), training_options.get("objective_kwargs")))
@@ -89,6 +80,11 @@ class Recipe:
         splits = self.task.as_model_reads(splits, self.model_name_or_path, self.model_options)
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
 
+    @property
+    def hub_options(self) -> Options:
+        """Those of the model's options that say where its files are."""
+        return {key: value for key, value in self.model_options.items() if key in HUB_OPTIONS}
+
     def check_inputs(self, folder: Path) -> None:
         """Refuse a run in `folder` that would write over what it reads."""
         options, sources = self.training_options, self.sources
@@ -101,20 +97,38 @@ class Recipe:
             for name in (name for name in (self.model_name_or_path, self.tokenizer) if isinstance(name, str)):
                 refuse_to_lose(Path(name).expanduser(), folder, overwrites)
 
-    def _input(self, row: dict[str, Any]) -> tuple[str, ...]:
+    def _input(self, row: Row) -> tuple[str, ...]:
         return tuple(self.task.words(row))
 
-    def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Any, Any]:
+    def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Head, PreTrainedTokenizerBase]:
         """The model, with the labels of these splits, and its tokenizer."""
         options = {"dtype": "float32", **self.model_options}
         return load(self.task, self.model_name_or_path, self.tokenizer, options, splits, weights)
 
 
-def _card(given: Any) -> dict[str, Any]:
+def _key_types(task: Task) -> list[dict[str, object]]:
+    """The keys and their types: the recipe's own, the sources', the reader's, the model's and the trainer's."""
+    reader = typing.get_type_hints(task.read_file)
+    defaults = task.auto_class.option_defaults()
+    return [
+        _OWN_KEYS,
+        typing.get_type_hints(Sources),
+        {_READER_KEYS.get(k, k): kind for k, kind in reader.items() if k not in ("path", "target_path", "return")},
+        {"model_kwargs": dict, **{key: Any if value is None else type(value) for key, value in defaults.items()}},
+        {field.name: field.type for field in fields(StructuredTrainingArguments) if field.init},
+    ]
+
+
+def _taken(settings: Options, types: dict[str, object]) -> Options:
+    """Take the keys of `types` out of `settings`, and type their values. A type that is only named allows any."""
+    keys = [key for key in settings if key in types]
+    return {key: typed(key, settings.pop(key), Any if isinstance(types[key], str) else types[key]) for key in keys}
+
+
+def _card(given: object) -> Options:
     """Typed key by key, so that `language: no` stays Norwegian."""
     if not isinstance(given, dict):
         raise ValueError("card must be a mapping; as flags, write --card.license mit --card.data_credit 'TEXT'")
     hints = typing.get_type_hints(CardDetails)
-    for key in given.keys() - hints.keys():
-        raise unknown("card key", key, hints)
+    check_known("card key", given, hints)
     return {key: typed(key, value, hints[key]) for key, value in given.items()}

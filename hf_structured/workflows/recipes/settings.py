@@ -3,6 +3,8 @@
 YAML's own guesses would make `5e-4` a string, and `eval_strategy: no` or the label `NO` a boolean.
 """
 
+from __future__ import annotations
+
 import contextlib
 import hashlib
 import json
@@ -10,13 +12,17 @@ import os
 import reprlib
 import types
 import typing
+from collections.abc import Hashable
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import yaml
 
 from ...hub.privacy import redacted
+
+if TYPE_CHECKING:
+    from ...models.head import Options
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = (str, int, float, bool)
@@ -38,7 +44,7 @@ UNATTENDED = {
 
 
 class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, object]:
         keys = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in keys:
@@ -61,7 +67,7 @@ def _check_size(parsed: object, name: str, room: int) -> None:
         waiting += [(item, depth + 1) for item in items]
 
 
-def _parse(source: bytes | str, name: str, alias_room: int = 0) -> Any:
+def _parse(source: bytes | str, name: str, alias_room: int = 0) -> object:
     try:
         parsed = yaml.load(source, _TextLoader)
         _check_size(parsed, name, 2 * len(source) + alias_room)
@@ -75,6 +81,11 @@ def _parse(source: bytes | str, name: str, alias_room: int = 0) -> Any:
     return parsed
 
 
+def _is_nested(value: object) -> TypeGuard[str]:
+    """Whether it is a mapping or a list in YAML's flow style, as a flag gives one."""
+    return isinstance(value, str) and value.startswith(("{", "["))
+
+
 def _located(value: object, folder: Path) -> object:
     if isinstance(value, dict):
         return {key: _located(item, folder) for key, item in value.items()}
@@ -85,7 +96,7 @@ def _located(value: object, folder: Path) -> object:
     return value
 
 
-def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str, Any]:
+def with_recipe(recipe: str | Path | None, settings: Options) -> Options:
     """The settings of a YAML recipe, with the given ones in place of its own."""
     if recipe is None:
         return settings
@@ -96,11 +107,11 @@ def with_recipe(recipe: str | Path | None, settings: dict[str, Any]) -> dict[str
     return {key: _located(value, path.parent) for key, value in written.items()} | settings
 
 
-def save_recipe(settings: dict[str, Any], folder: Path) -> None:
+def save_recipe(settings: Options, folder: Path) -> None:
     """Without secrets, and without what Python code gave as an object. An absolute path is saved as from `folder`."""
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, str) and value.startswith(("{", "[")):  # a flag's value, which may hold a token or a path
+    def plain(value: object) -> object:
+        if _is_nested(value):  # it may hold a token or a path
             with contextlib.suppress(ValueError):
                 parsed = _parse(value, "")
                 value = parsed if redacted(parsed) != parsed else value
@@ -113,14 +124,24 @@ def save_recipe(settings: dict[str, Any], folder: Path) -> None:
 
     public = redacted(plain(settings), lambda path: _HERE + os.path.relpath(Path(path).resolve(), folder.resolve()))
     text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False)
-    (folder / SAVED_RECIPE).write_text(text, encoding="utf-8")
+    (folder / SAVED_RECIPE).write_text(_signed(text), encoding="utf-8")
 
 
-def digest(settings: Any) -> str:
+def _signed(text: str) -> str:
+    return f"# Saved by hf_structured, with the checksum {digest(text)}.\n{text}"
+
+
+def is_edited(recipe: Path) -> bool:
+    """Whether it is not as `save_recipe` left it."""
+    text = recipe.read_text("utf-8", errors="replace")
+    return text != _signed(text.partition("\n")[2])
+
+
+def digest(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()[:12]
 
 
-def _guess(value: Any) -> Any:
+def _guess(value: object) -> object:
     """Numbers, truth values and null inside a nested setting. Keys stay text."""
     if isinstance(value, dict):
         return {key: _guess(item) for key, item in value.items()}
@@ -128,7 +149,7 @@ def _guess(value: Any) -> Any:
         return [_guess(item) for item in value]
     if not isinstance(value, str):
         return value
-    if value.startswith(("{", "[")):
+    if _is_nested(value):
         return _guess(_parse(value, reprlib.repr(value)))
     for number in (int, float):
         with contextlib.suppress(ValueError):
@@ -136,7 +157,7 @@ def _guess(value: Any) -> Any:
     return None if value.lower() in _NOTHING else _TRUTH.get(value.lower(), value)
 
 
-def typed(key: str, value: Any, annotation: Any) -> Any:
+def typed(key: str, value: object, annotation: object) -> Any:
     """`value` as the type that `annotation` names. What Python code gave as an object stays one."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -147,11 +168,11 @@ def typed(key: str, value: Any, annotation: Any) -> Any:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     options = typing.get_args(annotation) if is_union else (annotation,)
     kinds = {typing.get_origin(option) or option for option in options}
-    if isinstance(value, str) and value.startswith(("{", "[")) and kinds & {dict, list}:
+    if _is_nested(value) and kinds & {dict, list}:
         value = _parse(value, key)
     if isinstance(value, list) and list[str] in options:
         return value
-    guess = value if isinstance(value, str) and value.startswith(("{", "[")) else _guess(value)
+    guess = value if _is_nested(value) else _guess(value)
     if Any in kinds or type(guess) in kinds - {str} or (type(guess) is int and float in kinds):
         return "none" if key == "report_to" and guess is None else guess
     if isinstance(value, str):
