@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..tasks import TASKS
 from .flags import read_settings
-from .terminal import table
+from .terminal import score_table
 
 if TYPE_CHECKING:
     from ..workflows.train import Training
@@ -54,11 +54,9 @@ def run(arguments: argparse.Namespace) -> None:
     training = Training(settings)
     if not (results := training.run()):  # not the first rank
         return
-    columns = ("precision", "recall", "f1", "support")
     for split, prefix in PREFIXES.items():
         if labels := training.trainer.evaluation.label_scores.get(prefix):
-            rows = ((name, *(scores[key] for key in columns)) for name, scores in labels.items())
-            print(f"\n{table([(split, *columns), *rows])}")
+            print(f"\n{score_table(split, labels)}")
     scores = [name for name in results if name.startswith(("eval_", "test_"))]
     scores = [name for name in scores if not name.endswith(("_runtime", "_second", "_time"))]
     if scores:

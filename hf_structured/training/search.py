@@ -51,13 +51,13 @@ class Search(TrainerPart):
         try:
             yield
         finally:
-            vars(args).update(self.defaults)
+            args.__dict__.update(self.defaults)
             self.defaults = {}
 
     @contextmanager
     def trial_arguments(self, trial: object) -> Iterator[None]:
         """Inside, Transformers sets the trial's values. What it leaves unset is not taken from the trial before."""
-        own = vars(self.args)
+        own = self.args.__dict__
         defaults = {} if trial is None else self.defaults
         own.update(dict.fromkeys(defaults, _UNSET))
         yield

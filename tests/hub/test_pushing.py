@@ -14,14 +14,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hub")]
 
 SCENARIOS = ["models", "stock_class", "from_trainer", "to_branch", "from_command", "peft_model", "tutorial"]
 SCENARIOS += ["adapter_then_merged", "merged_then_adapter", "refused_before_training"]
-SCENARIOS += [
-    "chat_adapter",
-    "local_adapter",
-    "canaries",
-    "edited_card",
-    "edited_card_from_another_folder",
-    "foreign_card",
-]
+SCENARIOS += ["chat_adapter", "local_adapter", "canaries"]
+SCENARIOS += ["edited_card", "edited_card_from_another_folder", "foreign_card"]
 BESIDE = {"tokenizer.json", "tokenizer_config.json", "README.md", "training.png"}
 FULL = {"config.json", "model.safetensors", "modeling_structured.py", *BESIDE}
 ADAPTER = {"adapter_config.json", "adapter_model.safetensors", "structured_config.json", *BESIDE}
