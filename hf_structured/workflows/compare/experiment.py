@@ -236,7 +236,8 @@ class Comparison:
 
     def predictions(self, name: str) -> list[list[Answer]]:
         """A finished branch's texts or tags, for each seed."""
-        runs = (result.get(f"answers of {name}", result["answers"])[self.split] for result in self._results(name))
+        answers = (result.get(f"answers of {name}") or result["answers"] for result in self._results(name))
+        runs = (by_split[self.split] for by_split in answers)
         return [
             list(map(Completion, run["predictions"], run["ids"])) if "ids" in run else run["predictions"]
             for run in runs
