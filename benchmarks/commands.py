@@ -12,6 +12,7 @@ import contextlib
 import json
 import logging
 import os
+import random
 import sys
 import tempfile
 import time
@@ -48,7 +49,17 @@ def labelled_rows(count, seed):
 
 
 def pair_rows(count, seed):
-    return [{"source": row["source"], "target": row["references"][0]} for row in tiny.pair_rows(count, seed)]
+    """Sources that differ, since a reader takes equal ones for one source with several references."""
+    rng = random.Random(seed)
+    rows = tiny.pair_rows(count, seed)
+    return [
+        {"source": " ".join([row["source"], *rng.choices(tiny.WORDS, k=6)]), "target": row["references"][0]}
+        for row in rows
+    ]
+
+
+def prompt_rows(count, seed):
+    return [{"prompt": f"{row['source']} lee ", "completion": row["target"]} for row in pair_rows(count, seed)]
 
 
 # For each task: its rows, and the model to start from if that is not the encoder.
@@ -57,7 +68,7 @@ SETUPS = {
     "span-classification": (span_rows, None),
     "text-classification": (labelled_rows, None),
     "seq2seq": (pair_rows, tiny.seq2seq),
-    "text-generation": (tiny.prompt_rows, tiny.causal),
+    "text-generation": (prompt_rows, tiny.causal),
 }
 
 
@@ -100,6 +111,7 @@ def commands(task, model, count):
         found["audit"] = lambda: hs.audit(model, file, quiet=True)
         found["calibrate"] = lambda: hs.calibrate(model, file, folder / "calibrated", beta=1, quiet=True)
     if kind.exporter:
+        found["pipeline, all as one text"] = lambda: hs.pipeline(task, model)(" ".join(texts))
         found["export"] = lambda: hs.export(model, export, quiet=True)
         found["pipeline of the export"] = lambda: hs.pipeline(task, export)(texts)
     return found

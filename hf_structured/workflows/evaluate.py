@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..formats.corpus import uncollected
 from ..formats.io.staging import replacing
 from ..tasks.counts import Scores
 from .paths import check_output, input_path
@@ -41,7 +42,8 @@ def evaluate(
     scores = saved.task.score(predicted, saved.task.gold_answers(corpus), predictor.scheme)
     if not errors:
         return scores
-    analysis = predictor.errors(saved.pipe, records, corpus, seen)
+    with uncollected():
+        analysis = predictor.errors(saved.pipe, records, corpus, seen)
     if report is not None:
         name = Path(model).resolve().name if Path(model).exists() else str(model)  # the page is shared; paths are not
         with replacing(report) as draft:

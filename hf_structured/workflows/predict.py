@@ -61,10 +61,11 @@ def predict(
         raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")
     if uncertain_first and (predictor.answer_key == Predictor.answer_key or kind.name == "txt"):
         raise ValueError("--uncertain_first needs a model that gives probabilities, and a format that keeps the texts")
-    if uncertain_first:
+    with_certainty = uncertain_first or kind.scored
+    if with_certainty:
         predictor.examine = predictor.certainty
 
-    records = _records(saved, path, answers_only=kind.name == "txt", uncertain_first=uncertain_first)
+    records = _records(saved, path, answers_only=kind.name == "txt", with_certainty=with_certainty)
     records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
     if output is None:
         return list(records)
@@ -123,7 +124,7 @@ def _answered(saved: SavedModel, path: Any) -> Iterator[tuple[Corpus, dict[int, 
             yield piece, answers
 
 
-def _records(saved: SavedModel, path: str | Path, answers_only: bool, uncertain_first: bool) -> Iterator[Record]:
+def _records(saved: SavedModel, path: str | Path, answers_only: bool, with_certainty: bool) -> Iterator[Record]:
     done = 0
     for piece, answers in _answered(saved, path):
         # Plain answers stand on the lines of plain inputs.
@@ -134,7 +135,7 @@ def _records(saved: SavedModel, path: str | Path, answers_only: bool, uncertain_
             if answers_only:
                 yield {"line": line if keeps_lines else done, "prediction": str(answer[saved.predictor.answer_key])}
                 continue
-            if uncertain_first:
+            if with_certainty:
                 answer["certainty"] = answer.pop(EXAMINED) if EXAMINED in answer else certainty(answer)
             yield _record(piece, index, answer)
 

@@ -1,8 +1,10 @@
 """What the report and `calibrate` keep of each row, once the model has read it."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ...formats.schemes import Span
 from ..counts import Scores, f1_scores
@@ -19,7 +21,8 @@ class Evidence(NamedTuple):
     best_set: Callable[[Mapping[Span, float], int], list[Span]]
 
     def chosen(self, scores: Mapping[Span, float], threshold: float) -> set[Span]:
-        return set(self.best_set({span: score - threshold for span, score in scores.items()}, len(self.words)))
+        gains = {span: score - threshold for span, score in scores.items()}
+        return set(self.best_set(gains, len(self.words))) if max(gains.values(), default=0) > 0 else set()
 
     def of_types(self, types: Collection[str]) -> "Evidence":
         found, likely = ({s: p for s, p in spans.items() if s.label in types} for spans in (self.found, self.likely))
@@ -31,30 +34,37 @@ class Evidence(NamedTuple):
 
 def operating_points(rows: Sequence[Evidence], calibration: Calibration, thresholds: Sequence[float]) -> list[Scores]:
     """The `precision`, `recall` and `f1` that each `threshold` gives. The thresholds rise."""
-    right, found = [0] * len(thresholds), [0] * len(thresholds)
+    right, found = np.zeros((2, len(thresholds)), int)
     for row in rows:
-        scores, gold = calibration.scores(row.likely), set(row.gold)
-        for first, stop, chosen in _stretches(partial(row.chosen, scores), thresholds):
-            hits = len(chosen & gold)
-            for at in range(first, stop) if chosen else ():
-                right[at] += hits
-                found[at] += len(chosen)
+        for first, stop, chosen in _best_sets(row, calibration.scores(row.likely), thresholds):
+            if chosen:
+                right[first:stop] += len(chosen.intersection(row.gold))
+                found[first:stop] += len(chosen)
     wanted = sum(len(row.gold) for row in rows)
-    return [{"threshold": value, **f1_scores(right[at], found[at], wanted)} for at, value in enumerate(thresholds)]
+    counts = zip(thresholds, right.tolist(), found.tolist(), strict=True)
+    return [{"threshold": threshold, **f1_scores(hits, total, wanted)} for threshold, hits, total in counts]
 
 
-def _stretches(
-    choose: Callable[[float], set[Span]], thresholds: Sequence[float]
+def _best_sets(
+    row: Evidence, scores: Mapping[Span, float], thresholds: Sequence[float]
 ) -> Iterator[tuple[int, int, set[Span]]]:
-    """Runs of thresholds with their best set. Gains are linear in it, so a set that is best at two is best between."""
-    first, chosen = 0, choose(thresholds[0])
-    ahead = [(len(thresholds) - 1, choose(thresholds[-1]))]
+    """Runs `first:stop` of the thresholds, each with its best set, by parametric search.
+
+    A set's gain is a line in the threshold, whose slope is minus its size. So between two best sets, any other is best
+    where their lines cross, and there is no other if their sizes differ by one.
+    """
+    first, chosen = 0, row.chosen(scores, thresholds[0])
+    ahead = [(len(thresholds) - 1, row.chosen(scores, thresholds[-1]))]
     while ahead:
         at, other = ahead[-1]
-        if other == chosen or at == first + 1:
-            yield first, at, chosen
-            first, chosen = ahead.pop()
-        else:
-            middle = (first + at) // 2
-            ahead.append((middle, choose(thresholds[middle])))
-    yield first, first + 1, chosen
+        fewer, turn = len(chosen) - len(other), at
+        if fewer > 0 and at > first + 1:
+            lost = sum(scores[span] for span in chosen - other) - sum(scores[span] for span in other - chosen)
+            turn = bisect_left(thresholds, lost / fewer, first + 1, at)
+            if fewer > 1:
+                middle = min(turn, at - 1)
+                ahead.append((middle, row.chosen(scores, thresholds[middle])))
+                continue
+        yield first, turn, chosen
+        first, chosen = turn, ahead.pop()[1]
+    yield first, len(thresholds), chosen

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus
-from ...formats.readers.labelled import labelled_rows, read_labelled
+from ...formats.readers.labelled import read_labelled
 from ...formats.tables.table import is_blank
 from ...models.by_length import batches_by_length
 from ..analysis.errors.base import Analysis, lines_of
@@ -49,7 +49,9 @@ class ClassPredictor(Predictor):
         inputs = [_texts_of({**fields, **row}) for row, fields in rows]
         lengths = [sum(map(len, texts.values())) for texts in inputs]
         order = [index for batch in batches_by_length(lengths) for index in batch]
-        size = 1 if pipe.tokenizer.pad_token_id is None else self.given.get("batch_size", DEFAULT_BATCH_SIZE)
+        # The stock pipeline pads as the tokenizer says, and padding on the left would move a text's positions.
+        can_pad = pipe.tokenizer.pad_token_id is not None and getattr(pipe.tokenizer, "padding_side", None) != "left"
+        size = self.given.get("batch_size", DEFAULT_BATCH_SIZE) if can_pad else 1
         found = zip(order, pipe((inputs[index] for index in order), batch_size=size), strict=True)
         return ((at, inputs[at] | (result if any(inputs[at].values()) else _EMPTY)) for at, result in found)
 
@@ -61,7 +63,7 @@ class Classification(Task):
     name, endings, noun = "text-classification", ("ForSequenceClassification",), "classifier"
     auto_class = lazily("head:AutoStructuredModelForSequenceClassification")
     collator = lazily("collator:TextCollator")
-    read_file, read_dataset = staticmethod(read_labelled), staticmethod(labelled_rows)
+    read_file = read_dataset = staticmethod(read_labelled)
     predictor = ClassPredictor
     exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("runtime:ExportedClassifier")
 
