@@ -11,7 +11,7 @@ import json
 import random
 from pathlib import Path
 
-from hf_structured.formats.readers.pairs import pair_rows, read_pairs
+from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.formats.splits import Sources
 
 SOURCE = "https://raw.githubusercontent.com/tuetschek/e2e-dataset/ab0d967dd5729ce455ef14ba9ffafc456a335264"
@@ -23,7 +23,7 @@ parser.add_argument("--output_dir", type=Path, default=Path("runs/e2e_pairs"))
 args = parser.parse_args()
 args.output_dir.mkdir(parents=True, exist_ok=True)
 
-files = Sources("devset.csv", test_file="testset_w_refs.csv", data_dir=args.data_dir).load(read_pairs, pair_rows, {})
+files = Sources("devset.csv", test_file="testset_w_refs.csv", data_dir=args.data_dir).load(read_pairs, read_pairs, {})
 seen = files["train"].rows
 random.Random(0).shuffle(seen)
 splits = {"train": seen[:TRAINING_SOURCES], "validation": seen[TRAINING_SOURCES:], "test": files["test"].rows}

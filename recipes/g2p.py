@@ -10,7 +10,7 @@ from pathlib import Path
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PegasusConfig, PegasusForConditionalGeneration, PreTrainedTokenizerFast, set_seed
 
-from hf_structured.formats.readers.pairs import pair_rows, read_pairs
+from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.formats.splits import Sources
 
 SOURCE = "https://raw.githubusercontent.com/sigmorphon/2021-task1/821bcdece5a47820872215969f275004b0abe80c/data/high"
@@ -23,7 +23,7 @@ args.output_dir.mkdir(parents=True, exist_ok=True)
 
 files = Sources("eng_us_train.tsv", "eng_us_dev.tsv", "eng_us_test.tsv", data_dir=args.data_dir)
 symbols: set[str] = set()
-for split, corpus in files.load(read_pairs, pair_rows, {}).items():
+for split, corpus in files.load(read_pairs, read_pairs, {}).items():
     pairs = [(" ".join(row["source"]), phones) for row in corpus.rows for phones in row["references"]]
     with open(args.output_dir / f"{split}.csv", "w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("source", "target"), *pairs])
