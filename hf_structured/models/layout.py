@@ -6,7 +6,8 @@ LAYOUT_INPUTS = ("bbox", "xpath_tags_seq")  # on a page, as for LayoutLM and LiL
 
 
 def require_layout(needed: Collection[str], given: Collection[str] = ()) -> None:
-    for name in (name for name in needed if name not in given):
+    if missing := [name for name in needed if name not in given]:
+        name = missing[0]
         raise ValueError(
             f"This backbone needs {name}, the place of each token, which text and rows of words do not supply. "
             f"Give tokenized rows with {name} to StructuredTrainer or model.decode, or use a backbone for plain text."

@@ -1,22 +1,24 @@
-"""Run a tagger's backbone over rows longer than its window."""
+"""Run a backbone over rows longer than its window."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+from transformers.utils import ModelOutput
 
+from .head import Batch
 from .window_plan import TOKENS_AT_ONCE, plan
 
 MIN_WINDOW, DEFAULT_WINDOW = 8, 512
 
 
-def _position_table(model: Any) -> Any:
+def _position_table(model: PreTrainedModel) -> torch.nn.Module | None:
     return getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
 
 
-def native_window(model: Any) -> int:
+def native_window(model: PreTrainedModel) -> int:
     """The most tokens that the backbone reads at once."""
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     if not positions or positions < 0:
@@ -26,24 +28,36 @@ def native_window(model: Any) -> int:
     return positions if padding is None else positions - padding - 1
 
 
-def check_window(model: Any, window: Any) -> None:
+def check_window(model: PreTrainedModel, window: object) -> None:
     if not isinstance(window, int) or window < MIN_WINDOW:
         raise ValueError(f"window must be a whole number of at least {MIN_WINDOW} tokens, not {window!r}")
     if _position_table(model) is not None and window > native_window(model):
         raise ValueError(f"window is {window}, but this backbone has positions for {native_window(model)} tokens")
 
 
-def _tokens(inputs: dict[str, Any]) -> Tensor:
-    return inputs["input_ids"] if inputs.get("input_ids") is not None else inputs["inputs_embeds"]
+def restore_sparse_attention(model: PreTrainedModel, length: int) -> None:
+    """After one row that is too short for its blocks, BigBird keeps full attention, also for the long rows."""
+    config = model.config
+    is_sparse = config.model_type == "big_bird" and config.attention_type == "block_sparse"
+    if is_sparse and length > (5 + 2 * config.num_random_blocks) * config.block_size:
+        model.base_model.set_attention_type("block_sparse")
 
 
-def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int, in_one_call: bool) -> Tensor:
+def tokens_of(inputs: Batch) -> Tensor:
+    """The ids or the embeddings, which both begin with `[batch, length]`."""
+    tokens = inputs.get("inputs_embeds") if inputs.get("input_ids") is None else inputs["input_ids"]
+    if tokens is None:
+        raise ValueError("The model needs input_ids or inputs_embeds")
+    return tokens
+
+
+def windowed_logits(run: Callable[..., ModelOutput], inputs: Batch, window: int, in_one_call: bool) -> Tensor:
     """`[batch, length, tags]`, stitched from the logits that `run` gives on each row's windows.
 
     Only one group of windows holds activations at a time: the backward pass runs each group again. A sharded model
     needs `in_one_call`, since every rank must run its layers equally often.
     """
-    tokens = _tokens(inputs)
+    tokens = tokens_of(inputs)
     shape, device = tokens.shape[:2], tokens.device
     mask = inputs.get("attention_mask")
     mask = torch.ones(shape, dtype=torch.bool) if mask is None else mask.bool().cpu()
@@ -61,13 +75,11 @@ def windowed_logits(run: Callable[..., Any], inputs: dict[str, Any], window: int
     return logits.flatten(0, 1)[places.to(device)]
 
 
-def read_windows(
-    run: Callable[..., Any], inputs: dict[str, Any], rows: Tensor, columns: Tensor, at_once: int
-) -> Tensor:
+def read_windows(run: Callable[..., ModelOutput], inputs: Batch, rows: Tensor, columns: Tensor, at_once: int) -> Tensor:
     """The logits of each window, which is `columns` `[windows, window]` of its row. A negative column is padding."""
-    shape = _tokens(inputs).shape[:2]
+    shape = tokens_of(inputs).shape[:2]
 
-    def cut(value: Any, rows: Tensor, columns: Tensor) -> Any:
+    def cut(value: object, rows: Tensor, columns: Tensor) -> object:
         if not isinstance(value, Tensor) or value.dim() == 0:
             return value
         return value[rows[:, None], columns] if value.shape[:2] == shape else value[rows]

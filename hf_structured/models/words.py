@@ -1,12 +1,17 @@
 """Sub-word tokens for text that is already split into words."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from __future__ import annotations
 
-from ..formats.corpus import composed
+import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from ..formats.corpus import Row, composed
 from ..formats.text.words import InnerPiece, check_size
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 CACHED_WORDS = 200_000
 SPACE_MARKS = ("▁", "Ġ", " ")
@@ -21,7 +26,7 @@ class WordEncoder:
     A word's position is its first piece; or as `first_text_piece`, its first that is more than the mark of a space.
     """
 
-    def __init__(self, tokenizer: Any, position: str | None = FIRST_TEXT_PIECE) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, position: str | None = FIRST_TEXT_PIECE) -> None:
         self.tokenizer = tokenizer
         self._skipped = SPACE_MARKS if position == FIRST_TEXT_PIECE else ()
         self._cache: dict[str, tuple[list[int], int]] = {}
@@ -72,7 +77,7 @@ class WordEncoder:
         return {"input_ids": input_ids, "attention_mask": [1] * len(input_ids), "word_mask": word_mask}
 
 
-def labels_inner_pieces(tokenizer: Any, row: Mapping[str, Any]) -> bool:
+def labels_inner_pieces(tokenizer: PreTrainedTokenizerBase, row: Row) -> bool:
     """Whether a tokenized row has a label on a piece that continues a word, and no `word_mask` to pass over it."""
     if tokenizer is None or "word_mask" in row or "labels" not in row or "input_ids" not in row:
         return False
@@ -84,7 +89,7 @@ def labels_inner_pieces(tokenizer: Any, row: Mapping[str, Any]) -> bool:
     )
 
 
-def word_position(tokenizer: Any, rows: Iterable[Mapping[str, Any]], known: str | None) -> str:
+def word_position(tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row], known: str | None) -> str:
     """The position at which training rows teach a word's label. Tokenized rows show it; text is encoded to suit."""
     marks = {index for piece, index in tokenizer.get_vocab().items() if piece in SPACE_MARKS} if tokenizer else set()
     after_mark = 0  # labels just after a bare space mark, less those on one

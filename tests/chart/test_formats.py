@@ -9,7 +9,7 @@ import nltk
 import pytest
 
 import hf_structured as hs
-from hf_structured.formats.readers.nested import nested_rows, read_nested
+from hf_structured.formats.readers.nested import read_nested
 from hf_structured.formats.readers.pairs import read_pairs
 from hf_structured.formats.registry import FORMATS
 from hf_structured.formats.schemes import Span
@@ -106,7 +106,7 @@ def test_columns_can_be_chosen(tmp_path):
         ("PER", 0, 1),
     ]
     assert read(tmp_path, "a.tsv", f"en_parse\tcs_parse\n{TOP}\t[IN:X y ]\n", tag_column="en_parse") == [ASKED]
-    assert spans_of(nested_rows([{"parse": TOP}]).rows[0]) == ASKED[1]
+    assert spans_of(read_nested([{"parse": TOP}]).rows[0]) == ASKED[1]
 
 
 def test_a_parse_that_spells_another_text_is_reported(tmp_path):

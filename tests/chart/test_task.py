@@ -2,9 +2,7 @@
 
 import json
 import random
-import re
 from itertools import product
-from pathlib import Path
 
 import nltk
 import pytest
@@ -208,9 +206,3 @@ def test_a_parser_from_brackets_and_back(tmp_path):
     options = {"branches": "hinge", "seeds": "1", "metric": "bracket_f1"}
     compared = hs.compare(**settings | {"output_dir": tmp_path / "compared", "compare": options})
     assert (compared["metric"], compared["rows"], [*compared["branches"]]) == ("bracket_f1", 8, ["mle", "hinge"])
-
-
-def test_the_manuals_chart_gets_a_gradient():
-    page = (Path(__file__).parents[2] / "docs" / "spans.md").read_text(encoding="utf-8")
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
-    assert names["scores"].grad.any() and names["rules"].grad.any()

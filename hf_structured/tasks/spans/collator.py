@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
+from transformers import PreTrainedTokenizerBase
 
+from ...formats.corpus import Row
 from ...formats.readers.nested import ORIGIN
 from ...formats.schemes import Span
-from ...formats.trees import checked_spans
+from ...formats.trees import as_records, checked_spans
 from ...messages import first_few
+from ...models.head import Batch
 from ...spaces.context import Traits
-from ..collator import ANSWERS, Row
-from ..words.collator import RAW_COLUMNS, WordCollator
+from ...spaces.outputs import PAD
+from ..collator import ANSWERS
+from ..words.collator import WORD_COLUMNS, Guess, WordCollator
 from ..words.open_types import ANNOTATED
 from ..words.task import whole_gold
 from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit
+from .head import SpanHead
 from .open_types import OPEN, allowed_labels
 from .span_metrics import gold_of
 from .unreachable import report_losses
@@ -25,9 +29,10 @@ from .unreachable import report_losses
 class SpanCollator(WordCollator):
     """Rows with `tokens` and `spans`, each `{start, end, label}` in words, and for evalb perhaps `pos`."""
 
-    columns = ("tokens", "spans", "pos", ANNOTATED, OPEN, *RAW_COLUMNS)
+    columns = ("tokens", "spans", "pos", OPEN, *WORD_COLUMNS)
+    gold_key = "spans"
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: SpanHead, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
         self.grammar = model.grammar
         self.most_scores = MAX_SCORES * (1 if model.device.type == "cpu" else ON_ACCELERATOR)
@@ -38,7 +43,8 @@ class SpanCollator(WordCollator):
 
     def _spans(self, row: Row) -> list[Span]:
         spans, words = checked_spans(row["spans"], len(row["tokens"])), len(row["tokens"])
-        for kind in {span.label for span in spans} - self.grammar.types:
+        if strange := {span.label for span in spans} - self.grammar.types:
+            kind = min(strange)
             if kind == self.grammar.labels[0]:
                 raise ValueError(f"{kind!r} is label 0, which means no span. Begin id2label with another, such as 'O'.")
             raise ValueError(f"The type {kind!r} is not among the model's: {first_few(sorted(self.grammar.types))}")
@@ -53,19 +59,21 @@ class SpanCollator(WordCollator):
         self.grammar.width(len(row["tokens"]))
         return self.grammar.fit(self._spans(row) if "spans" in row else (), len(row["tokens"]))
 
-    def encode(self, row: Row) -> dict[str, Any]:
+    def gold_features(self, row: Row, word_mask: list[int]) -> Row:
         fit, words = self._fit(row), len(row["tokens"])
-        features: dict[str, Any] = self.words(row["tokens"])
-        if "spans" in row:
-            lacks_root = self.grammar.is_rooted(words) and (0, words) not in fit.labels  # and so has no loss
-            features["labels"] = [] if lacks_root else self.grammar.listed(fit.labels, words)
-            features[ANSWERS] = whole_gold(row, gold_of(row))
-            if row.get(ANNOTATED) is not None:
-                features["labels"] = self.grammar.listed(fit.labels, words)
-                features["allowed_spans"] = allowed_labels(self.grammar, fit.labels, row)
+        features: Row = {"labels": self.grammar.listed(fit.labels, words), ANSWERS: whole_gold(row, gold_of(row))}
+        if row.get(ANNOTATED) is not None:
+            features["allowed_spans"] = allowed_labels(self.grammar, fit.labels, row)
+        elif self.grammar.is_rooted(words) and (0, words) not in fit.labels:  # without a root, it has no loss
+            features["labels"] = []
         return features
 
-    def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
+    def pseudo_labelled(self, row: Row, guess: Guess) -> Row:
+        is_open = ~guess.is_sure & (guess.best != PAD)
+        extents = [(start, start + extra + 1) for start, extra in is_open.nonzero().tolist()]
+        return row | {"spans": as_records(self.grammar.spans(guess.best.numpy())), OPEN: extents}
+
+    def __call__(self, rows: Sequence[Row]) -> Batch:
         rows = [*map(self.in_own_words, rows)]
         features = [self.features(row) for row in rows]
         if all(row.get(ANNOTATED) is None for row in rows):
@@ -91,8 +99,6 @@ class SpanCollator(WordCollator):
     def _inspect(self, row: Row) -> tuple[Fit, str | None]:
         if not self.is_text(row):
             return Fit({}, []), None
-        if "spans" not in row:
-            raise ValueError(f"'tokens' needs its 'spans'; the row has {list(row)}")
         try:
             fit = self._fit(row)
             self._check_batch(len(row["tokens"]))

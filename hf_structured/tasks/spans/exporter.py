@@ -1,12 +1,12 @@
 """A span model's part in `export`. The graph gives the spans' scores, and the chart is decoded outside it."""
 
-from typing import Any
-
 import numpy as np
 from torch import Tensor
 
-from ..export.exporter import WORD_LINES, Exporter, Network, listed, word_record
-from ..export.window_graph import WINDOWS, window_constants
+from ...formats.corpus import Record
+from ..export.exporter import WORD_LINES, Network, listed
+from ..export.window_graph import WINDOWS
+from ..words.exporter import INPUT_NOTES, WordExporter
 from .grammar import MAX_WIDTH, TREE
 
 _GRAPH = f"""
@@ -50,10 +50,7 @@ for size in range(1, n + 1):
 for label, start, end in best[0, n, 0][1]:
     print(config["id2label"][str(label)], start, end)"""
 
-_NOTES = """\
-The graph takes `input_ids`, `attention_mask` and `word_mask`, all int64 `[batch, length]`. `word_mask` is 1 at one
-token of each word. Pad a batch with `pad_token_id`, and with 0 in both masks. A row longer than `window` is read in
-overlapping windows. These values, and those named below, are in `config.json`, under `export`.
+_NOTES = f"""{INPUT_NOTES}
 
 It gives `span_scores[b, i, w, l]`, the score of label `l` on the words `i` to `i + w`. Label 0 is "no span". The answer
 is the set of spans, no two crossing, with the highest sum of these scores and of `rules[parent][child]`, where a span
@@ -61,7 +58,7 @@ inside no other has the parent 0 and null forbids. If there are `roots`, one of 
 words."""
 
 
-class SpanExporter(Exporter):
+class SpanExporter(WordExporter):
     graph, example, notes = _GRAPH, _EXAMPLE, _NOTES
 
     def networks(self) -> dict[str, Network]:
@@ -73,28 +70,21 @@ class SpanExporter(Exporter):
         }
         return super().networks() | {"spans": Network(self._span_scores, inputs)}
 
-    def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.model._read(input_ids=input_ids, attention_mask=attention_mask).logits
-
     def _span_scores(self, features: Tensor, lengths: Tensor, widths: Tensor) -> Tensor:
         """A traced graph knows a number that varies only as a tensor's size, so the width comes as `widths`."""
-        labels = self.model.config.num_labels
-        return self.model.span_scorer(features[..., labels:], features[..., :labels], lengths, widths.shape[0])
-
-    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
-        return scores[batch["attention_mask"] > 0]
+        return self.model.score_spans(features, lengths, widths.shape[0])
 
     @property
     def _max_width(self) -> int:
         return self.model.grammar.max_width or MAX_WIDTH
 
     def constants(self) -> dict[str, np.ndarray]:
-        return window_constants(self.model.window) | {"max_width": np.array(self._max_width, np.int64)}
+        return super().constants() | {"max_width": np.array(self._max_width, np.int64)}
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         grammar, rules = self.model.grammar, listed(self.model.rules().numpy(force=True))
         roots = np.flatnonzero(grammar.may_be_root)[1:].tolist() if grammar.structure == TREE else None
-        return word_record(self.model, self.tokenizer) | {"max_width": self._max_width, "roots": roots, "rules": rules}
+        return super().record() | {"max_width": self._max_width, "roots": roots, "rules": rules}
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         expected = self.model(**batch).logits.numpy()

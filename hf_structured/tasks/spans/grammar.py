@@ -1,15 +1,20 @@
 """Which sets of spans a model can give, and the way between spans and a chart's labels. It needs no torch."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ...formats.schemes import HOLDS, Span
 from ...formats.trees import INTENT, ROOTS, SLOT, are_intents_and_slots, outer_first
-from ...messages import check_count, unknown
+from ...messages import check_count, check_known, unknown
+
+if TYPE_CHECKING:
+    from ...models.head import Options
 
 FLAT, NESTED, TREE = STRUCTURES = ("flat", "nested", "tree")
 MAX_WIDTH = 256  # words of a sentence, unless max_width is less
@@ -67,8 +72,7 @@ class Grammar:
         self.chains: list[Chain] = [(), *(tuple(label.split(HOLDS)) for label in labels[1:])]
         self.types = {kind for chain in self.chains for kind in chain}
         self.is_top = are_intents_and_slots(self.types)
-        for kind in set(roots or ()) - self.types:
-            raise unknown("type in roots:", kind, sorted(self.types))
+        check_known("type in roots:", roots or (), sorted(self.types))
         self.roots = self.types & set(ROOTS if roots is None else roots) if structure == TREE else set()
         self._ids = {self._key(chain): index for index, chain in enumerate(self.chains) if index}
 
@@ -101,9 +105,9 @@ class Grammar:
         """For a number of words, or an array of them."""
         return (words <= (self.max_width or MAX_WIDTH)) & (self.structure == TREE)
 
-    def width(self, words: int) -> int:
-        """The chart's width for a text, which is refused if that is too much."""
-        width = min(words, self.max_width or words)
+    def width(self, words: int, longest_piece: int | None = None) -> int:
+        """The chart's width for a text, which is refused if that is too much. No span is longer than its piece."""
+        width = min(longest_piece or words, self.max_width or words)
         if width > MAX_WIDTH:
             raise ValueError(
                 f"The text has {words:,} words, and the limit is {MAX_WIDTH}, since time grows with the cube of the "
@@ -121,9 +125,9 @@ class Grammar:
             )
         return max(width, 1)
 
-    def size(self, words: int) -> int:
+    def size(self, words: int, longest_piece: int | None = None) -> int:
         """How many scores a text's chart holds."""
-        return words * self.width(words) * len(self.labels)
+        return words * self.width(words, longest_piece) * len(self.labels)
 
     def fit(self, spans: Iterable[Span], words: int) -> Fit:
         """The spans that the chart can hold together, chosen from the outside in and from left to right."""
@@ -168,11 +172,15 @@ class Grammar:
     def _fitting(self, words: int) -> np.ndarray:
         return np.add.outer(np.arange(words), np.arange(self.width(words))) < words
 
-    def listed(self, labels: Mapping[tuple[int, int], int], words: int) -> np.ndarray:
+    def output(self, labels: Mapping[tuple[int, int], int], words: int) -> np.ndarray:
+        """`[words, width]`, from the labels by start and end."""
         output = np.zeros((words, self.width(words)), np.int64)
         for (start, end), label in labels.items():
             output[start, end - start - 1] = label
-        return output[self._fitting(words)]
+        return output
+
+    def listed(self, labels: Mapping[tuple[int, int], int], words: int) -> np.ndarray:
+        return self.output(labels, words)[self._fitting(words)]
 
     def unlisted(self, ids: Sequence[int]) -> list[Span]:
         words = int((2 * len(ids)) ** 0.5)  # n words have n (n + 1) / 2 spans
@@ -191,7 +199,7 @@ class Grammar:
 _shared = lru_cache(maxsize=16)(Grammar)
 
 
-def grammar_of(labels: Sequence[str], options: Mapping[str, Any]) -> Grammar:
+def grammar_of(labels: Sequence[str], options: Options) -> Grammar:
     roots = options.get("roots")
     if isinstance(roots, str):
         roots = roots.replace(",", " ").split()

@@ -1,26 +1,21 @@
 """Span classification with a chart over words."""
 
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from transformers import initialization
+from transformers import PreTrainedConfig, initialization
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import CHART
-from ...formats.text.word_breaks import splitting_of, word_offsets
-from ...messages import unknown
 from ...models.auto import AutoHead
-from ...models.head import Head, StructuredOutput
-from ...models.sharding import is_sharded
-from ...models.windows import check_window, native_window, windowed_logits
-from ...models.words import POSITIONS
-from ...objectives.base import Loss
+from ...models.head import Batch, Options
 from ...spaces.chart.reference import fits
 from ...spaces.chart.space import PartiallyLabelledChart, SpanChart
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
+from ..words.head import WordHead
 from .grammar import TREE, Grammar, grammar_of
 from .presets import PRESETS
 from .scorer import Rules, SpanScorer
@@ -33,7 +28,7 @@ def _penalties(grammar: Grammar, device: torch.device) -> tuple[Tensor, ...]:
         return tuple(torch.tensor(ok, device=device).float().log() for ok in (grammar.allowed, grammar.may_be_root))
 
 
-class SpanHead(Head):
+class SpanHead(WordHead[SpanChart]):
     """Scores each span of the words that `word_mask` `[batch, length]` marks. Label 0 is "no span".
 
     The logits are `[batch, words, width, labels]`, as `SpanChart` takes them. `labels` is an output of that chart, or
@@ -43,26 +38,20 @@ class SpanHead(Head):
 
     task = "span-classification"
     head_name = "span_chart"
-    stock_auto = "AutoModelForTokenClassification"
     our_auto = "hf_structured.AutoStructuredModelForSpanClassification"
     presets = PRESETS
-    defaults: ClassVar[dict[str, Any]] = dict.fromkeys(
-        ("structure", "max_width", "roots", "window", "word_position", "word_splitting")
-    )
+    defaults: ClassVar[Options] = {"structure": None, "max_width": None, "roots": None, **WordHead.defaults}
     extra_inputs = ("word_mask", "allowed_spans")
     own_modules = ("crf", "span_scorer")
     decoding_options = ("allowed_spans",)
+    allowed_input = "allowed_spans"
+    logits_axes = "[batch, words, width, labels]"
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         super().__init__(config, *args, **kwargs)
         self.crf = Rules(config.num_labels)
         self.span_scorer = SpanScorer(config.get_text_config().hidden_size, config.num_labels)
-        self._keep_in_fp32_modules_strict |= {"crf"}
         self.options["structure"] = self.grammar.structure
-        check_window(self, self.window)
-        word_offsets("", splitting_of(self.options["word_splitting"]))  # refuses a wrong one now
-        if self.options["word_position"] not in (None, *POSITIONS):
-            raise unknown("word_position", self.options["word_position"], POSITIONS)
 
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, Rules | SpanScorer):
@@ -81,19 +70,41 @@ class SpanHead(Head):
         return grammar_of(self.labels, self.options)
 
     @property
-    def window(self) -> int:
-        """Rows with more tokens than this are read in overlapping windows."""
-        return self.options["window"] or native_window(self)
-
-    @property
     def traits(self) -> Traits:
         labels = ("O", *self.labels[1:])
         return Traits(
             "span chart", len(labels), True, stepwise=False, labels=labels, scheme=CHART, presets=self.presets
         )
 
-    def count_gold(self, inputs: dict[str, Any]) -> Tensor:
-        counts, labels = _lengths(inputs.get("word_mask")), inputs.get("labels")
+    def read_tokens(self, **inputs: object) -> TokenClassifierOutput:
+        """Each token's label logits and last state, side by side."""
+        output = self.stock_forward(**inputs | {"output_hidden_states": True})
+        return TokenClassifierOutput(logits=torch.cat([output.logits, output.hidden_states[-1]], -1))
+
+    def score_words(self, word_mask: Tensor | None, inputs: Batch) -> TokenClassifierOutput:
+        word_mask = self.marked_words(word_mask, None)
+        lengths = word_mask.sum(1)
+        words = int(lengths.max())
+        width = self.grammar.width(words)
+        features = self.read_long_rows(inputs).logits
+        rows, columns = word_mask.nonzero().unbind(1)
+        places = rows, word_mask.cumsum(1)[rows, columns] - 1
+        packed = features.new_zeros(len(features), words, features.shape[2]).index_put(places, features[rows, columns])
+        return TokenClassifierOutput(logits=self.score_spans(packed, lengths, width))
+
+    def score_spans(self, features: Tensor, lengths: Tensor, width: int) -> Tensor:
+        """`[batch, words, width, labels]`, from what `read_tokens` gave at the words. It can be traced."""
+        labels = self.config.num_labels
+        return self.span_scorer(features[..., labels:], features[..., :labels], lengths, width)
+
+    def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
+        if word_mask is None:
+            raise ValueError("A span model needs word_mask: true at the first token of each word")
+        return word_mask.bool()
+
+    def count_gold(self, inputs: Batch) -> Tensor:
+        labels = inputs.get("labels")
+        counts = self.marked_words(inputs.get("word_mask"), labels).sum(1)
         return counts if labels is None else counts * (labels != PAD).flatten(1).any(1)
 
     def rules(self) -> Tensor:
@@ -113,76 +124,39 @@ class SpanHead(Head):
         chart.context = self._context(context)
         return chart
 
-    def _read(self, **inputs: Any) -> Any:
-        """Each token's label logits and last state, side by side."""
-        output = self.stock_forward(**inputs | {"output_hidden_states": True})
-        return TokenClassifierOutput(logits=torch.cat([output.logits, output.hidden_states[-1]], -1))
+    def space(self, logits: Tensor, word_mask: Tensor, context: Context | None = None) -> SpanChart:
+        return self.chart(logits, word_mask.sum(1), context)
 
-    def span_scores(self, word_mask: Tensor, words: int, width: int, **inputs: Any) -> Tensor:
-        """`[batch, words, width, labels]`, for at least as many `words` as any row has. It can be traced."""
-        tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs["inputs_embeds"]
-        if torch.compiler.is_exporting() or tokens.shape[1] <= self.window:
-            features = self._read(**inputs).logits
-        else:
-            features = windowed_logits(self._read, inputs, self.window, is_sharded(self))
-        word_mask = word_mask.bool()
-        rows, columns = word_mask.nonzero().unbind(1)
-        places = rows, word_mask.cumsum(1)[rows, columns] - 1
-        packed = features.new_zeros(len(features), words, features.shape[2]).index_put(places, features[rows, columns])
-        labels = self.config.num_labels
-        return self.span_scorer(packed[..., labels:], packed[..., :labels], word_mask.sum(1), width)
+    def with_gold(self, space: SpanChart, labels: Tensor | None, allowed: Tensor | None) -> tuple[SpanChart, Tensor]:
+        gold = _gold(labels, fits(space.mask.sum(1), *space.scores.shape[1:3]))
+        if allowed is not None:
+            space = PartiallyLabelledChart(space, allowed)
+        return space.flat(), space.prepare(gold)
 
-    def forward(
-        self,
-        labels: Tensor | None = None,
-        word_mask: Tensor | None = None,
-        allowed_spans: Tensor | None = None,
-        objective: Loss | None = None,
-        context: Context | None = None,
-        decoding: dict[str, Any] | None = None,
-        **inputs: Any,
-    ) -> Any:
-        lengths = _lengths(word_mask)
-        words = int(lengths.max())
-        logits = self.span_scores(word_mask, words, self.grammar.width(words), **inputs)  # type: ignore[arg-type]
-        results = {}
-        if (labels is not None or allowed_spans is not None) and (objective is not None or decoding is None):
-            counts = self.count_gold({"word_mask": word_mask, "labels": labels})
-            chart, gold = self.chart(logits, counts, context), _gold(labels, fits(counts, *logits.shape[1:3]))
-            if allowed_spans is not None:
-                chart = PartiallyLabelledChart(chart, _checked(allowed_spans, logits))
-            results = self._losses(chart.flat(), chart.prepare(gold), objective, counts)
-        if objective is None and decoding is None:
-            return TokenClassifierOutput(loss=results.get("loss"), logits=logits)
-        if decoding is not None:
-            chart, pins = self.chart(logits, lengths), decoding.get("allowed_spans")
-            best = (chart if pins is None else chart.restricted(_checked(pins, logits))).argmax()
-            if (blocked := (best == PAD).flatten(1).all(1) & (lengths > 0)).any():
-                raise ValueError(f"In row {int(blocked.nonzero()[0])} of the batch, no set of spans is legal")
-            listed = [row[row != PAD] for row in best]
-            results["decoded"] = nn.utils.rnn.pad_sequence(listed, batch_first=True, padding_value=PAD)
-        return StructuredOutput(**results)
+    def best_output(self, space: SpanChart, is_pinned: bool) -> Tensor:
+        best = space.argmax()
+        blocked = (best == PAD).flatten(1).all(1) & space.mask.any(1)
+        if blocked.any():
+            raise ValueError(f"In row {int(blocked.nonzero()[0])} of the batch, no set of spans is legal")
+        return nn.utils.rnn.pad_sequence([row[row != PAD] for row in best], batch_first=True, padding_value=PAD)
 
 
 class AutoStructuredModelForSpanClassification(AutoHead):
-    """Spans that may nest, on a chart over words. Options: `structure`, `max_width`, `roots`, `window`."""
+    """Spans that may nest, on a chart over words (after Stern, Andreas and Klein 2017).
+
+    It learns p(spans | words) ∝ exp(Σ logits[start, width - 1, label] + rules[parent, label]), over the sets in which
+    no two spans cross. `forward` gives the logits `[batch, words, width, labels]`. `decode` gives the best set as a
+    label for each span, by start and then by width. Options: `structure`, `max_width`, `roots`, `window`,
+    `context_words`.
+
+    >>> from transformers import BertConfig
+    >>> config = BertConfig(vocab_size=9, hidden_size=12, num_hidden_layers=1)
+    >>> model = hs.AutoStructuredModelForSpanClassification.from_config(config, id2label=["O", "ORG"], max_width=2)
+    >>> model(input_ids=torch.tensor([[1, 5, 6, 7, 2]]), word_mask=torch.tensor([[0, 1, 1, 1, 0]])).logits.shape
+    torch.Size([1, 3, 2, 2])
+    """
 
     heads = (SpanHead,)
-
-
-def _lengths(word_mask: Tensor | None) -> Tensor:
-    if word_mask is None:
-        raise ValueError("A span model needs word_mask: true at the first token of each word")
-    return word_mask.bool().sum(1)
-
-
-def _checked(allowed_spans: Tensor, logits: Tensor) -> Tensor:
-    if allowed_spans.shape != logits.shape:
-        raise ValueError(
-            f"allowed_spans must be [batch, words, width, labels] = {list(logits.shape)}, "
-            f"not {list(allowed_spans.shape)}"
-        )
-    return allowed_spans.bool()
 
 
 def _gold(labels: Tensor | None, fitting: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ...spaces.chart.outputs import Outputs
 from .grammar import Grammar
 
 
-class SpanPosterior:
+class ChartPosterior:
     """The distribution over the spans of one text with at least one word.
 
     Args:
@@ -22,14 +22,16 @@ class SpanPosterior:
 
     def __init__(self, scores: np.ndarray, rules: np.ndarray, grammar: Grammar) -> None:
         self.scores, self.rules, self.grammar = scores, rules, grammar
+        self.words = len(scores)
+        self.is_rooted = grammar.is_rooted(self.words)
 
     @cached_property
     def _chart(self) -> ArrayChart:
-        scores, words, grammar = self.scores, len(self.scores), self.grammar
-        if rooted := grammar.is_rooted(words):
+        scores, words, grammar = self.scores, self.words, self.grammar
+        if self.is_rooted:
             scores = scores.copy()
             scores[0, words - 1, ~grammar.may_be_root] = -np.inf
-        return ArrayChart(scores[None], np.where(grammar.allowed, self.rules, -np.inf), [words], rooted)
+        return ArrayChart(scores[None], np.where(grammar.allowed, self.rules, -np.inf), [words], self.is_rooted)
 
     @cached_property
     def _sums(self) -> tuple[float, np.ndarray]:
@@ -47,9 +49,9 @@ class SpanPosterior:
             (self.grammar.spans(o), float(score)) for o, score in zip(outputs, scores, strict=True) if score > -np.inf
         ]
 
-    def probability(self, score: float) -> float:
-        """Of a whole output with this score."""
-        return float(np.exp(min(score - self._sums[0], 0)))
+    @property
+    def log_partition(self) -> float:
+        return self._sums[0]
 
     def span_probabilities(self, spans: Iterable[Span]) -> dict[Span, float]:
         """For each span, the total probability of the outputs that hold it."""
@@ -78,12 +80,13 @@ class SpanPosterior:
 
     def set_score(self, spans: Iterable[Span]) -> float:
         """S(y) of the output with just these spans, in any order; -inf if the model cannot give it."""
-        grammar, words = self.grammar, len(self.scores)
-        fit, output = grammar.fit(grammar.in_order(spans), words), np.zeros((1, 1, *self.scores.shape[:2]), np.int64)
-        for (start, end), label in fit.labels.items():
-            output[0, 0, start, end - start - 1] = label
-        listed = Outputs(output, np.array([words]), np.array([grammar.is_rooted(words)]), len(grammar.labels))
-        return -np.inf if fit.lost else float(listed.scores(np.ascontiguousarray(self.scores)[None], self.rules)[0, 0])
+        grammar, words = self.grammar, self.words
+        fit = grammar.fit(grammar.in_order(spans), words)
+        if fit.lost:
+            return -np.inf
+        output = grammar.output(fit.labels, words)[None, None]
+        listed = Outputs(output, np.array([words]), np.array([self.is_rooted]), len(grammar.labels))
+        return float(listed.scores(np.ascontiguousarray(self.scores)[None], self.rules)[0, 0])
 
 
 def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[Span]:
@@ -91,10 +94,11 @@ def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[
     by_extent: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
     for (kind, start, end), gain in gains.items():
         by_extent[start, end][kind] = gain
-    scores = np.full((words, grammar.width(words), len(grammar.labels)), -np.inf, np.float32)
+    widest = max(end - start for start, end in by_extent)
+    scores = np.full((words, grammar.width(words, widest), len(grammar.labels)), -np.inf, np.float32)
     scores[..., 0] = 0
     for (start, end), listed in by_extent.items():
         for label in {label for kind in listed for label in grammar.labels_with[kind]}:
             if len(chain := grammar.chains[label]) == len({*chain} & listed.keys()):
                 scores[start, end - start - 1, label] = sum(listed[kind] for kind in chain)
-    return SpanPosterior(scores, np.zeros(grammar.allowed.shape), grammar).best()[0][0]
+    return ChartPosterior(scores, np.zeros(grammar.allowed.shape), grammar).best()[0][0]

@@ -1,9 +1,11 @@
 """A span model in `predict` and `evaluate`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus
 from ...formats.io.files import STANDARD_INPUT
@@ -13,32 +15,23 @@ from ...formats.schemes import CHART
 from ...formats.trees import as_records
 from ..analysis.calibration import Calibration
 from ..inference.predictor import Option, Record
-from ..tagging.predictor import TaggingPredictor
 from ..words.predictor import SpanPredictor
 from .grammar import TREE, grammar_of
 from .span_metrics import spans_of
 from .unreachable import report_losses
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+    from ...models.head import Options
+    from ..words.task import WordTask
     from .pipeline import Output, SpanFinder
 
 _LEAST_DOUBT = 1e-4  # a span that is less probable does not lower a row's certainty
-_SHARED = (
-    "token_column",
-    "tag_column",
-    "sentence_column",
-    "tag_names",
-    "offsets",
-    "window",
-    "ignore_labels",
-    "top_k",
-    "word_splitting",
-)
 
 
 class ChartPredictor(SpanPredictor):
-    options = SpanPredictor.options | {name: TaggingPredictor.options[name] for name in _SHARED}
-    options |= {
+    options = SpanPredictor.options | {
         "intents": Option("gold", str, "the column of intents, or their file beside aligned ones"),
         "max_width": Option("load", int, "the most words in a span, in place of the model's"),
     }
@@ -46,33 +39,31 @@ class ChartPredictor(SpanPredictor):
     scheme = CHART
     answer_key = "spans"
 
-    def __init__(self, task: Any, config: Any, given: dict[str, Any]) -> None:
+    def __init__(self, task: WordTask, config: PreTrainedConfig, given: Options) -> None:
         super().__init__(task, config, given)
-        labels = [str(config.id2label[index]) for index in range(len(config.id2label))]
-        self.grammar = grammar_of(labels, (getattr(config, "structured", None) or {}) | self.options_for("load"))
-        self.types, self.ignored = self.grammar.types, given.get("ignore_labels", [])
+        self.grammar = grammar_of(self.labels, self.saved | self.options_for("load"))
+        self.types = self.grammar.types
 
-    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+    def read_words(self, file: Path) -> Iterable[Corpus]:
         """A file with parses gives their words, unless `token_column` names others."""
-        self._check_ignored()
         options = self.options_for("input")
         is_plain = options.keys() - {"format", "encoding"} or file == STANDARD_INPUT or file.is_fifo()
         if is_plain or (parsed := read_parses(file, **options)) is None:
-            return super().read_inputs(file)
+            return super().read_words(file)
         return [replace(parsed, rows=[{"tokens": row["tokens"]} for row in parsed.rows])]
 
-    def read_gold(self, file: Path, **options: Any) -> Corpus:
-        corpus = super().read_gold(file, **options, **self.reader_options())
+    def drop_ignored(self, corpus: Corpus, file: Path) -> set[str]:
         found = {span["label"] for row in corpus.rows for span in row["spans"]}
-        self._check_ignored(found)
-        self.check_labels(file, found - {*self.ignored}, self.grammar.types)
         for row in corpus.rows:
             row["spans"] = [span for span in row["spans"] if span["label"] not in self.ignored]
-        corpus = self.task.as_predicted(corpus, self.reader_options()["split_as"], file)
+        return found
+
+    def read_gold(self, file: Path, **options: object) -> Corpus:
+        corpus = super().read_gold(file, **options)
         report_losses((self.grammar.fit(spans_of(row), len(row["tokens"])), row[ORIGIN]) for row in corpus.rows)
         return corpus
 
-    def certainty(self, pipe: "SpanFinder", output: "Output", row: Record) -> float:
+    def certainty(self, pipe: SpanFinder, output: Output, row: Record) -> float:
         """The score of the least certain decision: to give a span, or to leave one out."""
         if (posterior := output[1]) is None:
             return 1.0
@@ -81,13 +72,10 @@ class ChartPredictor(SpanPredictor):
         decisions = (s if span in given else 1 - s for span, s in scores.items() if span.label not in self.ignored)
         return min(decisions, default=1.0)
 
-    def record(self, pipe: Any, output: Any, row: Record) -> Record:
-        words, (spans, score) = output[0], pipe.answer(output, self.ignored, self.given.get("threshold"))
-        kept = as_records(span for span in spans if span.label not in self.ignored)
-        record = {"text": words.text, "tokens": words.tokens, "spans": kept}
+    def answer_fields(self, pipe: SpanFinder, output: Output, row: Record) -> Record:
+        spans, score = pipe.answer(output, self.ignored, self.given.get("threshold"))
+        record: Record = {"spans": as_records(span for span in spans if span.label not in self.ignored)}
         if "spans" not in row:  # scoring needs no probabilities
             result = pipe.result(output, spans, self.ignored, score)
             record |= result if self.grammar.structure == TREE else {"entities": result["entities"]}
-        if top_k := self.options_for("list"):
-            record["top_k"] = pipe.postprocess(output, ignore_labels=self.ignored, **top_k)
         return record

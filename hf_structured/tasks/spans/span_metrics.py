@@ -6,10 +6,11 @@ An answer is a list of `{start, end, label}`. A treebank's gold is `{"spans": â€
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
 
+from ...formats.corpus import Row
 from ...formats.schemes import Span
 from ...formats.trees import ROOTS, checked_spans, outer_first
+from ..base import Answer
 from ..counts import Counts, Scores, f1_scores, micro_f1, ratio
 
 # As in evalb's COLLINS.prm.
@@ -18,11 +19,11 @@ _SAME = {"PRT": "ADVP"}
 _SIDES = ("right", "found", "wanted")
 
 
-def gold_of(row: Mapping[str, Any]) -> Any:
+def gold_of(row: Row) -> Answer:
     return {"spans": row["spans"], "pos": row["pos"]} if row.get("pos") else row["spans"]
 
 
-def spans_of(answer: Any) -> list[Span]:
+def spans_of(answer: Answer) -> list[Span]:
     return outer_first(checked_spans(answer["spans"] if isinstance(answer, Mapping) else answer))
 
 
@@ -48,7 +49,7 @@ def _sides(found: list[Span], wanted: list[Span]) -> dict[str, Counter[Span]]:
     return dict(zip(_SIDES, (Counter(found) & Counter(wanted), Counter(found), Counter(wanted)), strict=True))
 
 
-def tally(predicted: Any, gold: Any) -> Counts:
+def row_counts(predicted: Answer, gold: Answer) -> Counts:
     found, wanted = spans_of(predicted), spans_of(gold)
     sides = _sides(found, wanted)
     counts: Counts = Counter((side, span.label) for side, spans in sides.items() for span in spans.elements())

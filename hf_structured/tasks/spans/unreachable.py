@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from ...formats.corpus import Corpus
 from ...messages import first_few
 from ..analysis.findings import finding
+from ..base import Report
 from .grammar import LOSSES, Fit
 
 logger = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ def report_losses(fits: Iterable[tuple[Fit, str]]) -> None:
         )
 
 
-def loss_findings(corpus: Corpus, fits: list[Fit], causes: Iterable[str]) -> dict[str, dict]:
+def loss_findings(corpus: Corpus, fits: list[Fit], causes: Iterable[str]) -> Report:
     """For `inspect`: the rows with each kind of loss, and how many `spans` that is."""
     counts = {cause: [sum(why == cause for why, _ in fit.lost) for fit in fits] for cause in causes}
     return {

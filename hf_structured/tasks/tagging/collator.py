@@ -3,20 +3,22 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from itertools import compress
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
-from ...formats.schemes import is_open
+from ...formats.corpus import Row
+from ...formats.schemes import EITHER, is_open
 from ...formats.text.words import check_size
 from ...messages import first_few
+from ...models.head import Batch, Head
 from ...models.words import labels_inner_pieces
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
-from ..collator import ANSWERS, Row
-from ..words.collator import RAW_COLUMNS, WordCollator
-from ..words.documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
+from ..collator import ANSWERS
+from ..words.collator import WORD_COLUMNS, Guess, WordCollator
 from ..words.open_types import ANNOTATED, SomeTypes
 from .limits import check_tags
 from .tag_ids import TagEncoder
@@ -27,25 +29,17 @@ TEACHER_LOGITS = "teacher_logits"  # a row's `[words, tags]` logits that trainin
 
 
 class TaggingCollator(WordCollator):
-    """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids.
+    """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids."""
 
-    A row with `annotated_types` leaves the other types open.
-    """
+    columns = ("tokens", "tags", TEACHER_LOGITS, *WORD_COLUMNS)
+    gold_key = "tags"
 
-    columns = ("tokens", "tags", ANNOTATED, TEACHER_LOGITS, DOCUMENT, BEFORE, AFTER, *RAW_COLUMNS)
-
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
         self.tags = TagEncoder(self.traits.labels, self.traits.scheme)
-        self.context_words = model.options["context_words"]
 
     def training_rows(self, row: Row) -> list[Row]:
         return [row] if row.get(TEACHER_LOGITS) is not None else super().training_rows(row)  # those belong to its words
-
-    def in_context(self, rows: Any) -> Any:
-        if not self.context_words or rows is None or isinstance(rows, torch.utils.data.IterableDataset):
-            return rows
-        return with_neighbours(self.all_in_own_words(rows), self.context_words)
 
     def _gold(self, row: Row) -> tuple[list[list[int]], bool]:
         if isinstance(row["tokens"], str) or len(row["tokens"]) != len(row["tags"]):
@@ -55,41 +49,45 @@ class TaggingCollator(WordCollator):
         choices, repaired = self.tags(row["tags"])
         return (choices if row.get(ANNOTATED) is None else self.tags.opened(choices, row[ANNOTATED])), repaired
 
-    def encode(self, row: Row) -> dict[str, Any]:
-        features: dict[str, Any] = encoded_between(
-            self.words, row.get(BEFORE) or (), row["tokens"], row.get(AFTER) or ()
-        )
-        if "tags" not in row:
-            return features
+    def gold_features(self, row: Row, word_mask: list[int]) -> Row:
         choices, _ = self._gold(row)
-        if self.traits.scheme == "IO":  # it merges entities that touch, which the scores must not
-            features[ANSWERS] = None if any(len(ids) > 1 for ids in choices) else [*map(self.tags.name, row["tags"])]
-        if row.get(ANNOTATED) is not None and not any(map(is_open, names := [*map(self.tags.name, row["tags"])])):
-            features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
-        positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
-        if row.get(TEACHER_LOGITS) is not None:
-            features[TEACHER_LOGITS] = self._nothing_held(features)
-            features[TEACHER_LOGITS][positions] = torch.as_tensor(row[TEACHER_LOGITS])
-        features["labels"] = [PAD] * len(features["word_mask"])
+        features: Row = {"labels": [PAD] * len(word_mask)}
+        positions = [position for position, is_word in enumerate(word_mask) if is_word]
+        if any(len(ids) > 1 for ids in choices):
+            features["allowed_tags"] = self._filled(word_mask, True)
         for position, ids in zip(positions, choices, strict=True):
             if len(ids) == 1:
                 features["labels"][position] = ids[0]
             else:
-                features.setdefault("allowed_tags", self._no_limits(features))[position] = False
+                features["allowed_tags"][position] = False
                 features["allowed_tags"][position, ids] = True
+        if row.get(TEACHER_LOGITS) is not None:
+            features[TEACHER_LOGITS] = self._filled(word_mask, torch.nan)
+            features[TEACHER_LOGITS][positions] = torch.as_tensor(row[TEACHER_LOGITS])
+        if self.traits.scheme == "IO":  # it merges entities that touch, which the scores must not
+            features[ANSWERS] = None if "allowed_tags" in features else [*map(self.tags.name, row["tags"])]
+        if row.get(ANNOTATED) is not None:
+            names = [*map(self.tags.name, row["tags"])]
+            if not any(map(is_open, names)):
+                features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
         return features
 
-    def _no_limits(self, features: dict[str, Any]) -> Tensor:
-        return torch.ones(len(features["input_ids"]), self.traits.size, dtype=torch.bool)
+    def pseudo_labelled(self, row: Row, guess: Guess) -> Row:
+        """It also gets the model's logits at the open words, which keep its doubts as they are."""
+        best, is_sure, allowed, logits = (part[guess.best != PAD] for part in guess)
+        choices = torch.nn.functional.one_hot(best, self.traits.size).bool().where(is_sure[:, None], allowed)
+        tags = [EITHER.join(compress(self.tags.labels, word)) for word in choices.tolist()]
+        logits = logits.where(allowed & (allowed.sum(1, keepdim=True) > 1), torch.nan)
+        row = {key: value for key, value in row.items() if key != ANNOTATED}
+        return row | {"tags": tags, TEACHER_LOGITS: logits.numpy()}
 
-    def _nothing_held(self, features: dict[str, Any]) -> Tensor:
-        return torch.full((len(features["input_ids"]), self.traits.size), torch.nan)
+    def _filled(self, tokens: list[int], value: float) -> Tensor:
+        return torch.full((len(tokens), self.traits.size), value)
 
-    def pad(self, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        if any(TEACHER_LOGITS in row for row in rows):
-            rows = [row if TEACHER_LOGITS in row else row | {TEACHER_LOGITS: self._nothing_held(row)} for row in rows]
-        if any("allowed_tags" in row for row in rows):
-            rows = [{"allowed_tags": self._no_limits(row), **row} for row in rows]
+    def pad(self, rows: list[Row]) -> Batch:
+        for key, neutral in ((TEACHER_LOGITS, torch.nan), ("allowed_tags", True)):
+            if any(key in row for row in rows):
+                rows = [row if key in row else row | {key: self._filled(row["input_ids"], neutral)} for row in rows]
         if any(ANSWERS in row for row in rows):
             rows = [{ANSWERS: None, **row} for row in rows]
         return super().pad(rows)
@@ -97,8 +95,6 @@ class TaggingCollator(WordCollator):
     def _inspect(self, row: Row) -> tuple[bool, bool]:
         """Whether the row's gold is partial, and whether it needs repair."""
         if self.is_text(row):
-            if "tags" not in row:
-                raise ValueError(f"'tokens' needs its 'tags'; the row has {list(row)}")
             choices, repaired = self._gold(row)
             return any(len(ids) > 1 for ids in choices), repaired
         if labels_inner_pieces(self.tokenizer, row):

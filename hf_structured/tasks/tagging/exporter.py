@@ -1,44 +1,37 @@
 """A tagger's part in `export`."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...formats.corpus import Record
 from ...spaces.chain.kernels import reference
 from ...spaces.outputs import PAD
-from ..export.exporter import WORD_LINES, Exporter, listed, word_record
+from ..export.exporter import WORD_LINES, listed
+from ..words.exporter import INPUT_NOTES, WordExporter
 from . import graph
-from .torch_pipeline import moves_of
 
 _EXAMPLE = f"""{WORD_LINES}
 tags, scores = session.run(["tags", "tag_scores"], inputs)
 for word, at in zip(words, places):
     print(word, config["id2label"][str(tags[0, at])], f"{{scores[0, at]:.4f}}")"""
 
-_NOTES = """\
-The graph takes `input_ids`, `attention_mask` and `word_mask`, all int64 `[batch, length]`. `word_mask` is 1 at one
-token of each word. Pad a batch with `pad_token_id`, and with 0 in both masks. A row longer than `window` is read in
-overlapping windows. Both values are in `config.json`, under `export`.
+_NOTES = f"""{INPUT_NOTES}
 
 It gives `tags`, the best legal tag sequence with -100 off the words, and `tag_scores`, the probability of each of those
 tags, with 0 off the words. Both are `[batch, length]`."""
 
 
-class TaggerExporter(Exporter):
+class TaggerExporter(WordExporter):
     graph, example, notes = graph.GRAPH, _EXAMPLE, _NOTES
 
-    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
-        return scores[batch["attention_mask"] > 0]
-
     def constants(self) -> dict[str, np.ndarray]:
-        return graph.constants(moves_of(self.model), self.model.window)
+        return super().constants() | graph.constants(self.model.moves())
 
-    def record(self) -> dict[str, Any]:
-        moves = moves_of(self.model)
+    def record(self) -> Record:
+        moves = self.model.moves()
         tables = {name: listed(getattr(moves, name)) for name in ("transitions", "start", "end")}
-        return word_record(self.model, self.tokenizer) | tables
+        return super().record() | tables
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         """Where two paths all but tie, rounding may choose either. So the path is judged by its score."""

@@ -16,12 +16,16 @@ def with_gold(chain: LinearChain, labels: Tensor | None, allowed_tags: Tensor | 
     unknown = chain.mask & (gold == PAD)
     if allowed_tags is None and not unknown.any():
         return chain, _repaired(chain, gold)
-    tags = torch.arange(chain.emissions.shape[-1], device=gold.device)
-    allowed = (gold[..., None] == tags) | unknown[..., None]
-    if allowed_tags is not None:
-        allowed &= checked_shape(chain, allowed_tags)
+    allowed = agreeing_tags(chain, gold, allowed_tags)
     require_paths(chain.constraints().restricted(allowed).argmax(), chain)
     return (PartiallyLabelledChain(chain, allowed) if unknown.any() else chain), gold
+
+
+def agreeing_tags(chain: LinearChain, gold: Tensor, allowed_tags: Tensor | None) -> Tensor:
+    """`[batch, length, tags]`: each word's gold tag, or any tag where it has none; but only the allowed ones."""
+    tags = torch.arange(chain.emissions.shape[-1], device=gold.device)
+    agreeing = (gold[..., None] == tags) | (chain.mask & (gold == PAD))[..., None]
+    return agreeing if allowed_tags is None else agreeing & allowed_tags
 
 
 def token_losses(logits: Tensor, chain: LinearChain, gold: Tensor) -> Tensor:
@@ -35,20 +39,12 @@ def token_losses(logits: Tensor, chain: LinearChain, gold: Tensor) -> Tensor:
 
 
 def drift(chain: LinearChain, teacher_logits: Tensor) -> Tensor:
-    """`[batch]`: half the variance, over a word's held tags, of how far their scores have moved; summed over words."""
-    is_held = ~teacher_logits.isnan() & chain.mask[..., None]
-    moved, counts = (chain.emissions - teacher_logits).where(is_held, 0), is_held.sum(2, keepdim=True).clamp(min=1)
-    centred = (moved - moved.sum(2, keepdim=True) / counts) * is_held
+    """`[batch]`: half the variance, over a word's tags, of how far they are from the teacher's; summed over words."""
+    is_taught = ~teacher_logits.isnan() & chain.mask[..., None]
+    moved = (chain.emissions - teacher_logits).where(is_taught, 0)
+    counts = is_taught.sum(2, keepdim=True).clamp(min=1)
+    centred = (moved - moved.sum(2, keepdim=True) / counts) * is_taught
     return (centred.square() / counts).sum((1, 2)) / 2
-
-
-def checked_shape(chain: LinearChain, allowed_tags: Tensor) -> Tensor:
-    if allowed_tags.shape != chain.emissions.shape:
-        raise ValueError(
-            f"allowed_tags must be [batch, length, tags] = {list(chain.emissions.shape)}, "
-            f"not {list(allowed_tags.shape)}"
-        )
-    return allowed_tags.bool()
 
 
 def require_paths(paths: Tensor, chain: LinearChain) -> None:

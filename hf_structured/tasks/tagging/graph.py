@@ -7,7 +7,7 @@ state as it is. Forbidden is a huge negative number, since runtimes disagree on 
 import numpy as np
 
 from ...spaces.chain.recursions import Moves
-from ..export.window_graph import WINDOWS, window_constants
+from ..export.window_graph import WINDOWS
 
 FORBIDDEN = -1e30
 
@@ -100,7 +100,7 @@ tagger (int64[batch, length] input_ids, int64[batch, length] attention_mask, int
 """
 
 
-def constants(moves: Moves, window: int) -> dict[str, np.ndarray]:
+def constants(moves: Moves) -> dict[str, np.ndarray]:
     scores = {
         "moves": np.pad(np.vstack([moves.transitions, moves.start]), [(0, 0), (0, 1)], constant_values=FORBIDDEN),
         "begin": [*[FORBIDDEN] * len(moves.start), 0],
@@ -109,4 +109,4 @@ def constants(moves: Moves, window: int) -> dict[str, np.ndarray]:
     }
     floats = {name: np.array(np.array(value, np.float32).clip(FORBIDDEN)) for name, value in scores.items()}
     integers = {"padding": np.array(-100, np.int64), "one_more_state": np.array([0, 0, 0, 0, 0, 1], np.int64)}
-    return window_constants(window) | floats | integers
+    return floats | integers

@@ -4,32 +4,27 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from ...formats.corpus import Record, Row
 from ...formats.schemes import Span
-from ...formats.text.words import Words, input_words
-from ...messages import check_count, unknown
+from ...formats.text.words import Words
+from ...messages import unknown
 from ...models.window_plan import read_in_windows
-from ...models.words import WordEncoder
 from ...spaces.chain.recursions import Moves
 from ..analysis.calibration import Calibration
-from ..inference.batching import Batching, Encoded
-from ..words.documents import Row, encoded_pieces, pieces, read_pieces, sentences
-from ..words.thresholds import ChoosesSpans, best_flat
+from ..words.pipeline import EncodedText, WordPipeline, place
+from ..words.thresholds import best_flat
 from .limits import check_tags
 from .posterior import Posterior, merging_types
 
-MAX_TOP_K = 1000
 MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text
 # Code for the stock pipeline names one of the last four to get entities. A word has one tag here, so they are alike.
 STRATEGIES = ("none", "simple", "first", "average", "max")
 
-Entry = dict[str, Any]
 
-
-class Tagger(ChoosesSpans, Batching):
+class Tagger(WordPipeline[Posterior]):
     """Constrained Viterbi over the words of a whole text.
 
     A text gives a list of `entity_group`, `score`, `word`, `start` and `end`: one for each entity or, where the tags
@@ -46,12 +41,10 @@ class Tagger(ChoosesSpans, Batching):
         threshold: Gives the legal set of spans whose scores exceed it by most; False switches off the model's own.
     """
 
-    reading_options = ("is_split_into_words", "delimiter", "top_k", "split_sentences")
-    writing_options = ("aggregation_strategy", "ignore_labels", "top_k", "threshold")
+    writing_options = ("aggregation_strategy", *WordPipeline.writing_options)
+    gold_key = "tags"
 
     # What differs between a PyTorch model and an export. `self.model` has `options`, `labels`, `scheme` and `window`.
-
-    pad_id: Any
 
     def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
         """The emissions of every token, float32 `[batch, length, tags]`, for rows that fit the window."""
@@ -61,22 +54,9 @@ class Tagger(ChoosesSpans, Batching):
         """The CRF's scores, with the scheme's constraints in them."""
         raise NotImplementedError
 
-    @cached_property
-    def encoder(self) -> WordEncoder:
-        return WordEncoder(self.tokenizer, self.model.options["word_position"])
-
-    def _sanitize_parameters(self, **options: Any) -> tuple[dict[str, Any], ...]:
+    def _sanitize_parameters(self, **options: object) -> tuple[Record, ...]:
         if options.get("aggregation_strategy") not in (None, *STRATEGIES):
             raise unknown("aggregation_strategy", options["aggregation_strategy"], STRATEGIES)
-        if isinstance(options.get("ignore_labels"), str):
-            options["ignore_labels"] = [options["ignore_labels"]]
-        if options.get("top_k") is not None:
-            check_count("top_k", options["top_k"])
-        if (options.get("top_k") or 1) > MAX_TOP_K:
-            raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {options['top_k']}")
-        if not isinstance(options.get("split_sentences"), bool | None):
-            raise ValueError(f"split_sentences must be True, False or None, not {options['split_sentences']!r}")
-        self.check_threshold(options.get("threshold"), options.get("top_k"))
         return super()._sanitize_parameters(**options)
 
     @property
@@ -92,51 +72,22 @@ class Tagger(ChoosesSpans, Batching):
     def _merging_types(self) -> frozenset[str]:
         return merging_types(self.model.labels, self.model.scheme)
 
-    def _is_one_input(self, inputs: Any, is_split_into_words: bool = False, **reading: Any) -> bool:
-        is_words = (
-            is_split_into_words and isinstance(inputs, list | tuple) and (not inputs or isinstance(inputs[0], str))
-        )
-        return is_words or super()._is_one_input(inputs)
-
-    def preprocess(
-        self,
-        text: Any,
-        is_split_into_words: bool = False,
-        delimiter: str | None = None,
-        top_k: int | None = None,
-        split_sentences: bool | None = None,
-        row: Row | None = None,
-    ) -> Encoded:
-        """`row` is the text's row in a file, which may hold its neighbours."""
-        words = input_words(text, self.model.options.get("word_splitting"), is_split_into_words, delimiter)
-        check_tags(len(self.model.labels), len(words.offsets))
-        if (top_k or 1) * len(words.offsets) > MAX_LISTED_TAGS:
+    def check_size(self, text: EncodedText, top_k: int) -> None:
+        words = len(text.source.offsets)
+        check_tags(len(self.model.labels), words)
+        if top_k * words > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
-        if not words.offsets:
-            return Encoded(words, None)
-        # Words in their text and in no file's row, such as those of a spaCy Doc, may be a whole document.
-        is_row = is_split_into_words and (row is not None or not isinstance(text, Words))
-        size, row = self.model.options.get("row_size"), row or {}
-        if split_sentences:
-            ranges = sentences(words)
-        elif split_sentences is None and size:
-            ranges = pieces(words, size, is_row=is_row or "tags" in row)
-        else:
-            ranges = [(0, len(words.offsets))]
-        reach = self.model.options.get("context_words") or 0
-        return Encoded(words, encoded_pieces(self.encoder, words.tokens, ranges, reach, row))
 
-    def _forward(self, rows: Sequence[Encoded]) -> list[Posterior]:
-        features = [row.features or {} for row in rows]
-        scores = read_pieces(
-            lambda ids: read_in_windows(self.token_scores, ids, self.model.window, self.pad_id), features
-        )
-        chain = self.moves(), self.model.labels, self.model.scheme
+    def piece_scores(self, pieces: list[Row]) -> list[np.ndarray]:
+        ids = [piece["input_ids"] for piece in pieces]
+        scores = read_in_windows(self.token_scores, ids, self.model.window, self.pad_id)
+        return [tokens[np.flatnonzero(piece["word_mask"])] for tokens, piece in zip(scores, pieces, strict=True)]
+
+    def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[Posterior]:
+        moves, labels, scheme = self.moves(), self.model.labels, self.model.scheme
         return [
-            Posterior(
-                _closed_at_paragraphs(emissions[np.flatnonzero(found["word_mask"])], row.source, chain[0]), *chain
-            )
-            for emissions, found, row in zip(scores, features, rows, strict=True)
+            Posterior(_closed_at_paragraphs(np.concatenate(parts), text.source, moves), moves, labels, scheme)
+            for text, parts in zip(texts, scores, strict=True)
         ]
 
     def postprocess(
@@ -146,7 +97,7 @@ class Tagger(ChoosesSpans, Batching):
         ignore_labels: Collection[str] | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
-    ) -> list[Entry]:
+    ) -> list[Record]:
         words, posterior = output
         if posterior is None:
             return []
@@ -172,26 +123,21 @@ def _closed_at_paragraphs(emissions: np.ndarray, words: Words, moves: Moves) -> 
     return emissions
 
 
-def _place(words: Words, first: int, stop: int) -> Entry:
-    start, end = words.offsets[first][0], words.offsets[stop - 1][1]
-    return {"word": words.text[start:end], "start": start, "end": end}
-
-
-def _tags(words: Words, posterior: Posterior, path: np.ndarray, calibration: Calibration) -> list[Entry]:
+def _tags(words: Words, posterior: Posterior, path: np.ndarray, calibration: Calibration) -> list[Record]:
     names, scores = [posterior.labels[tag] for tag in path.tolist()], posterior.tag_probabilities(path)
     if posterior.scheme == "plain":  # otherwise it was fitted to spans, and says nothing of words
         scores = list(map(calibration.score, names, scores))
     return [
-        {"entity": name, "score": score, "index": index, **_place(words, index, index + 1)}
+        {"entity": name, "score": score, "index": index, **place(words, index, index + 1)}
         for index, (name, score) in enumerate(zip(names, scores, strict=True))
     ]
 
 
-def _entities(words: Words, scores: dict[Span, float]) -> list[Entry]:
+def _entities(words: Words, scores: dict[Span, float]) -> list[Record]:
     """IO and IOB1 have no tag that must open a span, so there a span is cut at each paragraph."""
     cuts = words.paragraph_starts
     return [
-        {"entity_group": label, "score": score, **_place(words, *part)}
+        {"entity_group": label, "score": score, **place(words, *part)}
         for (label, start, end), score in scores.items()
         for part in pairwise([start, *cuts[bisect_right(cuts, start) : bisect_left(cuts, end)], end])
     ]

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from ...formats.schemes import (
     EITHER,
@@ -14,7 +13,7 @@ from ...formats.schemes import (
     resolve_scheme,
     split_tag,
 )
-from ...messages import unknown
+from ...messages import check_known
 
 
 class TagEncoder:
@@ -27,7 +26,7 @@ class TagEncoder:
         self.spellings |= {label: label for label in labels}
         self.transitions, self.start, self.end = legal_moves(labels, scheme)
 
-    def __call__(self, tags: Sequence[Any]) -> tuple[list[list[int]], bool]:
+    def __call__(self, tags: Sequence[str | int | None]) -> tuple[list[list[int]], bool]:
         """The ids that each word may have, and whether the tags had to be repaired."""
         names = [self.name(tag) for tag in tags]
         if any(name not in self.ids and is_open(name) for name in names):
@@ -47,12 +46,11 @@ class TagEncoder:
         if isinstance(annotated, str) or self.scheme == "plain":
             raise ValueError("annotated_types must be a list of the entity types that the tags mark")
         parts = [split_tag(label) for label in self.labels]
-        for name in set(annotated) - (types := {kind for _, kind in parts}):
-            raise unknown("type in annotated_types:", name, sorted(types - {""}))
+        check_known("type in annotated_types:", annotated, sorted({kind for _, kind in parts if kind}), unlisted=[""])
         others = [tag for tag, (prefix, kind) in enumerate(parts) if prefix != "O" and kind not in annotated]
         return [sorted({*ids, *others}) if self.ids.get("O") in ids else ids for ids in choices]
 
-    def name(self, tag: Any) -> str:
+    def name(self, tag: str | int | None) -> str:
         if tag is None or isinstance(tag, str):
             return UNKNOWN if tag is None else tag
         if not 0 <= operator.index(tag) < len(self.labels):

@@ -1,31 +1,33 @@
 """The tagging task."""
 
+from __future__ import annotations
+
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, islice
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, ClassVar
 
 from ...formats import schemes
 from ...formats.corpus import Corpus
-from ...formats.readers.tagged import read_tagged, tagged_rows
+from ...formats.readers.tagged import read_tagged
 from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
-from ...formats.text.conventions import word_splitting
-from ...formats.text.resplitting import keeping_texts, split_anew
+from ...formats.text.resplitting import keeping_texts
 from ...messages import first_few
-from ...models.words import WordEncoder, word_position
-from ..analysis.findings import EXAMPLES, input_fit
-from ..base import Baseline, Report, lazily
+from ..analysis.findings import EXAMPLES
+from ..base import Answer, Baseline, Report, lazily
 from ..counts import Counts, Scores, match_counts, micro_f1, ratio
-from ..words.documents import CONTEXT_WORDS, has_neighbours, measure_rows
 from ..words.open_types import ANNOTATED
 from ..words.task import WordTask, whole_gold
 from .limits import check_tags
 from .predictor import TaggingPredictor
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from ...models.head import Head, Options
+
 logger = logging.getLogger(__name__)
 
-_SURVEYED_ROWS = 200_000
 _SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
 
 
@@ -34,21 +36,20 @@ class Tagging(WordTask):
     auto_class = lazily("head:AutoStructuredModelForTokenClassification")
     collator = lazily("collator:TaggingCollator")
     pipeline = lazily("torch_pipeline:TaggingPipeline")
-    read_file, read_dataset = staticmethod(keeping_texts(read_tagged)), staticmethod(keeping_texts(tagged_rows))
+    read_file = read_dataset = staticmethod(keeping_texts(read_tagged))
     predictor = TaggingPredictor
     exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("runtime:ExportedTagger")
-    pseudo_label_open_types = lazily("open_types:pseudo_label_open_types")
     gold_key, noun = "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {
         "softmax": Baseline(_SOFTMAX, zeroed=True),
         "softmax_constrained": Baseline(_SOFTMAX, zeroed=True, decoding={"scheme": "IOB2"}),
     }
 
-    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+    def reader_options(self, model_options: Options) -> Options:
         scheme = {"scheme": "plain"} if model_options.get("scheme") == "plain" else {}
         return super().reader_options(model_options) | scheme
 
-    def label_options(self, splits: dict[str, Corpus], known: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    def label_options(self, splits: dict[str, Corpus], known: list[str], options: Options) -> Options:
         tags = {tag for corpus in splits.values() for row in corpus.rows for tag in row["tags"]}
         if splits["train"].partial:
             tags = {part for tag in tags - {schemes.UNKNOWN} for part in tag.split(schemes.EITHER)}
@@ -75,22 +76,15 @@ class Tagging(WordTask):
         check_tags(len(labels) + len(others))
         return {"id2label": labels + sorted(others), "scheme": scheme}
 
-    def record_conventions(self, model: Any, tokenizer: Any, rows: Iterable[Any]) -> None:
-        options, rest = model.options, iter(rows)
-        first = list(islice(rest, _SURVEYED_ROWS))
-        options["word_position"] = word_position(tokenizer, chain(first, rest), options["word_position"])
-        options["word_splitting"] = rule = word_splitting(first, options["word_splitting"], model.labels)
-        options["row_size"] = measure_rows(split_anew(row, rule, model.labels) for row in first) or options["row_size"]
-        if options["context_words"] is None and has_neighbours(first):
-            options["context_words"] = CONTEXT_WORDS
-
-    def answer(self, model: Any, tokenizer: Any, ids: list[int]) -> list[str]:
+    def answer(self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:
         return [str(model.config.id2label[index]) for index in ids]
 
-    def gold_answer(self, model: Any, tokenizer: Any, ids: list[int], predicted: list[int]) -> list[str] | None:
+    def gold_answer(
+        self, model: Head, tokenizer: PreTrainedTokenizerBase, ids: list[int], predicted: list[int]
+    ) -> list[str] | None:
         return self.answer(model, tokenizer, ids) if len(ids) == len(predicted) else None
 
-    def gold_answers(self, corpus: Corpus) -> list[Any]:
+    def gold_answers(self, corpus: Corpus) -> list[Answer]:
         return [
             None if corpus.partial and any(map(is_open, row["tags"])) else whole_gold(row, row["tags"])
             for row in corpus.rows
@@ -100,7 +94,7 @@ class Tagging(WordTask):
         """An entity counts when its type and both ends are right. Tags are read by the conlleval rule."""
         # Accuracy is counted in the predictions' scheme; but IO would merge gold entities that touch.
         shared = "IOB2" if (scheme := schemes.scheme_name(scheme)) == "IO" else scheme
-        tallies = []
+        rows = []
         for row, sides in enumerate(zip(predicted, gold, strict=True), 1):
             if any(isinstance(tags, str) for tags in sides):
                 raise ValueError(f"Row {row} is a string. Give one list of tags for each sentence.")
@@ -111,14 +105,14 @@ class Tagging(WordTask):
                 [(tag, at) for at, tag in enumerate(tags)] if scheme == "plain" else read_spans(tags, shared)
                 for tags in (found, wanted)
             )
-            tally = match_counts(*items)
-            tally["words", "right"], tally["words", "all"] = sum(map(str.__eq__, found, wanted)), len(wanted)
-            tallies.append(tally)
-        return tallies
+            counts = match_counts(*items)
+            counts["words", "right"], counts["words", "all"] = sum(map(str.__eq__, found, wanted)), len(wanted)
+            rows.append(counts)
+        return rows
 
-    def summary(self, tally: Counts, scheme: str) -> Scores:
-        entities = {} if schemes.scheme_name(scheme) == "plain" else micro_f1(tally)
-        return entities | {"accuracy": ratio(tally["words", "right"], tally["words", "all"])}
+    def summary(self, counts: Counts, scheme: str) -> Scores:
+        entities = {} if schemes.scheme_name(scheme) == "plain" else micro_f1(counts)
+        return entities | {"accuracy": ratio(counts["words", "right"], counts["words", "all"])}
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         return {"accuracy": 100} if scheme == "plain" else {"f1": 100, "accuracy": 100}
@@ -147,8 +141,3 @@ class Tagging(WordTask):
         }
         report: Report = {"open_tags": sum(tags.count(None) for tags in rows)} if corpus.partial else {}
         return report | {"scheme": corpus.scheme, "labels": dict(labels.most_common()), "illegal_gold": illegal}
-
-    def check_fit(self, corpus: Corpus, model: Any, tokenizer: Any) -> Report:
-        rows, encoder = [row["tokens"] for row in corpus.rows], WordEncoder(tokenizer)
-        lengths = [len(encoder(words)["input_ids"]) for words in rows]
-        return input_fit(corpus, rows, tokenizer, lengths, model.window, "which are read in overlapping windows")

@@ -2,22 +2,19 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice, pairwise
-from typing import Any
+from typing import TypeGuard
 
-import numpy as np
 from sentencex import get_sentence_boundaries
 
-from ...formats.corpus import GAP
+from ...formats.corpus import GAP, Row
 from ...formats.text.words import Words, join_words
 from ...models.words import WordEncoder
 
-Row = Mapping[str, Any]
 DOCUMENT, BEFORE, AFTER = "document", "words_before", "words_after"  # keys of a row
 CONTEXT_WORDS = 32  # on each side, where the training data has documents
 MEASURED_ROWS = 20_000
-_TOKENS_AT_ONCE = 2048
 _USUAL = 0.99  # the share of training rows that counts as usual
 _ENCLOSING = re.compile(r"""["'“”„‘’«»‹›()\[\]{}]""")
 
@@ -31,7 +28,7 @@ def has_neighbours(rows: Iterable[Row]) -> bool:
     return is_several and len(runs) <= 1.5 * len(names) and any(size > 1 for _, size in runs)
 
 
-def with_neighbours(rows: Iterable[Row], count: int) -> list[Any]:
+def with_neighbours(rows: Iterable[Row], count: int) -> list[Row]:
     """Each row with the `count` words before it and after it, from the adjacent rows of the same document."""
     found: list[Row] = []
     for document, group in groupby(rows, lambda row: row.get(DOCUMENT)):
@@ -47,7 +44,7 @@ def with_neighbours(rows: Iterable[Row], count: int) -> list[Any]:
     return found
 
 
-def encoded_between(encoder: WordEncoder, before: Sequence[str], words: Sequence[str], after: Sequence[str]) -> Any:
+def encoded_between(encoder: WordEncoder, before: Sequence[str], words: Sequence[str], after: Sequence[str]) -> Row:
     """The features of `words` in their context, which the backbone reads and `word_mask` leaves out."""
     if not before and not after:
         return encoder(words)
@@ -71,7 +68,7 @@ def _first_words(words: Words, characters: Iterable[int]) -> list[int]:
 def measure_rows(rows: Iterable[Row]) -> dict[str, int] | None:
     """How much text a training row holds: the median of its `sentences`, the `most_sentences` that are usual, and
     the `most_words` of any. None for rows that are tokenized already."""
-    texts: list[Any] = [words for row in rows if _are_words(words := row.get("tokens"))]
+    texts = [words for row in rows if _are_words(words := row.get("tokens"))]
     if not texts:
         return None
     sample = (join_words(words, " ") for words in islice(texts, 0, None, 1 + len(texts) // MEASURED_ROWS))
@@ -83,7 +80,7 @@ def measure_rows(rows: Iterable[Row]) -> dict[str, int] | None:
     }
 
 
-def _are_words(words: Any) -> bool:
+def _are_words(words: object) -> TypeGuard[list[str]]:
     """A bad row is left to the check that names it."""
     return isinstance(words, list | tuple) and bool(words) and all(isinstance(word, str) for word in words)
 
@@ -121,30 +118,12 @@ def _more_starts(words: Words, found: Sequence[tuple[int, int]], most_words: int
 
 def encoded_pieces(
     encoder: WordEncoder, words: list[str], ranges: Sequence[tuple[int, int]], context_words: int, row: Row
-) -> dict[str, list[int]]:
-    """The `input_ids` and `word_mask` of the pieces, each in its context, end to end; `cuts` bounds their tokens."""
+) -> list[Row]:
+    """The features of each range of words, in its context: the other words, and the neighbours that `row` holds."""
     before = row.get(BEFORE, ())
     document = [*before, *words, *row.get(AFTER, ())]
-    joined: dict[str, list[int]] = {"input_ids": [], "word_mask": [], "cuts": [0]}
+    found = []
     for start, end in ((len(before) + start, len(before) + end) for start, end in ranges):
         left, right = document[max(0, start - context_words) : start], document[end : end + context_words]
-        features = encoded_between(encoder, left, document[start:end], right)
-        joined["input_ids"] += features["input_ids"]
-        joined["word_mask"] += features["word_mask"]
-        joined["cuts"].append(len(joined["input_ids"]))
-    return joined
-
-
-def read_pieces(read: Callable[[list[list[int]]], list[np.ndarray]], texts: Sequence[Row]) -> list[np.ndarray]:
-    """The scores of each token of texts from `encoded_pieces`. `read` gets batches of pieces of like lengths."""
-    ids = [text["input_ids"][start:end] for text in texts for start, end in pairwise(text["cuts"])]
-    if len(ids) == len(texts):
-        return read(ids)
-    order = sorted(range(len(ids)), key=lambda index: -len(ids[index]))
-    scores: dict[int, np.ndarray] = {}
-    while len(scores) < len(ids):
-        done = len(scores)
-        batch = order[done : done + max(1, _TOKENS_AT_ONCE // len(ids[order[done]]))]
-        scores.update(zip(batch, read([ids[index] for index in batch]), strict=True))
-    in_order = map(scores.__getitem__, range(len(ids)))
-    return [np.concatenate(list(islice(in_order, len(text["cuts"]) - 1))) for text in texts]
+        found.append(encoded_between(encoder, left, document[start:end], right))
+    return found

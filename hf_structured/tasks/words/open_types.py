@@ -1,30 +1,34 @@
 """Data that is annotated for only some entity types: a word outside those may still be of another."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus
-from ...messages import unknown
+from ...messages import check_known
+
+if TYPE_CHECKING:
+    from ..base import Answer, Task
 
 ANNOTATED = "annotated_types"
 """A row's entry for the types that it is annotated for. Without it, that is all of them."""
-SURE = 0.9  # how probable the model must find its own answer for an open type, for training to hold it to that
 
 
 @dataclass(frozen=True)
 class SomeTypes:
     """A gold answer that is whole for these types, and so is scored on them alone."""
 
-    answer: Any
+    answer: Answer
     types: frozenset[str]
 
 
-def types_in(task: Any, corpus: Corpus) -> set[str]:
+def types_in(task: Task, corpus: Corpus) -> set[str]:
     scheme = corpus.scheme or "plain"
     return {span.label for row in corpus.rows for span in task.spans_of(row[task.gold_key], scheme)}
 
 
-def annotated_for(task: Any, splits: dict[str, Corpus], types: list[str]) -> dict[str, Corpus]:
+def annotated_for(task: Task, splits: dict[str, Corpus], types: list[str]) -> dict[str, Corpus]:
     """The splits, with the types noted in each row. Validation and test data count for the types that they mark."""
     if not task.marks_spans or any(corpus.scheme == "plain" for corpus in splits.values()):
         raise ValueError(f"{ANNOTATED} is for data that marks entities")
@@ -33,8 +37,7 @@ def annotated_for(task: Any, splits: dict[str, Corpus], types: list[str]) -> dic
     if not types:
         raise ValueError(f"{ANNOTATED} needs at least one type")
     found = {split: types_in(task, corpus) for split, corpus in splits.items()}
-    for name in set(types) - (marked := set().union(*found.values())):
-        raise unknown(f"type in {ANNOTATED}:", name, sorted(marked))
+    check_known(f"type in {ANNOTATED}:", types, sorted(set().union(*found.values())))
     noted = {split: sorted(found[split] if found[split] and split != "train" else types) for split in splits}
     return {
         split: replace(corpus, rows=[{**row, ANNOTATED: noted[split]} for row in corpus.rows])

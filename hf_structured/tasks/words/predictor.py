@@ -1,69 +1,124 @@
 """What taggers and span models share in `predict`, `evaluate`, `calibrate` and `audit`."""
 
-from collections.abc import Collection, Iterable, Iterator
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...formats.corpus import Corpus
 from ...formats.readers.inputs import token_inputs
 from ...formats.schemes import Span
 from ...formats.text.resplitting import MISSED
 from ...formats.text.words import Words
-from ...messages import unknown
+from ...messages import check_known
 from ..analysis.calibration import Calibration
 from ..analysis.errors.base import Analysis, lines_of
 from ..analysis.errors.spans import THRESHOLDS, span_errors
 from ..analysis.errors.suspects import Dispute, disputes
 from ..analysis.evidence import Evidence
 from ..inference.predictor import EXAMINED, Option, Predictor, Record
+from .documents import with_neighbours
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+    from ...models.head import Options
+    from .pipeline import EncodedText, WordPipeline
+    from .task import WordTask
+    from .thresholds import SpanPosterior
+
+    Pipe = WordPipeline[SpanPosterior]
+    Output = tuple[Words, SpanPosterior | None]
 
 
 class SpanPredictor(Predictor):
-    """Its pipeline is a `ChoosesSpans`."""
+    """Its pipeline is a `WordPipeline`."""
 
     options = Predictor.options | {
         "threshold": Option("show", float | bool, "choose spans by their scores: lower finds more; off for the best"),
+        "token_column": Option("input", int | str, "the words or the text, by name or counted from 1"),
+        "tag_column": Option("gold", int | str, "the tags or the character spans"),
+        "sentence_column": Option("input", int | str, "the sentence ids, where each row is a word"),
+        "tag_names": Option(
+            "gold", list[str] | dict | str, "the names of numbered tags, as in O,B-PER,I-PER, or a file"
+        ),
+        "offsets": Option("gold", str, "what spans count: characters, utf-16 or words"),
+        "gaps": Option("gold", str, "split or fill: how to read a span with a gap in it"),
+        "word_splitting": Option("load", str, "treebank, punctuation, spaces or characters (default: as in training)"),
+        "window": Option("load", int, "tokens that the backbone reads at once"),
+        "split_sentences": Option("show", bool, "read sentence by sentence (default: as the training rows were)"),
+        "ignore_labels": Option("show", list[str], "entity types that count as O, as in MISC,DATE"),
+        "top_k": Option("list", int, "also list this many best taggings (JSON only)"),
     }
-    ignored: Collection[str] = ()  # types that are left out on both sides
+    task: WordTask
     types: set[str]  # those of the model
 
-    def reader_options(self) -> dict[str, Any]:
+    def __init__(self, task: WordTask, config: PreTrainedConfig, given: Options) -> None:
+        super().__init__(task, config, given)
+        self.labels = [str(config.id2label[index]) for index in range(len(config.id2label))]
+        self.saved = getattr(config, "structured", None) or {}
+        self.ignored = given.get("ignore_labels", [])  # types that are left out on both sides
+
+    def drop_ignored(self, corpus: Corpus, file: Path) -> set[str]:
+        """Take the ignored types out of the gold rows. Returns all the types that they had."""
+        raise NotImplementedError
+
+    def answer_fields(self, pipe: Any, output: Any, row: Record) -> Record:
+        """What a record holds of the model's one answer."""
+        raise NotImplementedError
+
+    def reader_options(self) -> Options:
         """Gold texts are split into words as the model's inputs are."""
-        saved = getattr(self.config, "structured", None) or {}
+        saved = self.saved
         if saved.get("format_version") == 1:  # no export is, so torch may be imported
             saved = self.task.auto_class.heads[0].upgraded(saved)
         splitting = self.given.get("word_splitting") or saved.get("word_splitting") or "treebank"
         return self.task.reader_options({"scheme": self.scheme, "word_splitting": splitting})
 
-    def _check_ignored(self, gold_types: Collection[str] = ()) -> None:
-        known = self.types.union(gold_types)
-        for name in set(self.ignored) - known:
-            raise unknown("type in ignore_labels", name, sorted(known))
-
     def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        check_known("type in ignore_labels", self.ignored, sorted(self.types))
+        return self.read_words(file)
+
+    def read_words(self, file: Path) -> Iterable[Corpus]:
         return token_inputs(file, **self.options_for("input"))
 
-    def encode(self, pipe: Any, row: Record) -> Any:
-        text = Words(row["text"], row["offsets"]) if "offsets" in row else row.get("text", row["tokens"])
-        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **self.reading(row))
+    def read_gold(self, file: Path, **options: object) -> Corpus:
+        corpus = super().read_gold(file, **options, **self.reader_options())
+        found = self.drop_ignored(corpus, file)
+        check_known("type in ignore_labels", self.ignored, sorted(self.types | found))
+        self.check_labels(file, found - {"O", *self.ignored}, self.types)
+        return self.task.as_predicted(corpus, self.reader_options()["split_as"], file)
 
-    def reading(self, row: Record) -> dict[str, Any]:
-        """Further arguments of the pipeline's `preprocess`."""
-        return self.options_for("list")
-
-    def records(self, pipe: Any, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
+    def records(self, pipe: Pipe, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         pipe.check_threshold(self.given.get("threshold"), self.given.get("top_k"))
+        if count := pipe.model.options.get("context_words"):
+            corpus = copy.copy(corpus)
+            corpus.rows = with_neighbours(corpus.rows, count)
         return super().records(pipe, corpus, file)
+
+    def encode(self, pipe: Pipe, row: Record) -> EncodedText:
+        text = Words(row["text"], row["offsets"]) if "offsets" in row else row.get("text", row["tokens"])
+        reading = self.options_for("list") | {"split_sentences": self.given.get("split_sentences"), "row": row}
+        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **reading)
+
+    def record(self, pipe: Pipe, output: Output, row: Record) -> Record:
+        words = output[0]
+        record = {"text": words.text, "tokens": words.tokens, **self.answer_fields(pipe, output, row)}
+        if top_k := self.options_for("list"):
+            record["top_k"] = pipe.postprocess(output, ignore_labels=self.ignored, **top_k)
+        return record
 
     def gold_spans(self, row: Record) -> list[Span]:
         """Of a row from `read_gold`."""
         scheme = "plain" if self.scheme == "plain" else "IOB2"
         return [span for span in self.task.spans_of(row[self.task.gold_key], scheme) if span.label not in self.ignored]
 
-    def _found(self, pipe: Any, output: Any, row: Record, threshold: float | None) -> dict[Span, float]:
+    def _found(self, pipe: Pipe, output: Output, row: Record, threshold: float | None) -> dict[Span, float]:
         return {} if output[1] is None else pipe.chosen_spans(output[1], len(row["tokens"]), threshold, self.ignored)
 
-    def evidence(self, pipe: Any, output: Any, row: Record, least_threshold: float = 0.0) -> Evidence:
+    def evidence(self, pipe: Pipe, output: Output, row: Record, least_threshold: float = 0.0) -> Evidence:
         likely = {}
         if output[1] is not None and not pipe.why_no_threshold:
             floor = Calibration.of(pipe.model).floor(least_threshold)
@@ -71,7 +126,7 @@ class SpanPredictor(Predictor):
         found = self._found(pipe, output, row, self.given.get("threshold"))
         return Evidence(row["tokens"], self.gold_spans(row), found, likely, pipe.best_set)
 
-    def evidence_as_scored(self, pipe: Any, output: Any, row: Record) -> Evidence:
+    def evidence_as_scored(self, pipe: Pipe, output: Output, row: Record) -> Evidence:
         """A gold span that the model's words cannot express counts as missed: it lies before the row."""
         evidence = self.evidence(pipe, output, row)
         if not (missed := row.get(MISSED)):
@@ -79,7 +134,7 @@ class SpanPredictor(Predictor):
         lost = [Span(label, -1, 0) for label in missed["labels"] if label not in self.ignored]
         return evidence._replace(gold=self.gold_spans({self.task.gold_key: missed["gold"]}) + lost)
 
-    def disputes(self, pipe: Any, output: Any, row: Record) -> list[Dispute]:
+    def disputes(self, pipe: Pipe, output: Output, row: Record) -> list[Dispute]:
         """Spans of a type that the model lacks are not judged, and neither is a prediction that overlaps one."""
         gold, found = self.gold_spans(row), self._found(pipe, output, row, False)
         foreign = {word for span in gold if span.label not in self.types for word in range(span.start, span.end)}
@@ -90,7 +145,7 @@ class SpanPredictor(Predictor):
             found = {span: p for span, p in found.items() if foreign.isdisjoint(range(span.start, span.end))}
         return [] if output[1] is None else disputes(output[1], gold, found)
 
-    def examined_for_errors(self, pipe: Any, output: Any, row: Record) -> Evidence:
+    def examined_for_errors(self, pipe: Pipe, output: Output, row: Record) -> Evidence:
         return self.evidence(pipe, output, row, THRESHOLDS[0])
 
     def mentions_in(self, file: Path) -> set[tuple[str, ...]]:
@@ -101,6 +156,6 @@ class SpanPredictor(Predictor):
         corpus = self.task.as_predicted(corpus, options["split_as"], file)
         return {tuple(row["tokens"][start:end]) for row in corpus.rows for _, start, end in self.gold_spans(row)}
 
-    def errors(self, pipe: Any, records: list[Record], corpus: Corpus, seen: Any) -> Analysis:
+    def errors(self, pipe: Pipe, records: list[Record], corpus: Corpus, seen: set[tuple[str, ...]] | None) -> Analysis:
         rows = [record[EXAMINED] for record in records]
         return span_errors(lines_of(corpus), rows, Calibration.of(pipe.model), seen, self.scheme == "plain")

@@ -1,20 +1,35 @@
 """What the tasks that label words share: raw text is split by the model's rule, and the gold is held to that."""
 
-import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from __future__ import annotations
 
-from ...formats.corpus import Corpus
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from ...formats.corpus import Corpus, Row
 from ...formats.text.conventions import word_splitting
-from ...formats.text.resplitting import MISSED, UNSPLIT, Row, split_anew
+from ...formats.text.resplitting import MISSED, UNSPLIT, split_anew
 from ...formats.text.word_breaks import Convention
 from ...messages import first_few
-from ..base import Answer, Task
+from ...models.words import WordEncoder, word_position
+from ..analysis.findings import input_fit
+from ..base import Answer, Report, Task, lazily
 from ..counts import Counts
+from .documents import CONTEXT_WORDS, has_neighbours, measure_rows
 from .open_types import ANNOTATED, SomeTypes
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from transformers import PreTrainedTokenizerBase
+
+    from ...models.head import Head, Options
+
 logger = logging.getLogger(__name__)
+
+_SURVEYED_ROWS = 200_000
 
 
 @dataclass(frozen=True)
@@ -47,16 +62,17 @@ def report_missed(places: Sequence[str]) -> None:
 
 
 class WordTask(Task):
-    input_key, marks_spans = "tokens", True
+    input_key = "tokens"
+    marks_spans = True
+    pseudo_label_open_types = lazily("pseudo_labels:pseudo_label_open_types")
 
-    def reader_options(self, model_options: dict[str, Any]) -> dict[str, Any]:
+    def reader_options(self, model_options: Options) -> Options:
         return {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
 
-    def as_model_reads(self, splits: dict[str, Corpus], model: Any, options: dict[str, Any]) -> dict[str, Corpus]:
+    def as_model_reads(self, splits: dict[str, Corpus], model: str | Head, options: Options) -> dict[str, Corpus]:
         if "train" not in splits or not any(UNSPLIT in row for corpus in splits.values() for row in corpus.rows):
             return splits
-        from ...models.auto import HUB_OPTIONS
-        from ..loading import saved_config
+        from ...models.locating import HUB_OPTIONS, saved_config
 
         known = options.get("word_splitting")
         if known is None and model is not None:
@@ -68,7 +84,21 @@ class WordTask(Task):
             for name, corpus in splits.items()
         }
 
-    def as_predicted(self, corpus: Corpus, convention: Convention, file: Any) -> Corpus:
+    def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
+        options, rest = model.options, iter(rows)
+        first = list(islice(rest, _SURVEYED_ROWS))
+        options["word_position"] = word_position(tokenizer, chain(first, rest), options["word_position"])
+        options["word_splitting"] = rule = word_splitting(first, options["word_splitting"], model.labels)
+        options["row_size"] = measure_rows(split_anew(row, rule, model.labels) for row in first) or options["row_size"]
+        if options["context_words"] is None and has_neighbours(first):
+            options["context_words"] = CONTEXT_WORDS
+
+    def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
+        rows, encoder = [row["tokens"] for row in corpus.rows], WordEncoder(tokenizer)
+        lengths = [len(encoder(words)["input_ids"]) for words in rows]
+        return input_fit(corpus, rows, tokenizer, lengths, model.window, "which are read in overlapping windows")
+
+    def as_predicted(self, corpus: Corpus, convention: Convention, file: Path) -> Corpus:
         """For `evaluate`: the raw texts in the words that `predict` finds, with only the gold that is in reach."""
         rows, places = [], list[str]()
         for index, given in enumerate(corpus.rows):
@@ -81,9 +111,10 @@ class WordTask(Task):
         return replace(corpus, rows=rows)
 
     def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Counts]:
-        tallies = super().scored_rows(predicted, [g.answer if isinstance(g, WithMissed) else g for g in gold], scheme)
-        for tally, answer in zip(tallies, (answer for answer in gold if answer is not None), strict=True):
+        in_reach = [answer.answer if isinstance(answer, WithMissed) else answer for answer in gold]
+        rows = super().scored_rows(predicted, in_reach, scheme)
+        for counts, answer in zip(rows, (answer for answer in gold if answer is not None), strict=True):
             for label in answer.labels if isinstance(answer, WithMissed) else ():
-                tally["wanted", label] += 1
-                del tally["rows", "right"]
-        return tallies
+                counts["wanted", label] += 1
+                del counts["rows", "right"]
+        return rows

@@ -1,0 +1,143 @@
+"""What the heads of taggers and span models share: from the words' scores to a space, its gold and a loss."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from torch import Tensor
+from transformers.modeling_outputs import TokenClassifierOutput
+
+from ...formats.text.word_breaks import splitting_of, word_offsets
+from ...messages import check_count, unknown
+from ...models.head import Batch, Head, StructuredOutput
+from ...models.sharding import is_sharded
+from ...models.windows import check_window, native_window, restore_sparse_attention, tokens_of, windowed_logits
+from ...models.words import POSITIONS
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
+
+    from ...objectives.base import Loss
+    from ...spaces.chain.space import LinearChain
+    from ...spaces.chart.space import SpanChart
+    from ...spaces.context import Context
+
+WordSpace = TypeVar("WordSpace", "LinearChain", "SpanChart")
+
+
+class WordHead(Head, Generic[WordSpace]):
+    """Labels the words that `word_mask` `[batch, length]` marks, each at one of its tokens.
+
+    The input that `allowed_input` names is boolean and shaped as the logits. It gives partial labels in training, and
+    pins labels in `decode`.
+    """
+
+    stock_auto = "AutoModelForTokenClassification"
+    defaults = dict.fromkeys(("window", "word_position", "word_splitting", "context_words", "row_size"))
+    allowed_input: ClassVar[str]
+    loss_inputs: ClassVar[tuple[str, ...]] = ()
+    logits_axes: ClassVar[str]  # as a message names them
+
+    def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
+        super().__init__(config, *args, **kwargs)
+        self._keep_in_fp32_modules_strict |= {"crf"}
+        check_window(self, self.window)
+        if self.options["context_words"] not in (None, 0):
+            check_count("context_words", self.options["context_words"])
+        if self.options["word_position"] not in (None, *POSITIONS):
+            raise unknown("word_position", self.options["word_position"], POSITIONS)
+        word_offsets("", splitting_of(self.options["word_splitting"]))  # refuses a wrong one now
+
+    @property
+    def window(self) -> int:
+        """Rows with more tokens than this are read in overlapping windows."""
+        return self.options["window"] or native_window(self)
+
+    # What a space makes different.
+
+    def read_tokens(self, **inputs: object) -> TokenClassifierOutput:
+        """Its `logits` hold what the head needs of each token, for rows that fit the window."""
+        return self.stock_forward(**inputs)
+
+    def score_words(self, word_mask: Tensor | None, inputs: Batch) -> TokenClassifierOutput:
+        """What `forward` gives without gold: its `logits` are the scores of the space's parts."""
+        raise NotImplementedError
+
+    def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
+        """Boolean `[batch, length]`."""
+        raise NotImplementedError
+
+    def space(self, logits: Tensor, word_mask: Tensor, context: Context | None = None) -> WordSpace:
+        """The distribution over legal outputs, given `forward`'s logits."""
+        raise NotImplementedError
+
+    def agreeing(self, space: WordSpace, labels: Tensor, allowed: Tensor) -> Tensor:
+        """`allowed`, less what the `labels` rule out."""
+        return allowed
+
+    def with_gold(self, space: WordSpace, labels: Tensor | None, allowed: Tensor | None) -> tuple[WordSpace, Tensor]:
+        """What an objective takes: the space, which knows any partial labels, and its gold."""
+        raise NotImplementedError
+
+    def with_further_terms(
+        self, losses: Tensor, labelled: WordSpace, gold: Tensor, inputs: Batch, terms: Batch
+    ) -> Tensor:
+        """The objective's `losses` `[batch]`, with what `terms`, the batch's `loss_inputs`, add to them."""
+        return losses
+
+    def best_output(self, space: WordSpace, is_pinned: bool) -> Tensor:
+        """As `decode` gives it."""
+        raise NotImplementedError
+
+    # What it does not.
+
+    def read_long_rows(self, inputs: Batch) -> TokenClassifierOutput:
+        """`read_tokens`, for rows of any length."""
+        length = tokens_of(inputs).shape[1]
+        restore_sparse_attention(self, min(length, self.window))
+        if length <= self.window:
+            return self.read_tokens(**inputs)
+        return TokenClassifierOutput(logits=windowed_logits(self.read_tokens, inputs, self.window, is_sharded(self)))
+
+    def _checked(self, allowed: Tensor, logits: Tensor) -> Tensor:
+        if allowed.shape != logits.shape:
+            raise ValueError(
+                f"{self.allowed_input} must be {self.logits_axes} = {list(logits.shape)}, not {list(allowed.shape)}"
+            )
+        return allowed.bool()
+
+    def forward(
+        self,
+        labels: Tensor | None = None,
+        word_mask: Tensor | None = None,
+        objective: Loss | None = None,
+        context: Context | None = None,
+        decoding: dict[str, Tensor] | None = None,
+        **inputs: Tensor | None,
+    ) -> TokenClassifierOutput | StructuredOutput:
+        allowed = inputs.pop(self.allowed_input, None)
+        terms = {name: inputs.pop(name, None) for name in self.loss_inputs}
+        output = self.score_words(word_mask, inputs)
+        has_gold = labels is not None or allowed is not None
+        if not has_gold and decoding is None:
+            return output
+        logits, word_mask = output.logits, self.marked_words(word_mask, labels)
+        results = {}
+
+        if has_gold and (objective is not None or decoding is None):
+            counts = self.count_gold({"word_mask": word_mask, "labels": labels})
+            space = self.space(logits, word_mask & (counts > 0)[:, None], context)
+            labelled, gold = self.with_gold(space, labels, None if allowed is None else self._checked(allowed, logits))
+            losses = self._losses(labelled, gold, objective, counts)["losses"]
+            losses = self.with_further_terms(losses, labelled, gold, inputs, terms)
+            results = {"loss": losses.sum() / counts.sum().clamp(min=1), "losses": losses}
+            if objective is None:
+                return type(output)(loss=results["loss"], **output)
+
+        if decoding is not None:
+            space = self.space(logits, word_mask, context)
+            pins = decoding.get(self.allowed_input)
+            if pins is not None:
+                space = space.restricted(self._checked(pins, logits))
+            results["decoded"] = self.best_output(space, is_pinned=pins is not None)
+        return StructuredOutput(**results)
