@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .corpus import Record
-from .tables.table import is_blank
+from .corpus import Record, as_json
+from .tables.table import as_list, is_blank
 
 Message = Record
 Row = Mapping[str, Any]
@@ -33,29 +33,33 @@ def first_of(row: Row, names: tuple[str, ...]) -> Any:
     return next((row[name] for name in names if row.get(name) is not None), None)
 
 
-def _taken(turn: Record, *names: str) -> Any:
+def _taken(turn: Record, *names: str) -> object:
     return first_of({name: turn.pop(name, None) for name in names}, names)
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+def _listed(value: object) -> list[object]:
+    return [] if value is None else as_list(value)
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_nulls(value: object) -> object:
     """Arrow gives each object the keys of all the others in its column, with nulls."""
     if isinstance(value, Mapping):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [*map(_without_nulls, value)] if isinstance(value, list) else value
 
 
-def _parsed(value: Any, what: str) -> Any:
+def _parsed(value: object, what: str) -> object:
+    if is_blank(value):
+        return None
+    if not isinstance(value, str):
+        return value
     try:
-        return None if is_blank(value) else json.loads(value) if isinstance(value, str) else value
+        return json.loads(value)
     except (json.JSONDecodeError, RecursionError):
         raise ValueError(f"{what} must be JSON, not {value[:60]!r}") from None
 
 
-def _call(given: Any) -> Record:
+def _call(given: object) -> Record:
     function = given.get("function") or given if isinstance(given, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise ValueError(f"A tool call needs a 'name' and its 'arguments': {str(given)[:80]}")
@@ -64,7 +68,7 @@ def _call(given: Any) -> Record:
     return {**named, "type": "function", "function": {"name": function["name"], "arguments": arguments or {}}}
 
 
-def _parts(content: Any) -> tuple[Record, list[Message]]:
+def _parts(content: object) -> tuple[Record, list[Message]]:
     """What a content's parts add to their message, and the tools' results among them, which are messages themselves."""
     found: Record = {"content": "", "reasoning_content": "", "tool_calls": []}
     results: list[Message] = []
@@ -84,11 +88,13 @@ def _parts(content: Any) -> tuple[Record, list[Message]]:
     return found, results
 
 
-def _turns(given: Any) -> Iterator[Message]:
+def _turns(given: object) -> Iterator[Message]:
     turn = {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else {}
     if not isinstance(name := _taken(turn, "role", "from"), str):
         raise ValueError(f"A chat is a list of messages, each with a 'role' and its 'content': {str(given)[:80]}")
-    role, content = _ROLES.get(name := name.strip().lower(), name), _taken(turn, "content", "value", "parts", "refusal")
+    name = name.strip().lower()
+    role = _ROLES.get(name, name)
+    content = _taken(turn, "content", "value", "parts", "refusal")
     calls = _listed(_parsed(_taken(turn, "tool_calls", "function_call"), "'tool_calls'"))
     if name in _CALLING_ROLES and not calls:
         calls, content = _listed(_parsed(content, f"A {name} turn")), None
@@ -96,7 +102,7 @@ def _turns(given: Any) -> Iterator[Message]:
         raise ValueError(f"A message needs a 'content' or 'tool_calls': {str(given)[:80]}")
     is_parts = isinstance(content, list) and all(isinstance(part, Mapping) and "type" in part for part in content)
     if role == "tool" and not (isinstance(content, str) or (content and is_parts)):
-        content = json.dumps(content, ensure_ascii=False, default=str)
+        content = as_json(content)
     found, results = _parts(content)
     found["tool_calls"] = [*map(_call, calls + found["tool_calls"])]
     thought = _taken(turn, "reasoning_content", "thinking", "reasoning") or found["reasoning_content"]
@@ -110,12 +116,12 @@ def _turns(given: Any) -> Iterator[Message]:
         yield {"role": role, "content": "", **message, **turn, **({"weight": 0} if weight in (0, "0") else {})}
 
 
-def messages_of(value: Any, role: str) -> list[Message]:
+def messages_of(value: object, role: str) -> list[Message]:
     """A column's messages. A plain text is one of this `role`."""
-    items = [{"role": role, "content": value}] if isinstance(value, str) else _listed(value)
+    items: list[object] = [{"role": role, "content": value}] if isinstance(value, str) else _listed(value)
     # Only Arrow gives every turn a key for calls. Elsewhere, a null among the arguments is meant.
     if any(all(isinstance(turn, Mapping) and key in turn for turn in items) for key in ("tool_calls", "function_call")):
-        items = _without_nulls(items)
+        items = [*map(_without_nulls, items)]
     return [message for item in items for message in _turns(item)]
 
 
@@ -133,12 +139,12 @@ def with_system(messages: list[Message], text: str) -> list[Message]:
 
 def with_setting(messages: list[Message], row: Row) -> list[Message]:
     """The messages after the row's `system` and its `history`, of turns or of Alpaca's question-answer pairs."""
-    history = []
+    history: list[object] = []
     for item in _listed(_parsed(row.get("history"), "'history'")):
-        is_pair = isinstance(item, list | tuple) and len(item) == 2
-        history += (
-            [{"role": "user", "content": item[0]}, {"role": "assistant", "content": item[1]}] if is_pair else [item]
-        )
+        if isinstance(item, list | tuple) and len(item) == 2:
+            history += [{"role": "user", "content": item[0]}, {"role": "assistant", "content": item[1]}]
+        else:
+            history.append(item)
     at = int(bool(messages) and messages[0]["role"] == "system")
     messages = [*messages[:at], *_unlearnt(messages_of(history, "user")), *messages[at:]]
     system = first_of(row, ("system", "system_prompt"))
@@ -170,7 +176,7 @@ def chat_of(row: Row) -> list[Message] | None:
     return with_setting(messages, row)
 
 
-def tools_of(row: Row) -> list[Any]:
+def tools_of(row: Row) -> list[object]:
     """The row's tools, as JSON schemas in the form that Transformers gives templates."""
     tools = []
     for given in _listed(_parsed(_without_nulls(first_of(row, ("tools", "functions"))), "'tools'")):
@@ -182,9 +188,9 @@ def tools_of(row: Row) -> list[Any]:
     return tools
 
 
-def with_tools(messages: list[Message], tools: list[Any]) -> list[Message]:
+def with_tools(messages: list[Message], tools: list[object]) -> list[Message]:
     """For a reader that has no place for tools."""
-    return with_system(messages, f"Tools: {json.dumps(tools, ensure_ascii=False, default=str)}") if tools else messages
+    return with_system(messages, f"Tools: {as_json(tools)}") if tools else messages
 
 
 def answers_in(messages: list[Message]) -> list[int]:
@@ -202,7 +208,7 @@ def last_exchange(messages: list[Message]) -> tuple[list[Message], Message | Non
 
 def text_of(message: Message) -> str:
     """What a message says, with its calls as JSON."""
-    calls = [json.dumps(call["function"], ensure_ascii=False, default=str) for call in message.get("tool_calls", ())]
+    calls = [as_json(call["function"]) for call in message.get("tool_calls", ())]
     return "\n".join(filter(None, [message["content"], *calls]))
 
 

@@ -9,9 +9,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, repeat
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .warnings import ReaderWarning
+
+if TYPE_CHECKING:
+    import pyarrow
+    from datasets import Dataset
 
 Row = dict[str, Any]
 """One example of a data set, by column."""
@@ -63,9 +67,7 @@ class Corpus:
         self.fields = self.fields or [{}] * len(self.rows)
 
     def subset(self, kept: list[int]) -> "Corpus":
-        parts: dict[str, Any] = {name: getattr(self, name) for name in ("rows", "lines", "fields", "files")}
-        parts = {name: part and [part[i] for i in kept] for name, part in parts.items()}
-        rows, gap = parts["rows"], ""
+        rows, gap = [self.rows[index] for index in kept], ""
         for at, (before, index) in enumerate(pairwise(kept), 1):  # rows that were apart must not become neighbours
             if (document := self.rows[index].get("document")) != self.rows[before].get("document"):
                 gap = ""
@@ -73,9 +75,15 @@ class Corpus:
                 gap = f"{GAP}{before}"
             if gap and document is not None:
                 rows[at] = rows[at] | {"document": f"{document}{gap}"}
-        return replace(self, **parts)
+        return replace(
+            self,
+            rows=rows,
+            lines=[self.lines[index] for index in kept],
+            fields=[self.fields[index] for index in kept],
+            files=self.files and [self.files[index] for index in kept],
+        )
 
-    def place(self, index: int, file: Any) -> str:
+    def place(self, index: int, file: object) -> str:
         return f"{self.files[index] if self.files else file}, line {self.lines[index]}"
 
     def full_rows(self) -> list[Record]:
@@ -84,7 +92,7 @@ class Corpus:
             beside(*both, _MODEL_INPUTS) for both in zip(self.rows, self.fields or [{}] * len(self.rows), strict=True)
         ]
 
-    def to_dataset(self) -> Any:
+    def to_dataset(self) -> "Dataset":
         """The full rows as a `datasets.Dataset`. To spare memory, the corpus gives them up."""
         rows = self.full_rows() if any(self.fields) else self.rows
         self.rows, self.fields, self.lines = [], [], []
@@ -100,7 +108,7 @@ class Corpus:
         return Dataset(table, fingerprint=uuid.uuid4().hex)  # hashing the rows would copy them twice
 
 
-def _packed(values: list[Any]) -> list[Any] | tuple[bytes, ...]:
+def _packed(values: list[Any]) -> list[object] | tuple[bytes, ...]:
     """Lists of words are most of a corpus. Joined, in batches, they take less room, and Arrow splits them quickly."""
     if set(map(type, values)) == {list} and all(values):
         with suppress(TypeError):  # an item is no text
@@ -110,7 +118,7 @@ def _packed(values: list[Any]) -> list[Any] | tuple[bytes, ...]:
     return values
 
 
-def _column(values: list[Any] | tuple[bytes, ...]) -> Any:
+def _column(values: list[object] | tuple[bytes, ...]) -> "pyarrow.Array | pyarrow.ChunkedArray":
     """Values of mixed types, which Arrow cannot hold in one column, become JSON text."""
     import pyarrow
     from pyarrow.compute import split_pattern
@@ -118,14 +126,15 @@ def _column(values: list[Any] | tuple[bytes, ...]) -> Any:
     if isinstance(values, tuple):
         return pyarrow.chunked_array([split_pattern(marshal.loads(batch), _SEAM) for batch in values])
     try:
-        if "struct<>" not in str((column := pyarrow.array(values)).type):
+        column = pyarrow.array(values)
+        if "struct<>" not in str(column.type):
             return column
     except (pyarrow.ArrowException, OverflowError):
         pass
     return pyarrow.array([v if v is None or isinstance(v, str) else as_json(v) for v in values])
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 

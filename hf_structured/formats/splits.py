@@ -1,14 +1,13 @@
 """Where a run's train, validation and test data come from."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from .corpus import Corpus
-from .io.files import is_url
+from .corpus import Corpus, Row
+from .io.files import Paths, is_url
 from .warnings import gathered
 
 SPLITS = ("train", "validation", "test")
@@ -32,7 +31,7 @@ class Sources:
     max_eval_samples: int | None = None
 
     def load(
-        self, read_file: Callable[..., Corpus], read_dataset: Callable[..., Corpus], options: dict[str, Any]
+        self, read_file: Callable[..., Corpus], read_dataset: Callable[..., Corpus], options: dict[str, object]
     ) -> dict[str, Corpus]:
         files = {split: (getattr(self, f"{split}_file"), getattr(self, f"{split}_target_file")) for split in SPLITS}
         for split, (source, target) in files.items():
@@ -45,7 +44,7 @@ class Sources:
             readers = {split: partial(read_dataset, rows) for split, rows in self._datasets().items()}
         else:
             readers = {
-                split: partial(read_file, self._locate(source), target_path=self._locate(target) if target else None)
+                split: partial(read_file, self._located(source), target_path=target and self._located(target))
                 for split, (source, target) in files.items()
                 if source
             }
@@ -56,16 +55,17 @@ class Sources:
             splits[split] = replace(corpus, warnings=warnings)
         return splits
 
-    def _datasets(self) -> dict[str, Any]:
+    def _datasets(self) -> dict[str, Iterable[Row]]:
         from datasets import load_dataset
 
         found = load_dataset(self.dataset_name, self.dataset_config_name, revision=self.dataset_revision)
         names = {"train": ["train"], "validation": ["validation", "dev", "valid"], "test": ["test"]}
         return {split: found[name] for split in SPLITS for name in reversed(names[split]) if name in found}
 
-    def _locate(self, name: Any) -> Any:
-        if isinstance(name, list | tuple):
-            return [*map(self._locate, name)]
+    def _located(self, names: str | list[str]) -> Paths:
+        return [*map(self._path, names)] if isinstance(names, list | tuple) else self._path(names)
+
+    def _path(self, name: str) -> str | Path:
         if self.data_dir and is_url(self.data_dir) and not Path(name).is_absolute() and not is_url(name):
             name = f"{self.data_dir.rstrip('/')}/{name}"
         if is_url(name):

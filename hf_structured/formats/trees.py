@@ -3,8 +3,8 @@
 import operator
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
+from .corpus import Record
 from .schemes import Span
 
 ROOTS = ("ROOT", "TOP")
@@ -26,11 +26,11 @@ def outer_first(spans: Iterable[Span]) -> list[Span]:
     return sorted(spans, key=lambda span: (span.start, -span.end))
 
 
-def as_records(spans: Iterable[Span]) -> list[dict[str, Any]]:
+def as_records(spans: Iterable[Span]) -> list[Record]:
     return [{"start": start, "end": end, "label": label} for label, start, end in spans]
 
 
-def checked_spans(items: Any, words: int | None = None) -> list[Span]:
+def checked_spans(items: Iterable[Record | Span], words: int | None = None) -> list[Span]:
     """A row's `spans`."""
     try:
         spans = [
@@ -69,7 +69,8 @@ def _pieces(leaves: Iterable[str], spans: Sequence[Span], opening: str, closing:
             yield opening + label
         closed = 0
         while ends and ends[-1] == place + 1:
-            closed += bool(ends.pop())
+            ends.pop()
+            closed += 1
         yield leaf + closing * closed
 
 

@@ -9,7 +9,7 @@ import pytest
 import hf_structured as hs
 from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
-from hf_structured.formats.readers.tagged import read_tagged, tagged_rows
+from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.formats.splits import Sources
 from hf_structured.workflows.recipes.recipe import Recipe
 from tests import tiny
@@ -81,10 +81,10 @@ def test_files_under_a_url_are_unpacked_and_cached(query, tmp_path, monkeypatch)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         sources = Sources(train_file=f"served.conll.gz{query}", data_dir=f"http://127.0.0.1:{server.server_port}")
-        first = sources.load(read_tagged, tagged_rows, {})
+        first = sources.load(read_tagged, read_tagged, {})
         server.shutdown()
     assert first["train"].rows == [{"tokens": ["ann", "sang"], "tags": ["B-PER", "O"]}]
-    assert sources.load(read_tagged, tagged_rows, {}) == first
+    assert sources.load(read_tagged, read_tagged, {}) == first
 
 
 def test_values_mean_what_their_key_says(tmp_path):

@@ -146,7 +146,8 @@ def _reaching(texts: list[tuple[str, list[Span]]], rule: Splitting) -> Splitting
         texts, counts = [*compress(texts, counts)], [*filter(None, counts)]
         cuts = " ".join(name for name in CUTS if name in (cut, *rule.cuts.split()))
         finer = (rule if cut else PUNCTUATION)._replace(cuts=cuts, inner=bool(cuts))
-        gained = sum(counts) - sum(fewer := missed(finer))
+        fewer = missed(finer)
+        gained = sum(counts) - sum(fewer)
         if gained >= share * total and (gained >= LEAST_GAINED or 2 * gained > total):
             rule, counts = finer, fewer
     return rule

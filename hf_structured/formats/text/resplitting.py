@@ -27,7 +27,7 @@ def keeping_texts(reader: Callable[..., Corpus]) -> Callable[..., Corpus]:
     """The reader, with each raw text in its row and not among the other fields."""
 
     @wraps(reader)
-    def read(*args: Any, **options: Any) -> Corpus:
+    def read(*args: object, **options: object) -> Corpus:
         corpus = reader(*args, **options)
         for row, fields in zip(corpus.rows, corpus.fields, strict=True):
             if UNSPLIT in fields:
@@ -55,7 +55,7 @@ def _spans(row: Row, labels: Sequence[str]) -> list[Span] | None:
     return None if are_bare and any(map(is_foreign, labels)) else read_spans(tags, "IOB2")
 
 
-def _gold(row: Row, spans: list[Span], words: int) -> Any:
+def _gold(row: Row, spans: list[Span], words: int) -> list[Record] | list[str]:
     if row.get("tags") is None:
         return as_records(outer_first(spans))
     outside = UNKNOWN if UNKNOWN in row["tags"] else "O"
@@ -78,12 +78,12 @@ def character_spans(row: Row, labels: Sequence[str] = ()) -> list[Span] | None:
 def placed(spans: list[Span], words: Offsets) -> tuple[list[Span], list[Span]]:
     """In words: the spans that cover whole ones, and the others, each widened to the words that it touches."""
     starts, ends = [start for start, _ in words], [end for _, end in words]
-    found: tuple[list[Span], list[Span]] = [], []
+    exact, widened = list[Span](), list[Span]()
     for label, start, end in spans:
         first, stop = bisect_right(ends, start), bisect_left(starts, end)
         is_whole = first < stop and start <= starts[first] and ends[stop - 1] <= end
-        found[not is_whole].append(Span(label, first, stop))
-    return found
+        (exact if is_whole else widened).append(Span(label, first, stop))
+    return exact, widened
 
 
 def split_anew(row: Row, convention: Convention, labels: Sequence[str] = ()) -> Any:

@@ -90,7 +90,7 @@ def splitting_of(convention: Convention) -> Splitting | None:
 
 
 @lru_cache(maxsize=16)
-def _compiled(splitting: Splitting | None) -> tuple[Any, frozenset[str]]:
+def _compiled(splitting: Splitting | None) -> tuple[regex.Pattern[str], frozenset[str]]:
     """The pattern of a word, and the beginnings of the listed words, which end with a space where they are whole."""
     if splitting is None:
         return regex.compile(r"[^\s\x1c-\x1f]+"), frozenset()
@@ -124,14 +124,15 @@ def word_offsets(text: str, splitting: Splitting | None = PUNCTUATION) -> list[t
 
 
 def _cut(text: str, words: list[tuple[int, int]], splitting: Splitting) -> list[tuple[int, int]]:
-    for name in set(names := splitting.cuts.split()) - CUTS.keys():
-        raise unknown("cut in word_splitting:", name, CUTS)
-    pattern, kind = regex.compile("|".join(CUTS[name] for name in names)), Inner if splitting.inner else tuple
-    pieces: list[Any] = []
+    names = splitting.cuts.split()
+    if odd := set(names) - CUTS.keys():
+        raise unknown("cut in word_splitting:", min(odd), CUTS)
+    pattern = regex.compile("|".join(CUTS[name] for name in names))
+    pieces: list[tuple[int, int]] = []
     for start, end in words:
         inside = [*_CHARACTER.finditer(text, start, end)][1:] if pattern.search(text, start + 1, end) else []
         first, *rest = pairwise([start, *(c.start() for c in inside if pattern.match(text, c.start())), end])
-        pieces += [first, *map(kind, rest)]
+        pieces += [first, *(map(Inner, rest) if splitting.inner else rest)]
     return pieces
 
 
@@ -146,7 +147,9 @@ def _joined(text: str, pieces: list[tuple[int, int]], beginnings: frozenset[str]
         while tried < len(pieces) and pieces[tried][0] == pieces[tried - 1][1]:
             if (word := text[start : pieces[tried][1]]) not in beginnings:
                 break
-            last, tried = tried if f"{word} " in beginnings else last, tried + 1
+            if f"{word} " in beginnings:
+                last = tried
+            tried += 1
         offsets.append((start, pieces[last][1]))
         first = last + 1
     return offsets

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Words(NamedTuple):
         return sorted(starts - {0, len(self.offsets)})
 
 
-def checked_text(text: Any) -> str:
+def checked_text(text: object) -> str:
     if not isinstance(text, str):
         raise ValueError(f"Expected a string, not {type(text).__name__}.")
     check_size(characters=len(text))
@@ -70,8 +70,11 @@ def input_words(text: Any, convention: Convention, is_split_into_words: bool, de
             raise ValueError("Expected a string. For a list of words, pass is_split_into_words=True.")
         return split_text(text, convention)
     words, splitting = join_words(text, delimiter), splitting_of(convention)
+    if not (splitting and splitting.inner):
+        return words
     # The model's own words, read back from a file, do not tell which of them continue another.
-    return own if splitting and splitting.inner and (own := split_text(words.text, convention)) == words else words
+    own = split_text(words.text, convention)
+    return own if own == words else words
 
 
 def _refuse_early(text: str) -> None:
@@ -104,14 +107,17 @@ def _spaces(words: Sequence[str]) -> list[str]:
     return ["" if is_closed(both) else " " for both in pairwise(unspaced)]
 
 
-def find_words(text: str, words: Sequence[Any]) -> list[tuple[int, int]] | None:
+def find_words(text: str, words: Iterable[object]) -> list[tuple[int, int]] | None:
     """Where the words stand in the text; None unless only white space and invisible characters lie between them."""
     offsets, done = [], 0
     for word in words:
-        start = text.find(word, done) if isinstance(word, str) else -1
+        if not isinstance(word, str):
+            return None
+        start = text.find(word, done)
         if start < 0 or (text[done:start] not in ("", " ") and not _is_invisible(text[done:start])):
             return None
-        offsets.append((start, done := start + len(word)))
+        done = start + len(word)
+        offsets.append((start, done))
     return offsets if _is_invisible(text[done:]) else None
 
 
