@@ -60,11 +60,12 @@ def _parsed(value: object, what: str) -> object:
 
 
 def _call(given: object) -> Record:
-    function = given.get("function") or given if isinstance(given, Mapping) else None
+    call = given if isinstance(given, Mapping) else {}
+    function = call.get("function") or call
     if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
         raise ValueError(f"A tool call needs a 'name' and its 'arguments': {str(given)[:80]}")
     arguments = _parsed(first_of(function, ("arguments", "input", "parameters", "args")), "A tool call's 'arguments'")
-    named = {"id": given["id"]} if given.get("id") else {}
+    named = {"id": call["id"]} if call.get("id") else {}
     return {**named, "type": "function", "function": {"name": function["name"], "arguments": arguments or {}}}
 
 

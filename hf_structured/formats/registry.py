@@ -17,7 +17,7 @@ from .tables.table import DATASET, Table, Tables, dataset_tables, record_tables
 MODULES = (
     *("aligned", "parquet", "xlsx", "spacy_files", "brat", "json_rows", "webanno", "pubtator", "m2", "conllu"),
     *("penn", "top", "sheets", "conll", "text", "levels"),
-    *("predictions", "span_predictions", "label_studio", "prodigy", "doccano", "cluener", "chat", "alpaca"),
+    *("predictions", "label_studio", "prodigy", "doccano", "cluener", "chat", "alpaca"),
 )
 FORMATS: dict[str, Format] = {
     kind.name: kind for module in MODULES for kind in import_module(f".kinds.{module}", __package__).FORMATS

@@ -8,16 +8,16 @@ MAX_CELLS = 20_000_000  # in some thousand rows of a sheet, once the short ones 
 MAX_JSON_DEPTH, MAX_BRACKET_DEPTH = 100, 1000
 
 
-def past_limit(where: str | Place, what: str, limit: int, unit: str, advice: str = "Split it.") -> ValueError:
+def past_limit(where: Place, what: str, limit: int, unit: str, advice: str = "Split it.") -> ValueError:
     return ValueError(f"{where}: {what} has more than {limit:,} {unit}, which is the limit. {advice}".rstrip())
 
 
-def check_words(count: int, where: str | Place) -> None:
+def check_words(count: int, where: Place) -> None:
     if count > MAX_WORDS:
         raise past_limit(where, "the text", MAX_WORDS, "words")
 
 
-def check_text(text: str, where: str | Place) -> str:
+def check_text(text: str, where: Place) -> str:
     if len(text) > MAX_CHARACTERS:
         raise past_limit(where, "the text", MAX_CHARACTERS, "characters")
     if len(text) > 2 * MAX_WORDS:
@@ -25,7 +25,7 @@ def check_text(text: str, where: str | Place) -> str:
     return text
 
 
-def check_cells(rows: int, columns: int, where: str | Place) -> None:
+def check_cells(rows: int, columns: int, where: Place) -> None:
     if rows * columns > MAX_CELLS:
         what = f"a run of {rows:,} rows in {columns:,} columns"
         raise past_limit(where, what, MAX_CELLS, "cells", "Delete the columns that are not needed.")

@@ -30,7 +30,7 @@ def with_targets(paths: Paths, target_paths: Paths, encoding: str, wanted: Wante
 
 def _lines(files: list[File]) -> Iterator[tuple[int, tuple[str, ...]]]:
     """The files' lines side by side, without those that are blank in all of them."""
-    sides = [[check_text(text, f"{file}, line {line}").strip() for line, text in file.numbered()] for file in files]
+    sides = [[check_text(text, file.place(line)).strip() for line, text in file.numbered()] for file in files]
     for file, lines in zip(files, sides, strict=True):
         while lines and not lines[-1]:
             lines.pop()
@@ -45,7 +45,7 @@ def _tagged(file: File, target: File) -> Numbered:
     for line, texts in _lines([file, target]):
         tokens, tags = map(split_at_spaces, texts)
         if len(tokens) != len(tags):
-            raise ValueError(f"{file}, line {line}: {len(tokens)} words, but {len(tags)} tags in {target}.")
+            raise ValueError(f"{file.place(line)}: {len(tokens)} words, but {len(tags)} tags in {target}.")
         yield line, {"tokens": tokens, "tags": tags}
 
 

@@ -183,12 +183,16 @@ def is_numeric(cells: list[str]) -> bool:
     return 20 * sum(WORD_ID.fullmatch(cell) is not None for cell in filled) >= 19 * len(filled) > 0
 
 
+def check_writable(record: Record) -> None:
+    for word in record["tokens"]:
+        if not word or _UNWRITABLE.search(word):
+            raise ValueError(f"A column file cannot hold the word {word!r} of line {record['line']}. Write JSON.")
+
+
 def write(records: Iterable[Record]) -> Iterator[str]:
     document = None
     for record in records:
-        for word in record["tokens"]:
-            if not word or _UNWRITABLE.search(word):
-                raise ValueError(f"A column file cannot hold the word {word!r} of line {record['line']}. Write JSON.")
+        check_writable(record)
         if record.get("document") != document:
             document = record.get("document")
             yield f"{_DOCSTART}\tO\n\n"

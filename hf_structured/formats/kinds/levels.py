@@ -6,6 +6,7 @@ from ..base import Format
 from ..corpus import Record
 from ..schemes import Span, write_tags
 from ..trees import checked_spans, outer_first
+from .conll import check_writable
 
 
 def _levels(record: Record) -> list[list[Span]]:
@@ -24,10 +25,7 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     depth = max([1, *(len(levels) for _, levels in rows)])
     for record, levels in rows:
         words = record["tokens"]
-        if odd := [word for word in words if not word or {*word} & {*"\t\r\n"}]:
-            raise ValueError(
-                f"A column file cannot hold the word {odd[0]!r} of line {record['line']}. Write JSON Lines."
-            )
+        check_writable(record)
         columns = [write_tags(spans, len(words), "IOB2") for spans in [*levels, *[[]] * (depth - len(levels))]]
         yield "".join("\t".join(cells) + "\n" for cells in zip(words, *columns, strict=True)) + "\n"
 

@@ -1,17 +1,18 @@
 """Penn Treebank brackets, with a tree on one line or on many."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..base import Format, Wanted
+from ..base import Format, Read, Wanted
 from ..corpus import Record, composed
 from ..io.files import File
 from ..io.limits import MAX_BRACKET_DEPTH, past_limit
 from ..schemes import Span
-from ..tables.table import Table, record_tables
+from ..tables.table import Numbered, Table, record_tables
 from ..text.words import MAX_WORDS
 from ..trees import ROOTS, as_records, checked_spans, penn_text, unescaped
+from ..warnings import Place
 from .text import read as read_text
 
 START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*|\d+\s+)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
@@ -21,6 +22,8 @@ _FUNCTION_TAGS = re.compile(r"^([A-Z][A-Z$|]*)[-=].*")
 _EMPTY = "-NONE-"
 _NO_TEXT = ("ID", "CODE", "METADATA")  # in the historical Penn corpora
 
+Parse = Callable[[Iterable[tuple[int, str]], Callable[[int], Place]], Numbered]  # of lines, and how to name one
+
 
 @dataclass(slots=True)
 class _Node:
@@ -28,7 +31,7 @@ class _Node:
     children: list["_Node | str"] = field(default_factory=list)
 
 
-def _trees(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, list[_Node]]]:
+def _trees(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> Iterator[tuple[int, list[_Node]]]:
     """Each tree's line, and its nodes in the order in which they open."""
     opened: list[_Node] = []
     nodes: list[_Node] = []
@@ -37,28 +40,28 @@ def _trees(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, 
         for token in _TOKEN.findall(text) if opened or not _COMMENT.match(text) else ():
             size = size + (token != ")") if opened else 1
             if size > MAX_WORDS:
-                raise past_limit(f"{where} {first}", "the tree", MAX_WORDS, "words and brackets")
+                raise past_limit(place(first), "the tree", MAX_WORDS, "words and brackets")
             if len(opened) > MAX_BRACKET_DEPTH:
-                raise past_limit(f"{where} {first}", "the tree", MAX_BRACKET_DEPTH, "levels of brackets", "")
+                raise past_limit(place(first), "the tree", MAX_BRACKET_DEPTH, "levels of brackets", "")
             if token[0] == "(":
                 node = _Node(token[1:].strip() or ROOTS[0])
                 if not opened:
                     first, nodes = line, []
                 elif line > first and text.startswith(token) and node.label == nodes[0].label in ROOTS:
-                    raise ValueError(f"{where} {first}: the tree lacks a ')' before the next one begins.")
+                    raise ValueError(f"{place(first)}: the tree lacks a ')' before the next one begins.")
                 else:
                     opened[-1].children.append(node)
                 opened.append(node)
                 nodes.append(node)
             elif not opened:
                 cause = "a ')' too many" if token == ")" else f"{token!r} stands outside any tree"
-                raise ValueError(f"{where} {line}: {cause}.")
+                raise ValueError(f"{place(line)}: {cause}.")
             elif token != ")":
                 opened[-1].children.append(token)
             elif opened.pop() and not opened:
                 yield first, nodes
     if opened:
-        raise ValueError(f"{where} {first}: the tree lacks {len(opened)} ')'.")
+        raise ValueError(f"{place(first)}: the tree lacks {len(opened)} ')'.")
 
 
 def _record(root: _Node, tagged: bool) -> Record:
@@ -95,9 +98,9 @@ def _mark_empty(nodes: list[_Node]) -> None:
             node.label, node.children = _EMPTY, []
 
 
-def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Record]]:
+def penn_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> Numbered:
     """Without function tags and empty elements. If every word has a bracket of its own, those are its `pos`."""
-    trees = list(_trees(lines, where))
+    trees = list(_trees(lines, place))
     if is_historical := any(_has_id(nodes[0]) for _, nodes in trees):
         for _, nodes in trees:
             _mark_empty(nodes)
@@ -107,18 +110,21 @@ def penn_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple
         if any(len(node.children) > 1 and any(isinstance(child, str) for child in node.children) for node in nodes)
     ]
     if shared and 2 * len(shared) <= len(trees):
-        raise ValueError(f"{where} {shared[0]}: a word lacks its part of speech, as in (NN word), or holds a space.")
+        raise ValueError(f"{place(shared[0])}: a word lacks its part of speech, as in (NN word), or holds a space.")
     for line, nodes in trees:
         if (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
             yield line, record
         elif not is_historical:  # where a tree may hold only a page's number
-            raise ValueError(f"{where} {line}: the tree has no words.")
+            raise ValueError(f"{place(line)}: the tree has no words.")
 
 
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    if not wanted.words:  # for a generator, brackets are text
-        return read_text(file, wanted)
-    return record_tables(file.name, penn_records(file.numbered(), f"{file.name}, line"))
+def bracket_reader(parse: Parse) -> Read:
+    def read(file: File, wanted: Wanted) -> Iterator[Table]:
+        if not wanted.words:  # for a generator, brackets are text
+            return read_text(file, wanted)
+        return record_tables(file.name, parse(file.numbered(), file.place))
+
+    return read
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
@@ -130,4 +136,4 @@ def claims(file: File, wanted: Wanted) -> bool:
     return bool(START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
 
 
-FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), claims, read, write)]
+FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), claims, bracket_reader(penn_records), write)]

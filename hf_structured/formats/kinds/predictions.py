@@ -1,4 +1,7 @@
-"""A tagger's own JSON, which has each answer twice: as `tags` and as `entities`. A person may have edited either."""
+"""The JSON of `predict`, which has each answer twice. A person may have edited either.
+
+Once it stands in words, as a tagger's `tags` or a span model's `spans`; and once in characters, as `entities`.
+"""
 
 import zlib
 from functools import lru_cache
@@ -9,8 +12,11 @@ from ..schemes import Span, is_span_tag, read_spans, resolve_scheme, write_tags
 from ..tables.table import Numbered, Table
 from ..text.character_spans import flat_spans, given_spans, in_words
 from ..text.words import find_words
+from ..trees import checked_spans
+from ..warnings import Place
 
-_STALE = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
+_STALE_TAGS = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
+_STALE_SPANS = ("line", "entities", "tree", "top", "score", "top_k", "certainty", "checksum")
 
 
 def _sum(items: object) -> str:
@@ -30,13 +36,13 @@ def checksum(record: Record) -> str:
     return f"{_sum([record['tokens'], by_word])}-{_sum(_places(record['entities']))}"
 
 
-def edited(record: Record) -> tuple[bool, bool]:
+def _was_edited(record: Record) -> tuple[bool, bool]:
     """Whether the answer in words may have been edited, and whether the entities may have."""
     written, now = str(record.get("checksum", "")).partition("-"), checksum(record).partition("-")
     return written[0] != now[0], written[2] != now[2]
 
 
-def moved(entities: list[object], text: str, predicted: set[Span]) -> list[object]:
+def _moved(entities: list[object], text: str, predicted: set[Span]) -> list[object]:
     """Who moves an entity's end need not retype its `word`."""
     places = [(start, end) for _, start, end in predicted]
     words = [text[start:end] for start, end in places]
@@ -49,7 +55,7 @@ def moved(entities: list[object], text: str, predicted: set[Span]) -> list[objec
     return found
 
 
-def fits(record: Record, wanted: Wanted) -> bool:
+def _fits_tags(record: Record, wanted: Wanted) -> bool:
     is_ours = {"text", "tokens", "tags", "entities"} <= record.keys() and bool({"tag_scores", "checksum"} & set(record))
     return wanted.words and is_ours and wanted.answer_column is None
 
@@ -61,29 +67,29 @@ def _scheme(tags: frozenset[str]) -> str:
     return "IOB2" if scheme in ("IO", "IOB1") or (scheme == "plain" and marked == tags) else scheme
 
 
-def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+def _convert_tags(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     tags = frozenset(str(tag) for cell in table.values("tags") if isinstance(cell, list) for tag in cell)
     for line, record in records:
-        kept = {key: value for key, value in record.items() if key not in _STALE}
+        kept = {key: value for key, value in record.items() if key not in _STALE_TAGS}
         has_lists = all(isinstance(record.get(key), list) for key in ("tokens", "tags", "entities"))
         if wanted.answers and has_lists and isinstance(record.get("text"), str):
             if not tags.issuperset(map(str, record["tags"])):
                 tags = tags.union(map(str, record["tags"]))
-            kept |= _edits(record, _scheme(tags), str(table.at(line)))
+            kept |= _edited_tags(record, _scheme(tags), table.at(line))
         yield line, kept
 
 
-def _edits(record: Record, scheme: str, where: str) -> Record:
+def _edited_tags(record: Record, scheme: str, where: Place) -> Record:
     """The words and tags that the entities make, if those are what was edited."""
     text, tags, entities = record["text"], record["tags"], record["entities"]
-    tags_edited, entities_edited = edited(record)
+    tags_edited, entities_edited = _was_edited(record)
     if not entities_edited:
         return {}
     if (words := find_words(text, record["tokens"])) is None or len(words) != len(tags):
         raise ValueError(f"{where}: the tokens and tags no longer fit the text. Set tag_column to entities or tags.")
     by_word = [Span(t, i, i + 1) for i, t in enumerate(tags)] if scheme == "plain" else read_spans(tags, scheme)
     tagged = {Span(label, words[first][0], words[stop - 1][1]) for label, first, stop in by_word}
-    spans = flat_spans(given_spans(moved(entities, text, tagged), text, where), text, where)
+    spans = flat_spans(given_spans(_moved(entities, text, tagged), text, where), text, where)
     if set(spans) - tagged == set() and all(span.label == "O" for span in tagged - set(spans)):
         return {}
     if tags_edited:
@@ -100,4 +106,38 @@ def _edits(record: Record, scheme: str, where: str) -> Record:
     return {"tokens": [text[start:end] for start, end in words], "tags": tags}
 
 
-FORMATS = [Format("predictions", fits=fits, convert=convert)]
+def _fits_spans(record: Record, wanted: Wanted) -> bool:
+    is_ours = all(isinstance(record.get(key), list) for key in ("tokens", "spans", "entities")) and "text" in record
+    return wanted.words and is_ours and wanted.answer_column is None and "tags" not in record
+
+
+def _edited_spans(record: Record, where: Place) -> Record:
+    """The spans, or the entities if those are what a person edited."""
+    text, (spans_edited, entities_edited) = record["text"], _was_edited(record)
+    words = find_words(text, record["tokens"]) or []
+    try:
+        predicted = {
+            Span(label, words[a][0], words[b - 1][1]) for label, a, b in checked_spans(record["spans"], len(words))
+        }
+    except ValueError:
+        predicted = set()
+    entities = _moved(record["entities"], text, predicted)
+    if not entities_edited or predicted == set(given_spans(entities, text, where)):
+        return {"offsets": "words"}
+    if spans_edited:
+        raise ValueError(f"{where}: the spans and the entities differ. Set tag_column to those that were corrected.")
+    return {"spans": entities, "offsets": "characters"}
+
+
+def _convert_spans(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    for line, record in records:
+        kept = {key: value for key, value in record.items() if key not in _STALE_SPANS}
+        if wanted.answers:
+            kept |= _edited_spans(record, table.at(line)) if _fits_spans(record, wanted) else {"offsets": "words"}
+        yield line, kept
+
+
+FORMATS = [
+    Format("predictions", fits=_fits_tags, convert=_convert_tags),
+    Format("span-predictions", fits=_fits_spans, convert=_convert_spans),
+]

@@ -1,22 +1,23 @@
 """TOP brackets, `[IN:INTENT words [SL:SLOT words ] ]`, with a parse on each line."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..base import Format, Wanted
 from ..corpus import Record, composed
 from ..io.files import File
 from ..io.limits import MAX_BRACKET_DEPTH, check_text, past_limit
 from ..schemes import Span
-from ..tables.table import Table, record_tables
+from ..tables.table import Numbered
 from ..trees import as_records, checked_spans, top_text, unescaped
-from .text import read as read_text
+from ..warnings import Place
+from .penn import bracket_reader
 
 START = re.compile(r"\s*\[\s*IN:", re.IGNORECASE)
 _TOKEN = re.compile(r"\[\s*(IN:|SL:)([^\s\[\]]+)|(\])|((?:(?!\[(?:IN|SL):)[^\s\]])+)", re.IGNORECASE)
 
 
-def _record(text: str, where: str) -> Record:
+def _record(text: str, where: Place) -> Record:
     tokens: list[str] = []
     spans, opened = list[Span](), list[int]()
     for prefix, name, _, word in _TOKEN.findall(check_text(text, where)):
@@ -39,14 +40,8 @@ def _record(text: str, where: str) -> Record:
     return {"tokens": tokens, "spans": as_records(spans)}
 
 
-def top_records(lines: Iterable[tuple[int, str]], where: str) -> Iterator[tuple[int, Record]]:
-    return ((line, _record(text, f"{where} {line}")) for line, text in lines if text.strip())
-
-
-def read(file: File, wanted: Wanted) -> Iterator[Table]:
-    if not wanted.words:  # for a generator, brackets are text
-        return read_text(file, wanted)
-    return record_tables(file.name, top_records(file.numbered(), f"{file.name}, line"))
+def top_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> Numbered:
+    return ((line, _record(text, place(line))) for line, text in lines if text.strip())
 
 
 def write(records: Iterable[Record]) -> Iterator[str]:
@@ -58,4 +53,4 @@ def claims(file: File, wanted: Wanted) -> bool:
     return bool(START.match(first)) and "\t" not in first.strip() and first.rstrip().endswith("]")
 
 
-FORMATS = [Format("top", (".top",), claims, read, write)]
+FORMATS = [Format("top", (".top",), claims, bracket_reader(top_records), write)]

@@ -80,7 +80,7 @@ def read(file: File, wanted: Wanted) -> Numbered:
     for _, group in groupby(_words(file), lambda item: item[1][1]):
         rows = list(islice(group, MAX_WORDS + 1))
         text, tokens, spans = "", list[Record](), dict[object, Record]()
-        check_words(len(rows), f"{file.name}, line {rows[0][0]}")
+        check_words(len(rows), file.place(rows[0][0]))
         _count_unread(rows, others, file, wanted)
         word_start = word_end = 0  # in the file, which counts UTF-16 units
         for line, match in rows:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from ..base import Wanted
 from ..corpus import Corpus, Origin, Record, Rows, beside, composed
 from ..io.files import Paths
+from ..io.limits import check_text
 from ..registry import file_tables, listed
 from ..tables import column_names as names
 from ..tables.table import Column, Table, Tables, cell_text, has_name, is_blank
-from ..text.words import check_size, split_text
+from ..text.words import split_text
 from ..warnings import errors_at
 from .base import Reader
 from .labelled import LabelledReader
@@ -70,7 +71,6 @@ def token_inputs(
         for row, sentence in _token_rows(tables, sentence_column, wanted):
             place = sentence.place()
             with errors_at(place):
-                check_size(words=len(sentence.tokens))
                 row = {"tokens": sentence.tokens or normal_words(split_text(row.get("text", "")).tokens), **row}
             # Answers in the input must not be taken for the model's when the output is read.
             answers = [key for key, value in sentence.fields.items() if isinstance(value, list) and key in _ANSWERS]
@@ -105,7 +105,7 @@ def _words_with_text(table: Table, index: int, column: str, texts: str) -> tuple
         return {"text": text, "offsets": offsets}, row_sentence(table, index, words, [], {column, texts})
     if is_blank(cell) or all(isinstance(item, dict) and "text" not in item for item in cell):
         return {"text": text}, row_sentence(table, index, [], [], {column, texts})
-    return {}, row_sentence(table, index, normal_words(cell_items(cell, table.where(index), column)), [], {column})
+    return {}, row_sentence(table, index, normal_words(cell_items(cell, table.place(index), column)), [], {column})
 
 
 def _check_input_field(table: Table, column: str, usual: tuple[str, ...], fallback: str | None = None) -> Table:
@@ -114,7 +114,7 @@ def _check_input_field(table: Table, column: str, usual: tuple[str, ...], fallba
         for index, row in enumerate(table.flat):
             if column not in row and fallback not in row and row.get(other):
                 raise ValueError(
-                    f"{table.where(index)}: there is a field {other}, but no {column} as in other rows. Use one name."
+                    f"{table.place(index)}: there is a field {other}, but no {column} as in other rows. Use one name."
                 )
     return table
 
@@ -123,7 +123,7 @@ def _text(table: Table, index: int, column: str) -> str:
     """A blank text gets an empty answer."""
     if isinstance(cell := table.values(column)[index], str):
         return cell
-    return "" if is_blank(cell) else cell_text(cell, table.where(index), f"column {column}")
+    return "" if is_blank(cell) else cell_text(cell, table.place(index), f"column {column}")
 
 
 def source_inputs(
@@ -156,9 +156,7 @@ def source_inputs(
                 if prompts:
                     row = {"prompt": ""} if is_blank(table.values(column)[index]) else prompt_row(table, index, prompts)
                 else:
-                    text = _text(table, index, column)
-                    with errors_at(table.place(index)):
-                        check_size(characters=len(text))
+                    text = check_text(_text(table, index, column), table.place(index))
                     row = {key: composed(text.strip())}
                 yield row, line, table.fields(index, {column}), table.origin
 

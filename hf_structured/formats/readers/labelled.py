@@ -66,7 +66,7 @@ class LabelledReader(Reader):
 def _row(table: Table, index: int, texts: str, labels: str) -> Row:
     label = table.text(index, labels)
     if labels in table.class_names:
-        label = class_name(label, table.class_names[labels], table.where(index))
+        label = class_name(label, table.class_names[labels], table.place(index))
     row = {"text": table.text(index, texts), "label": label}
     if "text_pair" not in (texts, labels) and not is_blank(table.values("text_pair")[index]):
         row["text_pair"] = table.text(index, "text_pair")

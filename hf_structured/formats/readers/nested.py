@@ -14,6 +14,7 @@ from ..registry import listed
 from ..schemes import Span, read_spans
 from ..tables.table import DATASET, Column, Table, Tables, cell_text, several_columns
 from ..trees import INTENT, SLOT, as_records, checked_spans, outer_first
+from ..warnings import Place
 from .base import Reader, Source, is_files
 from .sentences.gold_tags import gold_corpus
 from .sentences.layout import level_columns
@@ -99,7 +100,8 @@ class NestedReader(TaggedReader):
             raise ValueError(f"{name} has no column {column!r} for intents. Its other columns are {others}.")
 
         for index, (row, cell) in enumerate(zip(corpus.rows, intents, strict=True)):
-            intent = composed(cell_text(cell, corpus.place(index, name), f"column {column}").strip())
+            where = Place(corpus.files[index] if corpus.files else name, "line", corpus.lines[index])
+            intent = composed(cell_text(cell, where, f"column {column}").strip())
             slots = [span._replace(label=SLOT + span.label.removeprefix(SLOT)) for span in checked_spans(row["spans"])]
             row["spans"] = as_records([Span(INTENT + intent.removeprefix(INTENT), 0, len(row["tokens"])), *slots])
 

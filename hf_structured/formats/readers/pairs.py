@@ -96,7 +96,7 @@ class PairReader(Reader):
                     row = {"source": text, "references": references.setdefault(key, [])}
                     rows.add(row, line, table.fields(index, {source, *targets}), table.origin)
                 cells = [*_references(table, index, targets)] or [None] * self.needs_references  # None is refused
-                where = table.where(index)
+                where = table.place(index)
                 references[key] += [composed(cell_text(c, where, f"column {targets[0]}").strip()) for c in cells]
 
 
@@ -168,7 +168,7 @@ def _references(table: Table, index: int, columns: list[str]) -> Iterator[object
     for column in columns:
         cell = table.values(column)[index]
         if isinstance(cell, str) and plain_name(column) in ("references", "refs", "targets"):
-            cell = printed_list(cell, table.where(index), column) or cell  # as pandas and datasets write CSV
+            cell = printed_list(cell, table.place(index), column) or cell  # as pandas and datasets write CSV
         yield from (item for item in as_list(cell) if not is_blank(item))
 
 
@@ -191,7 +191,7 @@ def _starts_with_languages(table: Table, columns: list[str], wanted: Wanted) -> 
     are_usual = has_twins or {*first} <= {word for cells in below for cell in cells for word in cell.split()}
     if are_odd_codes or (are_words and not are_usual) or has_name([*first], None, _HEADER_NAMES):
         raise ValueError(
-            f"{table.where(0)}: {[*first]} may be a header. If so, set source_column and target_column to these names; "
+            f"{table.place(0)}: {[*first]} may be a header. If so, set source_column and target_column to these names; "
             f"if it is an example, to {' and '.join(columns)}."
         )
     if are_words:

@@ -43,6 +43,6 @@ def prompt_columns(table: Table, wanted: Wanted) -> dict[str, str]:
 
 
 def prompt_row(table: Table, index: int, columns: dict[str, str]) -> Record:
-    cells, where = {key: table.values(column)[index] for key, column in columns.items()}, table.where(index)
+    cells, where = {key: table.values(column)[index] for key, column in columns.items()}, table.place(index)
     filled = {key: cell for key, cell in cells.items() if key == "prompt" or not is_blank(cell)}
     return filled if "messages" in cells else {key: cell_text(c, where, f"column {key}") for key, c in filled.items()}

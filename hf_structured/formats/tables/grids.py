@@ -116,7 +116,7 @@ def grid_tables(
 def _columns(grid: Grid, width: int, has_header: bool, name: str) -> Columns:
     lines, rows = [line for line, cells in grid if cells], [cells for _, cells in grid if cells]
     if set(map(len, rows)) - {width}:
-        check_cells(len(rows), width, f"{name}, line {lines[0]}")
+        check_cells(len(rows), width, Place(name, "line", lines[0]))
         rows = [_fitted(*row, width, has_header, name) for row in zip(lines, rows, strict=True)]
     blanks = [index for index, (_, cells) in enumerate(grid) if not cells]
     return Columns(lines, [[row[index] for row in rows] for index in range(width)], blanks)

@@ -58,7 +58,7 @@ def surveyed(first: Table, others: Iterator[Table]) -> Tables:
                     records.append(record)
             if len(shapes) > _MOST_FIELDS:
                 advice = "Remove those not needed."
-                raise past_limit(table.where(0), "the file", _MOST_FIELDS, "names of fields", advice)
+                raise past_limit(table.place(0), "the file", _MOST_FIELDS, "names of fields", advice)
             pickle.dump(table, spool)
         stack.pop_all()
     sample = replace(first, lines=lines, records=records, cells={})

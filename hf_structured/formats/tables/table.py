@@ -73,9 +73,6 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def where(self, index: int) -> str:
-        return f"{self.name}, {self.unit} {self.lines[index]}"
-
     @cached_property
     def origin(self) -> Origin:
         return Origin(self.name, self.unit, self.format)
@@ -86,7 +83,7 @@ class Table:
         return [c for c in self.named(DOCUMENT_NAMES) if not any(isinstance(v, list) for v in self.values(c))]
 
     def place(self, index: int) -> Place:
-        return self.at(self.lines[index])
+        return Place(self.name, self.unit, self.lines[index])
 
     def at(self, line: int) -> Place:
         return Place(self.name, self.unit, line)
@@ -115,7 +112,7 @@ class Table:
 
     def text(self, index: int, column: str) -> str:
         """A cell that must hold text."""
-        return composed(cell_text(self.values(column)[index], self.where(index), f"column {column}").strip())
+        return composed(cell_text(self.values(column)[index], self.place(index), f"column {column}").strip())
 
     def show(self, columns: Iterable[str] | None = None) -> str:
         """Columns with their first distinct values, for a message."""
@@ -191,7 +188,7 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip(" \t\r\n")) or value != value  # NaN is unequal
 
 
-def cell_text(value: object, where: str | Place, what: str) -> str:
+def cell_text(value: object, where: Place, what: str) -> str:
     if is_blank(value):
         raise ValueError(f"{where}: {what} is empty. Fill it in, or remove the example.")
     if not isinstance(value, str | int | float):
@@ -199,7 +196,7 @@ def cell_text(value: object, where: str | Place, what: str) -> str:
     return str(value).lower() if isinstance(value, bool) else check_text(str(value), where)
 
 
-def printed_list(text: str, where: str, column: str) -> list[object] | None:
+def printed_list(text: str, where: Place, column: str) -> list[object] | None:
     """The items, if a cell holds a list as JSON, Python or NumPy prints it."""
     if not _PRINTED_LIST.fullmatch(text):
         return None
@@ -218,7 +215,7 @@ def printed_list(text: str, where: str, column: str) -> list[object] | None:
         raise ValueError(f"{where}: column {column} holds a broken list: {text[:60]}.") from None
 
 
-def class_name(text: str, names: Sequence[str] | Mapping[int, str], where: str) -> str:
+def class_name(text: str, names: Sequence[str] | Mapping[int, str], where: Place) -> str:
     """The name of a numbered class."""
     by_number = names if isinstance(names, Mapping) else dict(enumerate(names))
     if text in by_number.values() and not text.isdecimal():

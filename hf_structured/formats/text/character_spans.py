@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ..schemes import Span
 from ..trees import outer_first
+from ..warnings import Place
 
 Offsets = list[tuple[int, int]]
 _IGNORED = re.compile(r'\\n|[\s"]')
@@ -32,7 +33,7 @@ class Marked(NamedTuple):
         return Span(self.label, start, start + len(covered.strip()))
 
 
-def marked_span(item: object, where: str) -> Marked:
+def marked_span(item: object, where: Place) -> Marked:
     start = end = label = quoted = None
     if isinstance(item, dict):
         start, end = (item.get(key, item.get(f"{key}_offset")) for key in ("start", "end"))
@@ -49,7 +50,7 @@ def marked_span(item: object, where: str) -> Marked:
     return Marked(label.strip(), start, end, quoted if isinstance(quoted, str) else None)
 
 
-def given_spans(items: Iterable[object], text: str, where: str) -> list[Span]:
+def given_spans(items: Iterable[object], text: str, where: Place) -> list[Span]:
     """Each span once, without the white space that it takes in; outer ones first."""
     spans = [item if isinstance(item, Marked) else marked_span(item, where) for item in items]
     for span in spans:
@@ -64,7 +65,7 @@ def given_spans(items: Iterable[object], text: str, where: str) -> list[Span]:
     return outer_first(dict.fromkeys(span.trimmed(text) for span in spans))
 
 
-def flat_spans(spans: list[Span], text: str | list[str], where: str, overlaps: str | None = None) -> list[Span]:
+def flat_spans(spans: list[Span], text: str | list[str], where: Place, overlaps: str | None = None) -> list[Span]:
     """Spans of which no two overlap. With `overlaps="longest"`, the longer of two stays, or else the first."""
     clash = next((both for both in pairwise(spans) if both[1].start < both[0].end), None)
     if clash is None:

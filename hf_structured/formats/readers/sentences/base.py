@@ -111,7 +111,7 @@ class SentenceReader(Reader):
         for written in dict.fromkeys(tags):
             tag = composed(written.replace("\u200b", "").strip())
             if names:
-                where = table.where(tags.index(written) if index is None else index)
+                where = table.place(tags.index(written) if index is None else index)
                 tag = EITHER.join(class_name(option, names, where) for option in self.choices(tag)) or tag
             found[written] = sys.intern(tag)
         return [*map(found.__getitem__, tags)]

@@ -36,7 +36,7 @@ def _doubt_first_row(table: Table, tokens: str, tags: str) -> None:
     is_like_a_name = is_foreign(tag) and tag[:1].isalpha() and not is_open(tag)
     if is_like_a_name and labels.count(tag) == 1 and (is_unlike or table.format in ("csv", "xlsx")):
         raise ValueError(
-            f"{table.where(0)}: {[word, tag]} may be a header. If so, set token_column and tag_column to these names; "
+            f"{table.place(0)}: {[word, tag]} may be a header. If so, set token_column and tag_column to these names; "
             "if it is a word with its tag, to their numbers."
         )
 

@@ -1,13 +1,13 @@
 """Bracketed parses, Penn or TOP, as a file of their own or as a column of a table."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from ...base import Wanted
 from ...corpus import Corpus, Record, Rows, composed
 from ...kinds import penn, top
-from ...tables.table import Column, Numbered, Table, Tables, is_blank, plain_name
+from ...tables.table import Column, Table, Tables, is_blank, plain_name
 from ...warnings import Warnings
 from ..base import Reader
 from .base import is_tag_header
@@ -18,7 +18,7 @@ _MIXED = re.compile(r"\s*\([A-Z][^\s()]*\s[^()]*\([A-Z][^\s()]*\s")  # words bes
 _UTTERANCES = ("utterance", "text", "query", "sentence")
 
 
-def _parser(cell: object) -> Callable[[Iterable[tuple[int, str]], str], Numbered] | None:
+def _parser(cell: object) -> penn.Parse | None:
     if not isinstance(cell, str):
         return None
     is_penn = penn.START.match(cell) or (_MIXED.match(cell) and cell.rstrip().endswith(")"))
@@ -46,10 +46,10 @@ def _records(table: Table, column: str, warnings: Warnings) -> Iterator[tuple[Re
         return
     cells = [table.text(index, column) for index in range(len(table))]
     read = next(filter(None, map(_parser, cells)), top.top_records)
-    records = list(read(zip(table.lines, cells, strict=True), f"{table.name}, {table.unit}"))
+    records = list(read(zip(table.lines, cells, strict=True), table.at))
     if (lines := [line for line, _ in records]) != table.lines:
         odd = next(line for line in table.lines if lines.count(line) != 1)
-        raise ValueError(f"{table.name}, {table.unit} {odd}: column {column} must hold one whole parse.")
+        raise ValueError(f"{table.at(odd)}: column {column} must hold one whole parse.")
     texts = next((table.values(name) for name in table.named(_UTTERANCES) if name != column), [None] * len(table))
     for index, ((_, record), text) in enumerate(zip(records, texts, strict=True)):
         if not is_blank(text) and "".join(composed(str(text)).split()) != "".join(record["tokens"]):

@@ -104,8 +104,8 @@ class _Row:
     def __init__(
         self, table: Table, index: int, texts: str | None, words: str | None, spans: str, reader: SentenceReader
     ) -> None:
-        self.table, self.index = table, index
-        self.where = table.where(index)
+        self.table, self.index, self.words_column = table, index, words
+        self.where = table.place(index)
         items = table.values(spans)[index]
         if is_blank(items):
             items = []
@@ -159,12 +159,12 @@ def _settle_units(rows: list[_Row], warnings: Warnings) -> None:
                 f"{rows[index].where}: after an emoji it is not clear what the offsets count. Set offsets to utf-16 if "
                 "a tool in a browser wrote them, or to characters if Python did."
             )
-        elif (table := rows[index].table).format == "doccano":
+        elif rows[index].table.format == "doccano":
             rows[index].unit = "utf-16"
             text = (
                 "in {} text(s) an emoji counts as two, as in doccano (if Python wrote them, set offsets to characters)"
             )
-            warnings.add(text, table.place(rows[index].index))
+            warnings.add(text, rows[index].where)
 
 
 def span_sentences(
@@ -184,38 +184,43 @@ def span_sentences(
         _settle_units(rows, warnings)
     used = {texts, words, column, PARTIAL, *["offsets"] * any(row.is_stated for row in rows)}
     for row in rows:
-        table, index = row.table, row.index
-        unit = reader.offsets or row.unit or UNITS[0]
-        if not (row.text.strip() or row.cell or row.spans):
-            warnings.add("left out {} blank text(s)", table.place(index))
-            continue
-        source: str | list[str] = row.text
-        if unit == "words" or not texts:
-            source = cell_items(row.cell, row.where, str(words)) if row.cell else row.text.split()
-            spans = _word_spans(row, len(source))
+        if row.text.strip() or row.cell or row.spans:
+            unit = (reader.offsets or row.unit) if texts else "words"
+            yield _sentence(row, unit, reader, used, warnings)
         else:
-            marked = _in_characters(row.spans, row.text) if unit == "utf-16" else row.spans
-            spans = given_spans(marked, row.text, row.where)
-        if reader.flat:
-            kept = flat_spans(spans, source, row.where, reader.overlaps)
-            if len(kept) < len(spans):
-                warnings.add("in {} text(s) spans overlap, and only the longest are kept", table.place(index))
-            spans = kept
-        raw = {}
-        if isinstance(source, str):
-            pieces, spans = in_words(row.words, spans)
-            if len(pieces) > len(row.words):
-                text = "in {} text(s) a span starts or ends inside a word (a model may split words finer)"
-                warnings.add(text, table.place(index))
-            if not row.has_words or len(pieces) > len(row.words):
-                raw = {UNSPLIT: composed(source)}
-            source = [source[start:end] for start, end in pieces]
-        spans = [span._replace(label=composed(span.label)) for span in spans]
-        tags = write_tags(spans if reader.flat else [], len(source), "IOB2")
-        if table.values(PARTIAL)[index]:
-            tags = [UNKNOWN if tag == "O" else tag for tag in tags]
-        sentence = row_sentence(table, index, normal_words(source), tags, used)
-        yield sentence._replace(spans=spans, fields={**sentence.fields, **raw})
+            warnings.add("left out {} blank text(s)", row.where)
+
+
+def _sentence(
+    row: _Row, unit: str | None, reader: SentenceReader, used: set[str | None], warnings: Warnings
+) -> Sentence:
+    if unit == "words":
+        tokens = cell_items(row.cell, row.where, str(row.words_column)) if row.cell else row.text.split()
+        spans = _word_spans(row, len(tokens))
+    else:
+        marked = _in_characters(row.spans, row.text) if unit == "utf-16" else row.spans
+        spans = given_spans(marked, row.text, row.where)
+    if reader.flat:
+        kept = flat_spans(spans, tokens if unit == "words" else row.text, row.where, reader.overlaps)
+        if len(kept) < len(spans):
+            warnings.add("in {} text(s) spans overlap, and only the longest are kept", row.where)
+        spans = kept
+
+    raw = {}
+    if unit != "words":
+        pieces, spans = in_words(row.words, spans)
+        tokens = [row.text[start:end] for start, end in pieces]
+        if len(pieces) > len(row.words):
+            warnings.add("in {} text(s) a span starts or ends inside a word (a model may split words finer)", row.where)
+        if not row.has_words or len(pieces) > len(row.words):
+            raw = {UNSPLIT: composed(row.text)}
+
+    spans = [span._replace(label=composed(span.label)) for span in spans]
+    tags = write_tags(spans if reader.flat else [], len(tokens), "IOB2")
+    if row.table.values(PARTIAL)[row.index]:
+        tags = [UNKNOWN if tag == "O" else tag for tag in tags]
+    sentence = row_sentence(row.table, row.index, normal_words(tokens), tags, used)
+    return sentence._replace(spans=spans, fields={**sentence.fields, **raw})
 
 
 def _word_spans(row: _Row, length: int) -> list[Span]:

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 from ...corpus import Record, composed
 from ...io.limits import check_words, past_limit
@@ -27,7 +28,7 @@ def normal_words(words: list[str]) -> list[str]:
     return [*map(sys.intern, words if "".join(words).isascii() else map(composed, words))]
 
 
-def cell_items(cell: object, where: str, column: str) -> list[str]:
+def cell_items(cell: Any, where: Place, column: str) -> list[str]:
     """A list, one that a CSV cell holds in print, or text with spaces between the items."""
     if not isinstance(cell, list) or not cell:
         text = cell_text(None if cell == [] else cell, where, f"column {column}")
@@ -45,7 +46,7 @@ def _document_column(table: Table, used: Collection[str | None]) -> str | None:
 
 def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: Collection[str | None]) -> Sentence:
     """The sentence of a row, with the row's document and its other fields."""
-    check_words(len(words), table.where(index))
+    check_words(len(words), table.place(index))
     column = _document_column(table, used)
     document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
     fields = table.fields(index, {*used, "document"} if column == "document" else used)
@@ -71,7 +72,7 @@ def _row_sentences(
     table: Table, tokens: str, tags: str | None, warnings: Warnings, named: Namer | None
 ) -> Iterator[Sentence]:
     for index, cell in enumerate(table.values(tokens)):
-        where, given = table.where(index), table.values(tags)[index] if tags else None
+        where, given = table.place(index), table.values(tags)[index] if tags else None
         if (is_blank(cell) or cell in ([], "[]")) and (is_blank(given) or given in ([], "[]")):
             if tags:
                 warnings.add("left out {} blank text(s)", table.place(index))
@@ -135,7 +136,7 @@ class _Breaks:
             is_text = key[0].count(" ") > 1 or not re.search(r"\d", key[0])  # a sentence itself may come twice
             if key in self.seen and index not in table.after_blank and not is_text:
                 raise ValueError(
-                    f"{table.where(index)}: the sentence ids recur: {key[0]} was on {table.unit} {self.seen[key]} "
+                    f"{table.place(index)}: the sentence ids recur: {key[0]} was on {table.unit} {self.seen[key]} "
                     "already. Restore the rows' order or, if the ids start again in each document, add a column doc_id."
                 )
             self.seen[key] = table.lines[index]
@@ -145,7 +146,7 @@ def _texts(table: Table, column: str, what: str, may_be_blank: bool) -> list[str
     cells = table.values(column)
     if table.records is None and (may_be_blank or "" not in cells):
         return cells
-    return ["" if may_be_blank and is_blank(c) else cell_text(c, table.where(i), what) for i, c in enumerate(cells)]
+    return ["" if may_be_blank and is_blank(c) else cell_text(c, table.place(i), what) for i, c in enumerate(cells)]
 
 
 def _sentence_fields(table: Table, starts: set[int], taken: set[str | None]) -> list[str]:
