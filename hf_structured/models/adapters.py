@@ -15,10 +15,7 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from ..messages import check_known, require_packages
-from .locating import ADAPTER_FILES as ADAPTER_FILES
-from .locating import HEAD_CONFIG_FILE
-from .locating import find_file as find_file
-from .locating import saved_config as saved_config
+from .locating import ADAPTER_FILES, HEAD_CONFIG_FILE
 from .remote import OpensInTransformers
 
 if TYPE_CHECKING:
