@@ -9,14 +9,23 @@ from transformers import SchedulerType, TrainingArguments
 from ..messages import check_count, unknown
 from .compat import CompatibleArguments
 
+STOCK_BATCH_SIZE = 8
 
-def _setting(default: Any, text: str) -> Any:
+
+def _setting(default: object, text: str) -> Any:
     return field(default=default, metadata={"help": text})
 
 
 @dataclass
 class StructuredTrainingArguments(CompatibleArguments):
-    """`TrainingArguments`, and the objective that training switches to after a likelihood warm-up."""
+    """`TrainingArguments`, and the objective that training switches to after a likelihood warm-up.
+
+    The trainer chooses the precision, the sampler and its other speed-ups wherever they are None.
+
+    >>> args = hs.StructuredTrainingArguments("runs/ner", objective="hinge", mle_steps=0.6)
+    >>> args.objective, args.bf16
+    ('hinge', None)
+    """
 
     objective: str = _setting("mle", "The objective after the switch, such as auto, hinge or raml.")
     objective_kwargs: dict | str | None = _setting(  # noqa: RUF009
@@ -62,6 +71,21 @@ class StructuredTrainingArguments(CompatibleArguments):
     token_loss_weight: float | None = _setting(
         None, "A tagger's share of token cross-entropy, for plain Transformers to read it by. Default: the head's."
     )
+    bf16: bool | None = _setting(
+        None, "Mixed precision in bfloat16. Default: in training steps alone, where the hardware has it and it gains."
+    )
+    train_sampling_strategy: str | None = _setting(
+        None, "random, sequential, group_by_length or batch_rebalance. Default: group_by_length, where it gains."
+    )
+    per_device_eval_batch_size: int | None = _setting(None, "Default: as many rows as in training, and at least 8.")
+    fast_attention: bool | None = _setting(None, "On a CPU, train with attention as two matmuls where that is faster.")
+    fast_dropout: bool | None = _setting(None, "On a CPU, draw dropout from a faster generator than torch's.")
+    sparse_embeddings: bool | None = _setting(
+        None, "On a CPU, update only the embedding rows that have had a gradient. The result is the dense update's."
+    )
+    alternate_adversarial: bool | None = _setting(
+        None, "Learn on clean and on moved embeddings in alternate steps, and not on both in every step."
+    )
 
     has_structured_trainer = False  # True while ours is being built
 
@@ -74,6 +98,17 @@ class StructuredTrainingArguments(CompatibleArguments):
         if given and not self.has_structured_trainer:
             raise ValueError(f"This trainer would ignore {', '.join(given)}. Use hf_structured.StructuredTrainer.")
         return super().place_model_on_device
+
+    @property
+    def eval_batch_size(self) -> int:
+        rows = self.per_device_eval_batch_size or max(STOCK_BATCH_SIZE, self.per_device_train_batch_size)
+        return rows * max(1, self.n_gpu)
+
+    @property
+    def is_reentrant(self) -> bool:
+        """Whether activation checkpointing runs a backward pass of its own inside each layer's."""
+        prefix = "activation" if hasattr(self, "activation_checkpointing") else "gradient"  # renamed after 5.17
+        return bool((getattr(self, f"{prefix}_checkpointing_kwargs") or {}).get("use_reentrant"))
 
     def check(self) -> None:
         """Refuse a bad value of our own settings. A search sets new ones for each trial."""
@@ -113,9 +148,7 @@ class StructuredTrainingArguments(CompatibleArguments):
             raise ValueError(f"objective_kwargs must be a mapping, as in {{cost: bleu}}, not {self.objective_kwargs!r}")
         if self.device.type == "cpu":
             self.dataloader_pin_memory = False  # it would only draw a warning
-        prefix = "activation" if hasattr(self, "activation_checkpointing") else "gradient"  # renamed after 5.17
-        reentrant = (getattr(self, f"{prefix}_checkpointing_kwargs") or {}).get("use_reentrant")
-        if self.ddp_find_unused_parameters is None and not reentrant:  # type: ignore[has-type]
+        if self.ddp_find_unused_parameters is None and not self.is_reentrant:  # type: ignore[has-type]
             self.ddp_find_unused_parameters = True  # some objectives leave out parts of the CRF
         if self.accelerator_config.dispatch_batches is None:
             self.accelerator_config.dispatch_batches = False  # dispatching cannot join batches of unequal lengths

@@ -76,6 +76,7 @@ class CompatibleTrainer(Trainer):
             super().save_state()
 
     def save_training_state(self, folder: str) -> None:
+        self.sparse_embeddings.make_moments_dense()
         for save in (self._save_optimizer_and_scheduler, self._save_scaler, self._save_rng_state):
             save(folder)
 
@@ -119,6 +120,7 @@ class CompatibleTrainer(Trainer):
         # Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP.
         if unwrapped and own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
             self.model.forward = own.pop("_original_forward")
+        self.sparse_embeddings.begin()
         with embeddings_in_root(self.head) if self.is_fsdp_enabled else nullcontext():
             return super()._prepare_for_training(*args, **kwargs)
 

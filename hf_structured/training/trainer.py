@@ -1,5 +1,6 @@
 """A Trainer that switches from likelihood to a structured objective."""
 
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -19,10 +20,9 @@ from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..objectives.presets import reward_of
 from ..spaces.context import Context, Traits
-from ..spaces.outputs import PAD
 from ..tasks import Task, task_of
 from ..tasks.collator import ANSWERS, Collator
-from . import devices
+from . import cpu_kernels, devices
 from .arguments import StructuredTrainingArguments
 from .callbacks.averaging import Averaging
 from .callbacks.collapse import CollapseWatch
@@ -30,16 +30,17 @@ from .callbacks.dry_run import dry_run, holds_user_code
 from .callbacks.early_stopping import EarlyStopping
 from .callbacks.perturbation import Perturbation
 from .callbacks.refresh import Refresh
+from .callbacks.sparse_embeddings import SparseEmbeddings
 from .callbacks.step_statistics import StepStatistics
 from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
 from .data.batches import REAL_ROWS, changed, data_loader, marking_repeats
-from .data.reading import read_data, survey, survey_tokenized
+from .data.reading import check_streamed_gold, read_data, sorted_for_scores, survey, survey_tokenized
 from .evaluation import Evaluation, evaluate_batch
 from .plan.auto import keep_best_model
-from .plan.phases import check_needs_no_gold
 from .plan.resuming import resumed_phases
 from .plan.schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
+from .plan.speedups import choose_speedups
 from .ranks import tell
 from .run.output_dir import OutputDir
 from .run.publishing import Publisher
@@ -66,6 +67,17 @@ class StructuredTrainer(CompatibleTrainer):
 
     It takes the stock arguments, and `objective`: an object such as `Hinge()`, or any function
     `(space, gold) -> loss [batch]`. Data sets hold rows of text or tokenized rows. Evaluation decodes.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from transformers import BertConfig
+    >>> config = BertConfig(vocab_size=8, hidden_size=12, num_hidden_layers=1, intermediate_size=12)
+    >>> model = hs.AutoStructuredModelForTokenClassification.from_config(config, id2label=["O", "B-X", "I-X"])
+    >>> rows = [{"input_ids": [1, 2, 3], "labels": [0, 1, 2]}] * 80
+    >>> with TemporaryDirectory() as folder:
+    ...     args = hs.StructuredTrainingArguments(folder, objective="hinge")
+    ...     trainer = hs.StructuredTrainer(model, args, train_dataset=rows)
+    >>> trainer.planned_steps, trainer.phases.switch_step(trainer.planned_steps)
+    (30, 15)
     """
 
     loss_is_scaled_for_ga = True
@@ -105,14 +117,21 @@ class StructuredTrainer(CompatibleTrainer):
         self.publisher, self.perturbation, self.averaging = Publisher(self), Perturbation(self), Averaging(self)
         self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
         self.statistics, self.evaluation = StepStatistics(self), Evaluation(self)
+        self.sparse_embeddings = SparseEmbeddings(self)
+        self.callback_handler.callbacks.insert(
+            0, self.sparse_embeddings
+        )  # the others see the whole model after an update
         callbacks = [self.early_stopping, self.output, self.refresh, _Start(self), self.switch, self.collapse]
         for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self._micro_step = 0
         self._own_scheduler: Any = None
 
-        self._given_objective, self._has_own_collator = objective, data_collator is not None
-        self._traits = read_data(self, self._has_own_collator)
+        self._given_objective = objective
+        self.has_own_collator = data_collator is not None
+        is_made_elsewhere = type(self).create_optimizer is not StructuredTrainer.create_optimizer
+        self.has_own_optimizer = bool(is_made_elsewhere or self.optimizer or self.optimizer_cls_and_kwargs)
+        self._traits = read_data(self)
         self._plan()
         wanted = has_two_schedules(args) or args.reset_optimizer_at_switch or args.structured_dropout is not None
         if wanted and self.phases.mle_steps is None:
@@ -122,6 +141,7 @@ class StructuredTrainer(CompatibleTrainer):
         """Work out from the arguments what each step will do, and refuse what cannot work."""
         args, saved = self.args, {} if self.is_branch else self.output.saved_plan
         self.phases = resumed_phases(args, self._given_objective, self._traits, self.text_tokenizer, saved)
+        self.speedups = choose_speedups(self)
         self.perturbation.prepare()
         self.early_stopping.prepare()
         keep_best_model(self)
@@ -129,7 +149,9 @@ class StructuredTrainer(CompatibleTrainer):
             raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         self.planned_steps = args.max_steps
         if args.max_steps <= 0 and self.train_dataset is not None:
-            self.planned_steps = self.set_initial_training_values(args, self.get_train_dataloader())[-1]
+            order = "batch_rebalance" if args.train_sampling_strategy == "batch_rebalance" else "sequential"
+            with changed(args, train_sampling_strategy=order):  # groups are as many, and would tokenize every row
+                self.planned_steps = self.set_initial_training_values(args, self.get_train_dataloader())[-1]
         if self.planned_steps > 0:
             self.phases.switch_step(self.planned_steps)  # refuses a switch beyond the run
         if args.metric_for_best_model is not None and not args.prediction_loss_only:
@@ -139,7 +161,7 @@ class StructuredTrainer(CompatibleTrainer):
     def plan_again(self) -> None:
         """`model_init` has made another model, the run resumes, or a search or the user changed the arguments."""
         if self.model_init is not None:
-            self._traits = read_data(self, self._has_own_collator)
+            self._traits = read_data(self)
         is_planned = vars(self.args) == self._planned_for and self.output.saved_plan == self._planned_from
         if self.model_init is not None or not is_planned:
             self.args.metric_was_chosen |= self.args.metric_for_best_model != self._planned_for["metric_for_best_model"]
@@ -233,7 +255,10 @@ class StructuredTrainer(CompatibleTrainer):
     def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
         self.steps_taken, self.statistics.sums, self.publisher.scores = 0, {}, {}
         checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
-        output = super().train(checkpoint, trial, *args, **kwargs)
+        try:
+            output = super().train(checkpoint, trial, *args, **kwargs)
+        finally:
+            self.sparse_embeddings.end()
         if not self.steps_taken:
             del output.metrics["train_loss"]  # resumed from the last step: there is no loss to report
         if self.args.load_best_model_at_end and self.state.best_model_checkpoint is not None:
@@ -268,20 +293,9 @@ class StructuredTrainer(CompatibleTrainer):
         if not batches:
             return batches, None
         if self.head.traits.text and not has_length(self.train_dataset):
-            self._check_streamed_gold(batches)
+            check_streamed_gold(self, batches)
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
-
-    def _check_streamed_gold(self, batches: list[dict[str, Tensor]]) -> None:
-        """A stream's rows were not read ahead, and one without a reference must not pass with a loss of zero."""
-        if any("labels" not in batch for batch in batches):
-            raise ValueError("Some of the training rows have no reference. Only a reward needs none.")
-        has_gold = torch.cat([(batch["labels"] != PAD).any(-1) for batch in batches])
-        begins_without = self.state.global_step == 0 and not has_gold.any()
-        if begins_without or (not has_gold.all() and any(batch.get("references") for batch in batches)):
-            check_needs_no_gold(self.phases.objective, "Some")
-        if begins_without and not self.phases.phase(0, self._max_steps):
-            raise ValueError("The stream's first rows have no reference for the likelihood. Set mle_steps to 0.")
 
     def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
@@ -290,22 +304,24 @@ class StructuredTrainer(CompatibleTrainer):
         self.collapse.latest.append(inputs)
         self.refresh.batch = inputs
         self.averaging.hide()
-        with self.switch.dropout():
+        with self.switch.dropout(), cpu_kernels.in_use(self.speedups.fast_dropout, self.speedups.fast_attention):
             loss = self.perturbation.step(super().training_step, model, inputs, num_items_in_batch)
         self._micro_step += 1
+        if self.accelerator.sync_gradients:
+            self.sparse_embeddings.narrow()
         return loss
 
     def _context(self, references: Any) -> Context:
         # Seeded by position in the run, so draws differ between ranks and repeat after a resume.
         place = [self.args.seed, self.args.process_index, self.state.global_step, self._micro_step]
         generator = torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
-        progress = self.phases.progress(self.state.global_step, self._max_steps)
+        progress = self.phases.progress(self.state.global_step, self.total_steps)
         context = Context(tokenizer=self.text_tokenizer, references=references, progress=progress, generator=generator)
         context.max_new_tokens = self.args.generation_max_length
         return context
 
     @property
-    def _max_steps(self) -> int:
+    def total_steps(self) -> int:
         return self.state.max_steps or self.planned_steps
 
     def compute_loss(
@@ -315,8 +331,11 @@ class StructuredTrainer(CompatibleTrainer):
         inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
         context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
         context.kept_lists = self.refresh.lists_for(inputs, real.stop)
-        objective = self.phases.loss(self.phases.phase(self.state.global_step, self._max_steps))
-        output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)
+        objective = self.phases.loss(self.phases.phase(self.state.global_step, self.total_steps))
+        # Unless the user asked for mixed precision, evaluation stays in float32, as the saved model runs.
+        is_mixed = self.speedups.bf16 and self.accelerator.mixed_precision == "no"
+        with torch.autocast(self.args.device.type, torch.bfloat16) if is_mixed else nullcontext():
+            output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)
         self.statistics.add_statistics(context.statistics, real)
         loss = output.loss
         if num_items_in_batch is not None:  # gradients are averaged over the ranks, which this undoes
@@ -327,7 +346,7 @@ class StructuredTrainer(CompatibleTrainer):
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
-            logs["phase"] = self.phases.phase(self.state.global_step - 1, self._max_steps)
+            logs["phase"] = self.phases.phase(self.state.global_step - 1, self.total_steps)
             logs |= self.statistics.pop_means()
         super().log(logs, *args, **kwargs)
 
@@ -337,8 +356,9 @@ class StructuredTrainer(CompatibleTrainer):
         survey_tokenized(self, eval_dataset)
         self.averaging.show()
         key = self.publisher.weights_key()
-        metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
-        self.publisher.file_scores(key, self._eval_rows(eval_dataset), metrics, metric_key_prefix)
+        rows = self._eval_rows(eval_dataset)
+        metrics = super().evaluate(sorted_for_scores(self, rows) or eval_dataset, ignore_keys, metric_key_prefix)
+        self.publisher.file_scores(key, rows, metrics, metric_key_prefix)
         return metrics
 
     def prediction_step(

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from torch import nn
 
 _PROBABILITY = re.compile(r"dropout|pdrop|layerdrop|drop_prob|drop_path")
 
-Site = tuple[Any, str]
+Site = tuple[object, str]
 
 
 def dropout_sites(model: nn.Module) -> list[Site]:

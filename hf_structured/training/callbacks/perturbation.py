@@ -1,16 +1,27 @@
 """Perturbations of the input, under which the gold must still win: masked words, and an adversarial step."""
 
+from __future__ import annotations
+
 import zlib
-from collections.abc import Callable
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import TrainerCallback
 
 from ...models.input_places import CURRENT
+
+if TYPE_CHECKING:
+    from torch.utils.hooks import RemovableHandle
+    from transformers import PreTrainedTokenizerBase
+
+    from ...models.head import Batch
+    from ..trainer import StructuredTrainer
 
 _SPACE_MARKS = ("▁", "Ġ")
 
@@ -18,7 +29,7 @@ _SPACE_MARKS = ("▁", "Ġ")
 class WordMasking:
     """Replaces all pieces of some words by the mask token, or by the unknown token if there is none."""
 
-    def __init__(self, tokenizer: Any, rate: float) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, rate: float) -> None:
         stand_ins = (getattr(tokenizer, f"{name}_token_id", None) for name in ("mask", "unk"))
         self.rate, self.stand_in = rate, next((token for token in stand_ins if token is not None), None)
         if self.stand_in is None:
@@ -32,7 +43,7 @@ class WordMasking:
         self.is_marker = np.zeros(len(pieces), dtype=bool)
         self.is_marker[[*tokenizer.all_special_ids, *getattr(tokenizer, "added_tokens_decoder", ())]] = True
 
-    def __call__(self, inputs: dict[str, Any], seed: list[int]) -> dict[str, Any]:
+    def __call__(self, inputs: Batch, seed: list[int]) -> Batch:
         """A row's draws follow from `seed` and its own tokens, and so not from its batch or its rank."""
         given = inputs["input_ids"]
         ids = given.cpu().numpy().copy()
@@ -48,7 +59,7 @@ class WordMasking:
         return {**inputs, "input_ids": torch.from_numpy(ids).to(given.device)}
 
 
-def _flags(mask: Tensor) -> np.ndarray:
+def _flags(mask: Tensor) -> NDArray[np.bool_]:
     return mask.bool().cpu().numpy()
 
 
@@ -63,11 +74,11 @@ class AdversarialStep:
 
     def __init__(self, size: float, joins_outputs: bool) -> None:
         self.size, self.joins_outputs = size, joins_outputs
-        self.probes: dict[Any, tuple[Tensor, Tensor]] | None = None  # a zero that takes g, and each token's ‖E‖
-        self.shifts: dict[Any, Tensor] = {}
+        self.probes: dict[Hashable, tuple[Tensor, Tensor]] | None = None  # a zero that takes g, and each token's ‖E‖
+        self.shifts: dict[Hashable, Tensor] = {}
 
     @torch.compiler.disable
-    def __call__(self, _: nn.Module, args: tuple[Any, ...], embedded: Tensor) -> Tensor:
+    def __call__(self, _: nn.Module, args: tuple[Tensor, ...], embedded: Tensor) -> Tensor:
         if not self.shifts and (self.probes is None or not torch.is_grad_enabled()):
             return embedded
         if not self.joins_outputs:
@@ -101,28 +112,36 @@ class AdversarialStep:
         scale = reach / direction.norm(dim=(-2, -1)).clamp(min=1)
         return (direction * scale[..., None, None]).to(gradient.dtype)
 
-    def both(self, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> Tensor:
-        """The sum of two passes, each forward and backward: on the embeddings as they are, and as shifted."""
+    @contextmanager
+    def probing(self) -> Iterator[None]:
+        """Inside, a first pass learns g. After `aim`, a second one runs on the shifted embeddings."""
+        self.probes = {}
         try:
-            self.probes = {}
-            loss = first()
-            if not self.probes:
-                raise ValueError(
-                    "adversarial_step moves the embeddings of input_ids, and the model embedded none. Set it to 0."
-                )
-            found = {key: probe for key, probe in self.probes.items() if probe[0].grad is not None}
-            self.probes, self.shifts = None, {key: self._shift(zero.grad, size) for key, (zero, size) in found.items()}  # type: ignore[arg-type]
-            return loss + second()
+            yield
         finally:
             self.probes, self.shifts = None, {}
+
+    def zeros(self) -> list[Tensor]:
+        """Those that the first pass has added to the embeddings."""
+        if not self.probes:
+            raise ValueError(
+                "adversarial_step moves the embeddings of input_ids, and the model embedded none. Set it to 0."
+            )
+        return [zero for zero, _ in self.probes.values()]
+
+    def aim(self) -> None:
+        for zero, (key, (_, lengths)) in zip(self.zeros(), (self.probes or {}).items(), strict=True):
+            if zero.grad is not None:
+                self.shifts[key] = self._shift(zero.grad, lengths)
+        self.probes = None
 
 
 class Perturbation(TrainerCallback):
     """Applies both to each step after the switch."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: StructuredTrainer) -> None:
         self.trainer = trainer
-        self.hook: Any = None
+        self.hook: RemovableHandle | None = None
         self.masking: WordMasking | None = None
         self.adversary: AdversarialStep | None = None
 
@@ -143,30 +162,36 @@ class Perturbation(TrainerCallback):
                 "has no table of them. Set adversarial_step to 0."
             ) from None
 
-    def on_train_begin(self, *_: Any, **__: Any) -> None:
+    def on_train_begin(self, *_: object, **__: object) -> None:
         self.on_train_end()
         if self.adversary is not None:  # for the whole run, since a compiled model overlooks a later hook
             self.hook = self._embeddings().register_forward_hook(self.adversary)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
+    def on_train_end(self, *_: object, **__: object) -> None:
         if self.hook is not None:
-            self.hook = self.hook.remove()
+            self.hook.remove()
+            self.hook = None
 
-    def step(self, run: Callable[..., Tensor], model: nn.Module, inputs: dict[str, Any], count: Any) -> Tensor:
+    def step(self, run: Callable[..., Tensor], model: nn.Module, inputs: Batch, count: Tensor | None) -> Tensor:
         """The loss of one micro-batch. `run(model, inputs, count)` backpropagates its sum over `count`."""
         trainer, state = self.trainer, self.trainer.state
         if count is None or not trainer.is_in_train or not trainer.phases.phase(state.global_step, state.max_steps):
             return run(model, inputs, count)
         if self.masking is not None and inputs.get("input_ids") is not None:
             inputs = self.masking(inputs, [trainer.args.seed, state.global_step])
-        if self.adversary is None:
+        adversary, alternates = self.adversary, trainer.speedups.alternate_adversarial
+        if adversary is None or (alternates and state.global_step % 2):
             return run(model, inputs, count)
-
-        def half() -> Tensor:
-            return run(model, inputs, 2 * count)
-
-        def half_on_this_rank() -> Tensor:
-            with model.no_sync() if isinstance(model, nn.parallel.DistributedDataParallel) else nullcontext():
-                return half()
-
-        return self.adversary.both(half_on_this_rank, half)
+        is_shared = isinstance(model, nn.parallel.DistributedDataParallel)
+        with adversary.probing():
+            with model.no_sync() if is_shared else nullcontext():
+                if alternates:  # the next step is the clean half, so this pass need not give the weights' gradients
+                    loss = trainer.compute_loss(
+                        model.train(), send_to_device(inputs, trainer.args.device), False, count
+                    )
+                    scaler = trainer.accelerator.scaler
+                    (loss if scaler is None else scaler.scale(loss)).backward(inputs=adversary.zeros())
+                else:
+                    loss = run(model, inputs, 2 * count)
+            adversary.aim()
+            return run(model, inputs, count) if alternates else loss + run(model, inputs, 2 * count)

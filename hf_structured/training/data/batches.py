@@ -1,15 +1,18 @@
 """Batches that hold the same rows on any number of ranks."""
 
-from collections.abc import Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate.data_loader import DataLoaderShard
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Sampler
 from transformers import TrainerState
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import has_length
@@ -17,12 +20,21 @@ from transformers.trainer_utils import has_length
 from ...tasks.collator import Collator
 from ..run.run_folder import STATE
 
+if TYPE_CHECKING:
+    from ...formats.corpus import Row
+    from ...models.head import Batch
+    from ..trainer import StructuredTrainer
+
+Rows = Any
+"""A data set as the stock trainer takes one: a list, a `datasets.Dataset`, a torch `Dataset` or a stream."""
+
+_MOST_KEPT_TOKENS = 2_000_000  # some 150 MB
 REAL_ROWS = "real_rows"
 """A batch's entry for how many of its rows count. The rest are repeats, there to keep the ranks in step."""
 
 
 @contextmanager
-def changed(owner: Any, **settings: Any) -> Iterator[None]:
+def changed(owner: object, **settings: object) -> Iterator[None]:
     """Inside, the stock trainer sees other settings."""
     before = {name: getattr(owner, name) for name in settings}
     vars(owner).update(settings)
@@ -32,21 +44,21 @@ def changed(owner: Any, **settings: Any) -> Iterator[None]:
         vars(owner).update(before)
 
 
-def rows_of(dataset: Any) -> Iterator[Any]:
+def rows_of(dataset: Rows) -> Iterator[Row]:
     return iter(dataset) if hasattr(dataset, "__iter__") else (dataset[i] for i in range(len(dataset)))
 
 
 @dataclass(eq=False)
-class _StreamBatches(IterableDataset):
+class _StreamBatches(IterableDataset["Batch"]):
     """Every rank reads the whole stream and collates its share. Dealing out files would let one run dry first."""
 
-    rows: Any
-    collate: Callable[[list[Any]], Any]
+    rows: Rows
+    collate: Callable[[list[Row]], Batch]
     size: int
     rank: int
     ranks: int
     drop_last: bool
-    expand: Callable[[Any], list[Any]] | None
+    expand: Callable[[Row], list[Row]] | None
 
     def set_epoch(self, epoch: int) -> None:
         if hasattr(self.rows, "set_epoch"):
@@ -56,7 +68,7 @@ class _StreamBatches(IterableDataset):
         whole, rest = divmod(len(self.rows), self.size * self.ranks)  # TypeError if unsized, as the trainer expects
         return whole + (rest > 0 and not self.drop_last)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Batch]:
         rows = chain.from_iterable(map(self.expand, self.rows)) if self.expand else iter(self.rows)
         while shared := list(islice(rows, self.size * self.ranks)):
             if self.drop_last and len(shared) < self.size * self.ranks:
@@ -85,11 +97,13 @@ class _SeededGroups(LengthGroupedSampler):
         return super().__iter__()
 
 
-def _unchanged(batch: Any) -> Any:
+def _unchanged(batch: Batch) -> Batch:
     return batch
 
 
-def sampler(trainer: Any, rows: Any, stock_sampler: Callable[[Any], Any]) -> Any:
+def sampler(
+    trainer: StructuredTrainer, rows: Rows, stock_sampler: Callable[[Rows], Sampler[int] | None]
+) -> Sampler[int] | None:
     args, collator = trainer.args, trainer.data_collator
     by_length = args.train_sampling_strategy in ("group_by_length", "batch_rebalance")
     if by_length and has_length(rows) and isinstance(collator, Collator) and collator.is_text(rows[0]):
@@ -101,17 +115,48 @@ def sampler(trainer: Any, rows: Any, stock_sampler: Callable[[Any], Any]) -> Any
     return _SeededGroups(trainer.get_total_train_batch_size(args), stock.lengths, seed)
 
 
-def data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], training: bool = False) -> Any:
-    with changed(trainer.args, **({"remove_unused_columns": False} if trainer.reward else {})):  # it may read any
-        return _data_loader(trainer, rows, stock_loader, training)
-
-
-def _data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], training: bool) -> Any:
-    args, accelerator = trainer.args, trainer.accelerator
-    if not isinstance(rows, IterableDataset):
-        in_order = {"dataloader_drop_last": False, "train_sampling_strategy": "sequential"}  # every row is scored
-        with changed(args, **({} if training else in_order)):
+def data_loader(
+    trainer: StructuredTrainer, rows: Rows, stock_loader: Callable[[], DataLoader[Row]], training: bool = False
+) -> DataLoader[Row]:
+    args = trainer.args
+    with changed(args, remove_unused_columns=args.remove_unused_columns and not trainer.reward):  # it may read any
+        if isinstance(rows, IterableDataset):
+            return _stream_loader(trainer, rows, training)
+        if training:
+            return _training_loader(trainer, rows, stock_loader)
+        with changed(args, dataloader_drop_last=False, train_sampling_strategy="sequential"):  # every row is scored
             return stock_loader()
+
+
+def _is_tokenized_once(trainer: StructuredTrainer, rows: Rows) -> bool:
+    """Whether the rows are text that reads the same in every epoch, and few enough to keep as tokens."""
+    collator = trainer.data_collator
+    is_fixed = type(rows) is list or getattr(rows, "format", {}).get("type", "") is None  # a Dataset's has no transform
+    if trainer.has_own_collator or type(collator).__call__ is not Collator.__call__ or not is_fixed:
+        return False
+    sample = [rows[index] for index in range(0, len(rows), len(rows) // 32 + 1)]
+    if not all(map(collator.is_text, sample)):
+        return False
+    return fmean(len(collator.features(row)["input_ids"]) for row in sample) * len(rows) <= _MOST_KEPT_TOKENS
+
+
+def _training_loader(
+    trainer: StructuredTrainer, rows: Rows, stock_loader: Callable[[], DataLoader[Row]]
+) -> DataLoader[Row]:
+    args, collator = trainer.args, trainer.data_collator
+    strategy = args.train_sampling_strategy or ("group_by_length" if trainer.speedups.group_by_length else "random")
+    with changed(args, train_sampling_strategy=strategy):
+        if not trainer.is_in_train or not _is_tokenized_once(trainer, rows):
+            return stock_loader()
+        with (
+            changed(trainer, train_dataset=[*map(collator.features, rows_of(rows))], data_collator=collator.pad),
+            changed(args, remove_unused_columns=False),
+        ):
+            return stock_loader()
+
+
+def _stream_loader(trainer: StructuredTrainer, rows: IterableDataset[Row], training: bool) -> DataLoader[Row]:
+    args, accelerator = trainer.args, trainer.accelerator
     size = trainer.micro_batch_size if training else args.eval_batch_size
     batches = _StreamBatches(
         rows,
@@ -126,7 +171,7 @@ def _data_loader(trainer: Any, rows: Any, stock_loader: Callable[[], Any], train
     return DataLoaderShard(batches, batch_size=None, collate_fn=_unchanged, **workers)
 
 
-def marking_repeats(trainer: Any, batches: Iterator[Any]) -> Iterator[Any]:
+def marking_repeats(trainer: StructuredTrainer, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Accelerate fills up an epoch's last batches with its first rows, which would then be learnt twice."""
     loader = trainer.accelerator.gradient_state
     fills = trainer.accelerator.num_processes > 1 and trainer.args.train_sampling_strategy != "batch_rebalance"
@@ -137,7 +182,7 @@ def marking_repeats(trainer: Any, batches: Iterator[Any]) -> Iterator[Any]:
         yield batch
 
 
-def stream_position(trainer: Any, checkpoint: Any) -> tuple[int, int] | None:
+def stream_position(trainer: StructuredTrainer, checkpoint: str) -> tuple[int, int] | None:
     """The passes and batches that a resumed stream skips. Transformers assumes that it never ended."""
     if has_length(trainer.train_dataset) or not trainer.state.global_step or trainer.args.ignore_data_skip:
         return None
