@@ -1,9 +1,11 @@
 """Every private name of the Transformers trainer that we use. Each override says why no public hook serves."""
 
+from __future__ import annotations
+
 import inspect
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import transformers
 from transformers import Trainer, TrainingArguments
@@ -11,6 +13,16 @@ from transformers import Trainer, TrainingArguments
 from ..models.sharding import embeddings_in_root, reshard
 from .data import batches
 from .run import checkpoints
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from torch import Tensor
+    from torch.utils.data import Sampler
+    from transformers.trainer_utils import TrainOutput
+
+    from ..formats.corpus import Row
+    from ..models.head import Batch
 
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
@@ -47,7 +59,7 @@ class CompatibleArguments(TrainingArguments):
 class CompatibleTrainer(Trainer):
     """The base of `StructuredTrainer`, whose parts it calls."""
 
-    _signature_columns: Any
+    _signature_columns: list[str] | None
 
     # Private calls, under names that the rest of the trainer can use.
 
@@ -55,10 +67,10 @@ class CompatibleTrainer(Trainer):
     def micro_batch_size(self) -> int:
         return self._train_batch_size
 
-    def collator_of_known_columns(self) -> Any:
+    def collator_of_known_columns(self) -> Callable[[list[Row]], Batch]:
         return self._get_collator_with_removed_columns(self.data_collator)
 
-    def folder_of(self, trial: Any) -> Path:
+    def folder_of(self, trial: object) -> Path:
         return Path(self._get_output_dir(trial))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
@@ -93,18 +105,20 @@ class CompatibleTrainer(Trainer):
             super()._set_signature_columns_if_needed()
             self._signature_columns += getattr(self.data_collator, "columns", ())  # type: ignore[operator]
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+    def _get_train_sampler(self, train_dataset: batches.Rows = None) -> Sampler[int] | None:
         """Nothing else reaches the sampler."""
         rows = self.train_dataset if train_dataset is None else train_dataset
         return batches.sampler(self, rows, super()._get_train_sampler)
 
-    def _hp_search_setup(self, trial: Any) -> None:
+    def _hp_search_setup(self, trial: object) -> None:
         """Every `train()` calls it, once it has the model and before it reads the data. No hook follows it in time."""
         with self.search.trial_arguments(trial):
             super()._hp_search_setup(trial)
         self.plan_again()
 
-    def _init_training_state(self, max_steps: int, per_epoch: int, epochs: int, checkpoint: Any, trial: Any) -> Any:
+    def _init_training_state(
+        self, max_steps: int, per_epoch: int, epochs: int, checkpoint: str | None, trial: object
+    ) -> tuple[int, int]:
         """Nothing else says at which epoch and batch a run resumes."""
         position = super()._init_training_state(max_steps, per_epoch, epochs, checkpoint, trial)
         if checkpoint is not None:
@@ -113,9 +127,9 @@ class CompatibleTrainer(Trainer):
             return epochs, 0
         return batches.stream_position(self, checkpoint) or position
 
-    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+    def _prepare_for_training(self, *args: object, **kwargs: object) -> object:
         """No callback runs before the model is wrapped."""
-        own: Any = vars(self.model)
+        own = vars(self.model)
         unwrapped = self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled
         # Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP.
         if unwrapped and own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:
@@ -124,26 +138,26 @@ class CompatibleTrainer(Trainer):
         with embeddings_in_root(self.head) if self.is_fsdp_enabled else nullcontext():
             return super()._prepare_for_training(*args, **kwargs)
 
-    def _get_grad_norm(self, *args: Any, **kwargs: Any) -> Any:
+    def _get_grad_norm(self, *args: object, **kwargs: object) -> Tensor:
         """`on_pre_optimizer_step` is not given the norm, and would have to read every gradient again."""
         norm = super()._get_grad_norm(*args, **kwargs)
         self.statistics.check_update(norm)
         return norm
 
-    def _determine_best_metric(self, *args: Any, **kwargs: Any) -> bool:
+    def _determine_best_metric(self, *args: object, **kwargs: object) -> bool:
         """It runs after `on_evaluate`, and under `save_strategy="best"` its result alone decides what is saved."""
         is_best = super()._determine_best_metric(*args, **kwargs)
         if is_best and self.args.load_best_model_at_end:  # a best model between two checkpoints would be lost
             self.state.best_global_step, self.control.should_save = self.state.global_step, True
         return is_best or self.state.global_step == self.switch.kept_step
 
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+    def _save_checkpoint(self, model: object, trial: object) -> None:
         """The stock method writes in place, so a kill leaves half a checkpoint."""
         if trial is None:
             self.store_flos()
         checkpoints.save(self, self.folder_of(trial))
 
-    def _finalize_training(self, trial: Any, *args: Any, **kwargs: Any) -> Any:
+    def _finalize_training(self, trial: object, *args: object, **kwargs: object) -> TrainOutput:
         """At a limit of 1, the stock method deletes all but the best: the switch's too, and not atomically."""
         with batches.changed(self.args, save_total_limit=None):
             output = super()._finalize_training(trial, *args, **kwargs)
@@ -153,7 +167,7 @@ class CompatibleTrainer(Trainer):
 
     # No hook runs while weights are loaded.
 
-    def _load_from_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+    def _load_from_checkpoint(self, *args: object, **kwargs: object) -> None:
         with self.model.register_load_state_dict_pre_hook(checkpoints.rename_legacy_weights):
             super()._load_from_checkpoint(*args, **kwargs)
 

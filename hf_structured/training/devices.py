@@ -1,21 +1,30 @@
 """Devices, precision and compilation: what is refused, and what Accelerate needs help with."""
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from accelerate.utils import TorchDynamoPlugin
 
+if TYPE_CHECKING:
+    from accelerate import Accelerator
+    from transformers import PreTrainedModel
+
+    from .arguments import StructuredTrainingArguments
+    from .trainer import StructuredTrainer
+
 _DATA_PARALLEL = "Use DDP or FSDP2, which split the batch."
 
 
-def refuse_model_parallelism(*configs: Any) -> None:
+def refuse_model_parallelism(*configs: object) -> None:
     for name in ("tp_size", "cp_size", "sp_size", "pp_size", "ep_size"):
         if any((getattr(config, name, None) or 1) > 1 for config in configs):
             raise ValueError(f"{name} above 1 is not supported: a rank must search whole rows. {_DATA_PARALLEL}")
 
 
-def _refusal(trainer: Any) -> str | None:
+def _refusal(trainer: StructuredTrainer) -> str | None:
     args, accelerator = trainer.args, trainer.accelerator
     if args.n_gpu > 1:
         return (
@@ -47,20 +56,20 @@ def _refusal(trainer: Any) -> str | None:
     return None
 
 
-def refuse_bad_setup(trainer: Any) -> None:
+def refuse_bad_setup(trainer: StructuredTrainer) -> None:
     refuse_model_parallelism(trainer.accelerator.parallelism_config)  # the launcher's
     if reason := _refusal(trainer):
         raise ValueError(reason)
 
 
-def adjust(accelerator: Any) -> None:
+def adjust(accelerator: Accelerator) -> None:
     # Accelerate would compile all of `forward`, whose searches branch on the data at every step.
     accelerator.state.dynamo_plugin = TorchDynamoPlugin(backend="no")
     if accelerator.mixed_precision == "fp16" and accelerator.device.type == "cpu":  # or it would run float32
         accelerator.native_amp, accelerator.scaler = True, torch.amp.GradScaler("cpu")
 
 
-def compile_backbone(head: Any, args: Any) -> None:
+def compile_backbone(head: PreTrainedModel, args: StructuredTrainingArguments) -> None:
     wanted = TorchDynamoPlugin(backend=args.torch_compile_backend, mode=args.torch_compile_mode)
     if wanted.backend != "NO":
         (head.get_encoder() if head.config.is_encoder_decoder else head.base_model).compile(**wanted.to_kwargs())

@@ -1,27 +1,27 @@
 """A Trainer that switches from likelihood to a structured objective."""
 
-from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler
 from transformers import Trainer, TrainerCallback
-from transformers.trainer_utils import has_length, unwrap_peft_model
+from transformers.trainer_utils import BestRun, EvalLoopOutput, TrainOutput, has_length, unwrap_peft_model
 
 from ..hub.cards import CardDetails
 from ..hub.pushes import adapter_of
 from ..models.adapters import check_pushable, check_trainable
-from ..models.head import Head
+from ..models.head import Batch, Head, StructuredOutput
 from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..objectives.presets import reward_of
-from ..spaces.context import Context, Traits
+from ..spaces.context import Traits
 from ..tasks import Task, task_of
-from ..tasks.collator import ANSWERS, Collator
+from ..tasks.collator import Collator
 from . import cpu_kernels, devices
 from .arguments import StructuredTrainingArguments
 from .callbacks.averaging import Averaging
@@ -34,9 +34,10 @@ from .callbacks.sparse_embeddings import SparseEmbeddings
 from .callbacks.step_statistics import StepStatistics
 from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
-from .data.batches import REAL_ROWS, changed, data_loader, marking_repeats
+from .data.batches import REAL_ROWS, Rows, changed, data_loader, marking_repeats
 from .data.reading import check_streamed_gold, read_data, sorted_for_scores, survey, survey_tokenized
 from .evaluation import Evaluation, evaluate_batch
+from .loss import batch_loss
 from .plan.auto import keep_best_model
 from .plan.resuming import resumed_phases
 from .plan.schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
@@ -46,19 +47,30 @@ from .run.output_dir import OutputDir
 from .run.publishing import Publisher
 from .search import Search
 
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from torch.optim import Optimizer
+    from torch.utils.data import DataLoader
+
+    from ..formats.corpus import Row
+    from ..objectives.rewards import Reward
+
 
 class _Start(TrainerCallback):
     """What has to wait until the model is wrapped and a checkpoint is loaded."""
 
-    def __init__(self, trainer: "StructuredTrainer") -> None:
+    def __init__(self, trainer: StructuredTrainer) -> None:
         self.trainer = trainer
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any, **_: Any) -> None:
+    def on_train_begin(
+        self, args: StructuredTrainingArguments, *_: object, lr_scheduler: LRScheduler, **__: object
+    ) -> None:
         devices.compile_backbone(self.trainer.head, args)
         if lr_scheduler is self.trainer._own_scheduler and isinstance(lr_scheduler, LambdaLR):
             move_to(lr_scheduler, lr_scheduler.last_epoch)  # a saved rate may be another schedule's
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
+    def on_step_end(self, *_: object, **__: object) -> None:
         self.trainer.steps_taken += 1
 
 
@@ -82,17 +94,19 @@ class StructuredTrainer(CompatibleTrainer):
 
     loss_is_scaled_for_ga = True
     is_branch = False  # of a comparison, which is meant to stop at the switch or to change its settings there
-    train_dataset: Any
-    lr_scheduler: Any
+    train_dataset: Rows
+    lr_scheduler: LRScheduler | None
+    model: nn.Module
+    args: StructuredTrainingArguments
 
     def __init__(
         self,
-        model: Any = None,
+        model: nn.Module | None = None,
         args: StructuredTrainingArguments | None = None,
-        data_collator: Any = None,
-        *stock_args: Any,
+        data_collator: Callable[[list[Row]], Batch] | None = None,
+        *stock_args: object,
         objective: Loss | None = None,
-        **stock_kwargs: Any,
+        **stock_kwargs: object,
     ) -> None:
         args = args or StructuredTrainingArguments("tmp_trainer")
         if not isinstance(args, StructuredTrainingArguments):
@@ -124,8 +138,8 @@ class StructuredTrainer(CompatibleTrainer):
         callbacks = [self.early_stopping, self.output, self.refresh, _Start(self), self.switch, self.collapse]
         for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
-        self.steps_taken = self._micro_step = 0
-        self._own_scheduler: Any = None
+        self.steps_taken = self.micro_step = 0
+        self._own_scheduler: LRScheduler | None = None
 
         self._given_objective = objective
         self.has_own_collator = data_collator is not None
@@ -187,7 +201,7 @@ class StructuredTrainer(CompatibleTrainer):
         return unwrap_peft_model(getattr(self.model, "_orig_mod", self.model))
 
     @property
-    def reward(self) -> Any:
+    def reward(self) -> Reward | None:
         """The `Reward` that the objective has as its cost, or None."""
         return reward_of(self._given_objective or self.args.objective, self.args.objective_kwargs)
 
@@ -202,26 +216,26 @@ class StructuredTrainer(CompatibleTrainer):
 
     # Data.
 
-    def survey(self, name: str, dataset: Any) -> Traits:
+    def survey(self, name: str, dataset: Rows) -> Traits:
         """Refuse a data set that has a bad row."""
         return survey(self, name, dataset)
 
-    def in_context(self, rows: Any) -> Any:
+    def in_context(self, rows: Rows) -> Rows:
         """The data set, with each row's neighbours where the model reads them."""
         return self.data_collator.in_context(rows) if isinstance(self.data_collator, Collator) else rows
 
-    def get_train_dataloader(self) -> Any:
+    def get_train_dataloader(self) -> DataLoader[Row]:
         return data_loader(self, self.train_dataset, super().get_train_dataloader, training=True)
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+    def get_eval_dataloader(self, eval_dataset: Rows = None) -> DataLoader[Row]:
         rows = self.in_context(given := self._eval_rows(eval_dataset))
         return data_loader(self, rows, partial(super().get_eval_dataloader, eval_dataset if rows is given else rows))
 
-    def get_test_dataloader(self, test_dataset: Any) -> Any:
+    def get_test_dataloader(self, test_dataset: Rows) -> DataLoader[Row]:
         rows = self.in_context(test_dataset)
         return data_loader(self, rows, partial(super().get_test_dataloader, rows))
 
-    def _eval_rows(self, given: Any) -> Any:
+    def _eval_rows(self, given: Rows) -> Rows:
         return self.eval_dataset[given] if isinstance(given, str) else self.eval_dataset if given is None else given
 
     # A run.
@@ -232,7 +246,7 @@ class StructuredTrainer(CompatibleTrainer):
         super().create_accelerator_and_postprocess()
         devices.adjust(self.accelerator)
 
-    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+    def create_optimizer(self, *args: object, **kwargs: object) -> Optimizer:
         is_new = self.optimizer is None
         optimizer = super().create_optimizer(*args, **kwargs)
         own = [p for name in self.head.own_modules for p in getattr(self.head, name).parameters() if p.requires_grad]
@@ -242,7 +256,7 @@ class StructuredTrainer(CompatibleTrainer):
             optimizer.add_param_group({"params": own, "lr": self.args.crf_learning_rate, "weight_decay": 0.0})
         return optimizer
 
-    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+    def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler | None:
         if self.lr_scheduler in (None, self._own_scheduler):  # a second run gets a new one
             self.lr_scheduler = None
             if self.phases.mle_steps is not None and has_two_schedules(self.args):
@@ -252,7 +266,9 @@ class StructuredTrainer(CompatibleTrainer):
                 self._own_scheduler = super().create_scheduler(num_training_steps, optimizer)
         return self.lr_scheduler
 
-    def train(self, resume_from_checkpoint: Any = None, trial: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, trial: object = None, *args: object, **kwargs: object
+    ) -> TrainOutput:
         self.steps_taken, self.statistics.sums, self.publisher.scores = 0, {}, {}
         checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
         try:
@@ -270,13 +286,13 @@ class StructuredTrainer(CompatibleTrainer):
 
     def hyperparameter_search(
         self,
-        hp_space: Any = None,
-        compute_objective: Any = None,
+        hp_space: Callable[..., dict[str, object]] | None = None,
+        compute_objective: Callable[[dict[str, float]], float] | None = None,
         n_trials: int = 20,
-        direction: Any = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
+        direction: str | list[str] | None = None,
+        *args: object,
+        **kwargs: object,
+    ) -> BestRun | list[BestRun]:
         """As the stock method, over our arguments too. By default it aims at the score that picks the best model."""
         if compute_objective is None:
             compute_objective, direction = self.search.aim(direction)
@@ -286,10 +302,12 @@ class StructuredTrainer(CompatibleTrainer):
 
     # One step.
 
-    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: torch.device) -> Any:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
+    ) -> tuple[list[Batch], Tensor | None]:
         """The micro-batches of one step, and their gold tokens summed over all ranks."""
         batches, _ = super().get_batch_samples(marking_repeats(self, epoch_iterator), num_batches, device)
-        self._micro_step, self.statistics.step_loss = 0, torch.zeros((), device=device)
+        self.micro_step, self.statistics.step_loss = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
         if self.head.traits.text and not has_length(self.train_dataset):
@@ -297,54 +315,32 @@ class StructuredTrainer(CompatibleTrainer):
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
 
-    def training_step(self, model: nn.Module, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
-        if self.is_in_train and self.steps_taken == self._micro_step == 0 and holds_user_code(self.phases.objective):
+        if self.is_in_train and self.steps_taken == self.micro_step == 0 and holds_user_code(self.phases.objective):
             dry_run(self, inputs)
         self.collapse.latest.append(inputs)
         self.refresh.batch = inputs
         self.averaging.hide()
         with self.switch.dropout(), cpu_kernels.in_use(self.speedups.fast_dropout, self.speedups.fast_attention):
             loss = self.perturbation.step(super().training_step, model, inputs, num_items_in_batch)
-        self._micro_step += 1
+        self.micro_step += 1
         if self.accelerator.sync_gradients:
             self.sparse_embeddings.narrow()
         return loss
-
-    def _context(self, references: Any) -> Context:
-        # Seeded by position in the run, so draws differ between ranks and repeat after a resume.
-        place = [self.args.seed, self.args.process_index, self.state.global_step, self._micro_step]
-        generator = torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
-        progress = self.phases.progress(self.state.global_step, self.total_steps)
-        context = Context(tokenizer=self.text_tokenizer, references=references, progress=progress, generator=generator)
-        context.max_new_tokens = self.args.generation_max_length
-        return context
 
     @property
     def total_steps(self) -> int:
         return self.state.max_steps or self.planned_steps
 
     def compute_loss(
-        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
-    ) -> Any:
+        self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
+    ) -> Tensor | tuple[Tensor, StructuredOutput]:
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
-        inputs = {key: value for key, value in inputs.items() if key != ANSWERS}
-        context, real = self._context(inputs.pop("references", None)), slice(inputs.pop(REAL_ROWS, None))
-        context.kept_lists = self.refresh.lists_for(inputs, real.stop)
-        objective = self.phases.loss(self.phases.phase(self.state.global_step, self.total_steps))
-        # Unless the user asked for mixed precision, evaluation stays in float32, as the saved model runs.
-        is_mixed = self.speedups.bf16 and self.accelerator.mixed_precision == "no"
-        with torch.autocast(self.args.device.type, torch.bfloat16) if is_mixed else nullcontext():
-            output = model(**inputs, **self.phases.head_inputs, objective=objective, context=context, return_dict=True)
-        self.statistics.add_statistics(context.statistics, real)
-        loss = output.loss
-        if num_items_in_batch is not None:  # gradients are averaged over the ranks, which this undoes
-            count = torch.as_tensor(num_items_in_batch).clamp(min=1)
-            loss = output.losses[real].sum() * self.accelerator.num_processes / count
-            self.statistics.step_loss = self.statistics.step_loss + loss.detach()
+        loss, output = batch_loss(self, model, inputs, num_items_in_batch)
         return (loss, output) if return_outputs else loss
 
-    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+    def log(self, logs: dict[str, float], *args: object, **kwargs: object) -> None:
         if "loss" in logs:
             logs["phase"] = self.phases.phase(self.state.global_step - 1, self.total_steps)
             logs |= self.statistics.pop_means()
@@ -352,7 +348,9 @@ class StructuredTrainer(CompatibleTrainer):
 
     # Evaluation.
 
-    def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
+    def evaluate(
+        self, eval_dataset: Rows = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
         survey_tokenized(self, eval_dataset)
         self.averaging.show()
         key = self.publisher.weights_key()
@@ -362,8 +360,8 @@ class StructuredTrainer(CompatibleTrainer):
         return metrics
 
     def prediction_step(
-        self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: Any = None
-    ) -> Any:
+        self, model: nn.Module, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> tuple[None, Tensor | None, Tensor | None]:
         """Decode. The loss is always the head's likelihood, so `eval_loss` means the same in both phases."""
         decoded, results = evaluate_batch(self, model, inputs, not prediction_loss_only)
         self.evaluation.gather(inputs, results)
@@ -371,12 +369,12 @@ class StructuredTrainer(CompatibleTrainer):
 
     def evaluation_loop(
         self,
-        dataloader: Any,
+        dataloader: DataLoader[Row],
         description: str,
         prediction_loss_only: bool | None = None,
-        ignore_keys: Any = None,
+        ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
-    ) -> Any:
+    ) -> EvalLoopOutput:
         if self.is_fsdp_enabled and not is_sharded(self.model):  # an evaluation before any training
             with embeddings_in_root(self.head):
                 self.accelerator.prepare(self.model)
@@ -388,11 +386,11 @@ class StructuredTrainer(CompatibleTrainer):
 
     # Saving and publishing.
 
-    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+    def save_model(self, output_dir: str | None = None, *args: object, **kwargs: object) -> None:
         self.averaging.show()
         super().save_model(output_dir, *args, **kwargs)
 
-    def create_model_card(self, *args: Any, **details: Any) -> None:
+    def create_model_card(self, *args: object, **details: Any) -> None:
         """Write README.md and its plot to `output_dir`.
 
         Takes the stock arguments, `data_credit` and `example` (the text in the usage example); later cards keep them.

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import TrainerCallback
 
 from ...models.input_places import CURRENT
+from ..loss import batch_loss
 
 if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
@@ -186,9 +187,7 @@ class Perturbation(TrainerCallback):
         with adversary.probing():
             with model.no_sync() if is_shared else nullcontext():
                 if alternates:  # the next step is the clean half, so this pass need not give the weights' gradients
-                    loss = trainer.compute_loss(
-                        model.train(), send_to_device(inputs, trainer.args.device), False, count
-                    )
+                    loss, _ = batch_loss(trainer, model.train(), send_to_device(inputs, trainer.args.device), count)
                     scaler = trainer.accelerator.scaler
                     (loss if scaler is None else scaler.scale(loss)).backward(inputs=adversary.zeros())
                 else:

@@ -23,11 +23,17 @@ def sparse_table(trainer: StructuredTrainer) -> nn.Embedding | None:
     is_tied = sum(weight is table.weight for _, weight in head.named_parameters(remove_duplicate=False)) > 1
     is_adamw = args.optim in ("adamw_torch", "adamw_torch_fused") and not trainer.has_own_optimizer
     can_reduce = args.ddp_backend in (None, "gloo") and trainer.accelerator.scaler is None
-    return table if is_adamw and can_reduce and not is_tied else None
+    return table if is_adamw and can_reduce and table.weight.is_cpu and not is_tied else None
+
+
+def _with_rows(table: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    """In place. NumPy copies a row at a time, and `index_copy_` an element."""
+    table.view(torch.uint8).numpy()[places.numpy()] = values.view(torch.uint8).numpy()
+    return table
 
 
 def _spread(values: Tensor, places: Tensor, rows: int) -> Tensor:
-    return values.new_zeros(rows, values.shape[1]).index_copy_(0, places, values)
+    return _with_rows(values.new_zeros(rows, values.shape[1]), places, values)
 
 
 class SparseEmbeddings(TrainerCallback):
@@ -100,7 +106,7 @@ class SparseEmbeddings(TrainerCallback):
     def _widen(self) -> None:
         if self.whole is not None and self.rows is not None:
             self.weight.grad = None
-            self.weight.data = self.whole.index_copy_(0, self.rows, self.weight.data)
+            self.weight.data = _with_rows(self.whole, self.rows, self.weight.data)
             self.whole = None
 
     def on_optimizer_step(self, *_: object, **__: object) -> None:

@@ -11,7 +11,7 @@ from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassificat
 from transformers.trainer_utils import has_length
 from transformers.utils import CONFIG_NAME
 
-from ...models.adapters import HEAD_CONFIG_FILE
+from ...models.locating import HEAD_CONFIG_FILE
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ...tasks import collator_for, task_of
@@ -23,7 +23,7 @@ from ..run.run_folder import checkpoints, is_whole
 from .batches import Rows, rows_of
 
 if TYPE_CHECKING:
-    from ...models.head import Batch
+    from ...models.head import Batch, Options
     from ..trainer import StructuredTrainer
 
 _PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad
@@ -54,8 +54,11 @@ def has_lengths(trainer: StructuredTrainer) -> bool:
 def read_data(trainer: StructuredTrainer) -> Traits:
     """Fit the model's options and the collator to the data, and return the traits of the space that training sees."""
     head, tokenizer, rows = trainer.head, trainer.text_tokenizer, trainer.train_dataset
-    if head.options.get("add_characters"):
-        head.options["add_characters"] = _adds_characters(trainer.args)
+    for saved in _stopped_options(trainer.args):  # a stopped run goes on as it began; these options are from format 3
+        if head.options.get("add_characters"):
+            head.options["add_characters"] = saved.get("add_characters", False)
+        if head.options.get("skip_long_targets") is False:
+            head.options["skip_long_targets"] = saved.get("skip_long_targets", True)
     if rows is not None:
         is_readable = has_length(rows) and (not trainer.has_own_collator or type(trainer.data_collator) in _PADDERS)
         task_of(head).record_conventions(head, tokenizer, rows_of(rows) if is_readable else ())
@@ -76,17 +79,16 @@ def read_data(trainer: StructuredTrainer) -> Traits:
     return traits
 
 
-def _adds_characters(args: StructuredTrainingArguments) -> bool:
-    """A stopped run goes on as it began. Before format 3 none added any, and its weights have no rows for them."""
+def _stopped_options(args: StructuredTrainingArguments) -> list[Options]:
+    """The head's options in the checkpoint that the run will resume from, if any."""
     stopped = [] if args.overwrite_output_dir else [*checkpoints(Path(args.output_dir)).values()][-1:]
     stopped = [Path(args.resume_from_checkpoint)] if isinstance(args.resume_from_checkpoint, str) else stopped
     files = (folder / name for folder in stopped for name in (CONFIG_NAME, HEAD_CONFIG_FILE))
-    saved = (
+    return [
         json.loads(file.read_bytes()).get("structured") or {}
         for file in files
         if is_whole(file.parent) and file.exists()
-    )
-    return all(options.get("add_characters") for options in saved)
+    ]
 
 
 def survey_tokenized(trainer: StructuredTrainer, dataset: Rows) -> None:

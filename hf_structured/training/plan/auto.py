@@ -1,12 +1,18 @@
 """`objective="auto"`: for each head, the combination that measured best."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...objectives.base import check_objective
 from ...objectives.presets import NAMES, refined, resolve
 from ...spaces.context import Traits
+
+if TYPE_CHECKING:
+    from ..arguments import StructuredTrainingArguments
+    from ..trainer import StructuredTrainer
 
 AUTO = "auto"
 _ANY_HEAD: dict[str, Any] = {"objective": "mle", "mle_steps": 0.2, "adversarial_step": 0.1}
@@ -25,14 +31,14 @@ def _fits(settings: Mapping[str, Any], traits: Traits) -> bool:
     return True
 
 
-def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
+def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: bool) -> StructuredTrainingArguments:
     """`args`, or for `auto` a copy in which the head's settings fill all that the user left unset."""
     if args.objective != AUTO:
         return args
     settings = auto_settings(traits.presets)
     if not traits.text and not _fits(settings, traits):  # partial labels, or tags that mark no entities
         settings = dict(_ANY_HEAD)
-    if traits.text and tokenizer is None:  # the objective's usual cost compares ids
+    if traits.text and not has_tokenizer:  # the objective's usual cost compares ids
         settings.pop("objective_kwargs", None)
     if traits.without_gold == 1:  # nothing to warm up on
         del settings["mle_steps"]
@@ -49,7 +55,7 @@ def with_auto(args: Any, traits: Traits, tokenizer: Any) -> Any:
     return args
 
 
-def keep_best_model(trainer: Any) -> None:
+def keep_best_model(trainer: StructuredTrainer) -> None:
     """With validation data, `auto` and early stopping end on the best model evaluated, which may be the warm-up's."""
     args = trainer.args
     wanted = args.objective == AUTO or args.early_stopping_patience is not None

@@ -1,7 +1,12 @@
 """The rate, batch and length of a run that names none: enough to converge, by the size of the model and the data."""
 
+from __future__ import annotations
+
 import math
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedConfig
 
 
 class _Size(NamedTuple):
@@ -29,7 +34,7 @@ _SCHEDULE = {  # a model that is disturbed learns more slowly, and a rate that f
 _SCHEDULE_KEYS = (*_SCHEDULE, "structured_learning_rate")
 
 
-def with_defaults(options: dict[str, Any], config: Any, rows: int, has_lora: bool) -> dict[str, Any]:
+def with_defaults(options: dict[str, Any], config: PreTrainedConfig, rows: int, has_lora: bool) -> dict[str, Any]:
     """Training arguments, with those that are not among `options` chosen for this model and this many rows."""
     width = getattr(config.get_text_config(), "hidden_size", 768)
     size = next(size for size in _SIZES if width <= size.widest)

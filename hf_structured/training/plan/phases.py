@@ -1,8 +1,10 @@
 """Which loss each step of a run takes. The step number alone decides, so a resumed run agrees."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...objectives.base import Likelihood, Loss, Mixture, check_objective
 from ...objectives.costs import Cost
@@ -11,6 +13,9 @@ from ...objectives.roll_ins import RollIn
 from ...objectives.searches import Search
 from ...spaces.context import Traits
 from .auto import with_auto
+
+if TYPE_CHECKING:
+    from ..arguments import StructuredTrainingArguments
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -48,11 +53,13 @@ class Phases:
     token_loss_weight: float = 0.0  # in both phases
 
     @classmethod
-    def from_arguments(cls, args: Any, objective: Loss | None, traits: Traits, tokenizer: Any) -> "Phases":
+    def from_arguments(
+        cls, args: StructuredTrainingArguments, objective: Loss | None, traits: Traits, tokenizer: object
+    ) -> Phases:
         """Resolve the names for a head with these traits, and refuse what cannot work on it."""
         if objective is not None and (args.objective != "mle" or args.objective_kwargs):
             raise ValueError("Give the objective once: as an object to the trainer, or by name in the arguments")
-        args = with_auto(args, traits, tokenizer)
+        args = with_auto(args, traits, tokenizer is not None)
         chosen, mle_weight = args.objective if objective is None else objective, 0.0
         if isinstance(chosen, str):
             chosen, mle_weight = resolve(chosen, args.objective_kwargs or {}, traits)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any
 
 from transformers.trainer import TRAINING_ARGS_NAME
 
@@ -55,7 +55,7 @@ class _InertUnpickler(pickle.Unpickler):
         return found if isinstance(found, type) and issubclass(found, Enum) else _Inert
 
 
-def kept_arguments(given: Mapping) -> dict:
+def kept_arguments(given: Mapping[str, object]) -> dict[str, Any]:
     """Those that decide what a run learns, as JSON. A name such as `module:Class` is left out: it would be imported."""
     names = {field.name for field in fields(StructuredTrainingArguments) if field.init}
     kept = {name: value for name, value in given.items() if name in names and not name.startswith(_NOT_KEPT)}
@@ -64,7 +64,7 @@ def kept_arguments(given: Mapping) -> dict:
     return json.loads(json.dumps(kept, default=lambda _: None))
 
 
-def read_plan(checkpoint: Path | None) -> dict:
+def read_plan(checkpoint: Path | None) -> dict[str, Any]:
     """What a checkpoint says of its run. Formats 1 and 2 hold their `arguments` only as a pickle."""
     if checkpoint is None or not (checkpoint / run_folder.PLAN).exists():
         return {}
@@ -78,7 +78,7 @@ def read_plan(checkpoint: Path | None) -> dict:
     return plan
 
 
-def checkpoint_for(options: Mapping) -> Path | None:
+def checkpoint_for(options: Mapping[str, Any]) -> Path | None:
     """The checkpoint that a command with these training arguments goes on from."""
     folder, named = Path(options["output_dir"]).expanduser(), options.get("resume_from_checkpoint")
     afresh = options.get("overwrite_output_dir") and named is not True
@@ -86,7 +86,7 @@ def checkpoint_for(options: Mapping) -> Path | None:
     return own[-1] if own else Path(named) if isinstance(named, str) else None
 
 
-def resumed_arguments(options: Mapping, saved: Mapping) -> StructuredTrainingArguments:
+def resumed_arguments(options: Mapping[str, object], saved: Mapping[str, object]) -> StructuredTrainingArguments:
     unset = {name: value for name, value in saved.items() if name not in options}
     for names in _DECIDED_TOGETHER:
         if any(options[name] != saved.get(name) for name in names if name in options):
@@ -111,7 +111,7 @@ def resumed_phases(
     objective: Loss | None,
     traits: Traits,
     tokenizer: "PreTrainedTokenizerBase | None",
-    plan: Mapping,
+    plan: Mapping[str, Any],
 ) -> Phases:
     """The phases, with `plan` in the place of the presets, unless the run goes on with another objective."""
     fresh = Phases.from_arguments(args, objective, traits, tokenizer)
@@ -128,7 +128,7 @@ def resumed_phases(
             setattr(args, key, plan.get(key, 0))  # what a plan does not name came later, and was off
     if objective is None and name in NAMES["objective"]:
         settings = {key: value for key, value in saved.items() if key not in NAMES or _is_built_in(key, value)}
-        for key, value in cast(dict, args.objective_kwargs or {}).items():
+        for key, value in (args.objective_kwargs or {}).items():
             settings[key] = refined(settings.get(key), value) if key in NAMES else value
         args.objective, args.objective_kwargs = name, settings
     presets = {key: value for key, value in traits.presets.items() if key not in NAMES["objective"]}

@@ -1,20 +1,25 @@
 """A learning-rate schedule for each phase."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import SchedulerType, get_scheduler
 
+if TYPE_CHECKING:
+    from ..arguments import StructuredTrainingArguments
 
-def has_two_schedules(args: Any) -> bool:
+
+def has_two_schedules(args: StructuredTrainingArguments) -> bool:
     settings = (args.structured_learning_rate, args.structured_lr_scheduler_type, args.structured_warmup_steps)
     return any(setting is not None for setting in settings)
 
 
-def scheduler_settings(args: Any, steps: int) -> Any:
+def scheduler_settings(args: StructuredTrainingArguments, steps: int) -> dict[str, float] | None:
     """`lr_scheduler_kwargs`, in which `num_decay_steps` may be a fraction of the steps, as `warmup_steps` may."""
     settings = args.lr_scheduler_kwargs
     if settings and 0 < (share := settings.get("num_decay_steps", 0)) < 1:
@@ -22,7 +27,9 @@ def scheduler_settings(args: Any, steps: int) -> Any:
     return settings
 
 
-def _shape(args: Any, kind: str, peak: float, warmup: float, steps: int) -> Callable[[int], float]:
+def _shape(
+    args: StructuredTrainingArguments, kind: str, peak: float, warmup: float, steps: int
+) -> Callable[[int], float]:
     """A stock schedule, as the share of its peak that it gives at each step."""
     settings = scheduler_settings(args, steps) if SchedulerType(kind) == args.lr_scheduler_type else None
     warmup_steps = int(warmup) if warmup >= 1 else math.ceil(steps * warmup)
@@ -39,7 +46,9 @@ def _shape(args: Any, kind: str, peak: float, warmup: float, steps: int) -> Call
 class TwoSchedules(LambdaLR):
     """A whole schedule over the warm-up, then another over the structured phase. All groups scale alike."""
 
-    def __init__(self, optimizer: Any, args: Any, switch: int, max_steps: int) -> None:
+    def __init__(
+        self, optimizer: torch.optim.Optimizer, args: StructuredTrainingArguments, switch: int, max_steps: int
+    ) -> None:
         peak = args.learning_rate if args.structured_learning_rate is None else args.structured_learning_rate
         scale = 1.0 if args.structured_learning_rate is None else peak / args.learning_rate
         kind = args.structured_lr_scheduler_type or args.lr_scheduler_type
