@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR, LRScheduler
-from transformers import Trainer, TrainerCallback
+from torch.optim.lr_scheduler import LRScheduler
+from transformers import Trainer
 from transformers.trainer_utils import BestRun, EvalLoopOutput, TrainOutput, has_length, unwrap_peft_model
 
 from ..hub.cards import CardDetails
@@ -31,6 +31,7 @@ from .callbacks.early_stopping import EarlyStopping
 from .callbacks.perturbation import Perturbation
 from .callbacks.refresh import Refresh
 from .callbacks.sparse_embeddings import SparseEmbeddings
+from .callbacks.start import Start
 from .callbacks.step_statistics import StepStatistics
 from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
@@ -40,7 +41,7 @@ from .evaluation import Evaluation, evaluate_batch
 from .loss import batch_loss
 from .plan.auto import keep_best_model
 from .plan.resuming import resumed_phases
-from .plan.schedule import TwoSchedules, has_two_schedules, move_to, scheduler_settings
+from .plan.schedule import TwoSchedules, has_two_schedules, scheduler_settings
 from .plan.speedups import choose_speedups
 from .ranks import tell
 from .run.output_dir import OutputDir
@@ -55,23 +56,6 @@ if TYPE_CHECKING:
 
     from ..formats.corpus import Row
     from ..objectives.rewards import Reward
-
-
-class _Start(TrainerCallback):
-    """What has to wait until the model is wrapped and a checkpoint is loaded."""
-
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        self.trainer = trainer
-
-    def on_train_begin(
-        self, args: StructuredTrainingArguments, *_: object, lr_scheduler: LRScheduler, **__: object
-    ) -> None:
-        devices.compile_backbone(self.trainer.head, args)
-        if lr_scheduler is self.trainer._own_scheduler and isinstance(lr_scheduler, LambdaLR):
-            move_to(lr_scheduler, lr_scheduler.last_epoch)  # a saved rate may be another schedule's
-
-    def on_step_end(self, *_: object, **__: object) -> None:
-        self.trainer.steps_taken += 1
 
 
 class StructuredTrainer(CompatibleTrainer):
@@ -132,14 +116,12 @@ class StructuredTrainer(CompatibleTrainer):
         self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
         self.statistics, self.evaluation = StepStatistics(self), Evaluation(self)
         self.sparse_embeddings = SparseEmbeddings(self)
-        self.callback_handler.callbacks.insert(
-            0, self.sparse_embeddings
-        )  # the others see the whole model after an update
-        callbacks = [self.early_stopping, self.output, self.refresh, _Start(self), self.switch, self.collapse]
+        self.callback_handler.callbacks.insert(0, self.sparse_embeddings)  # the others see the whole table
+        callbacks = [self.early_stopping, self.output, self.refresh, Start(self), self.switch, self.collapse]
         for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self.micro_step = 0
-        self._own_scheduler: LRScheduler | None = None
+        self.own_scheduler: LRScheduler | None = None
 
         self._given_objective = objective
         self.has_own_collator = data_collator is not None
@@ -159,7 +141,7 @@ class StructuredTrainer(CompatibleTrainer):
         self.perturbation.prepare()
         self.early_stopping.prepare()
         keep_best_model(self)
-        if has_two_schedules(args) and self.lr_scheduler not in (None, self._own_scheduler):
+        if has_two_schedules(args) and self.lr_scheduler not in (None, self.own_scheduler):
             raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         self.planned_steps = args.max_steps
         if args.max_steps <= 0 and self.train_dataset is not None:
@@ -257,13 +239,13 @@ class StructuredTrainer(CompatibleTrainer):
         return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Optimizer | None = None) -> LRScheduler | None:
-        if self.lr_scheduler in (None, self._own_scheduler):  # a second run gets a new one
+        if self.lr_scheduler in (None, self.own_scheduler):  # a second run gets a new one
             self.lr_scheduler = None
             if self.phases.mle_steps is not None and has_two_schedules(self.args):
                 switch = self.phases.switch_step(num_training_steps)
                 self.lr_scheduler = TwoSchedules(optimizer or self.optimizer, self.args, switch, num_training_steps)
             with changed(self.args, lr_scheduler_kwargs=scheduler_settings(self.args, num_training_steps)):
-                self._own_scheduler = super().create_scheduler(num_training_steps, optimizer)
+                self.own_scheduler = super().create_scheduler(num_training_steps, optimizer)
         return self.lr_scheduler
 
     def train(

@@ -12,10 +12,10 @@ import torch
 from accelerate.utils import send_to_device
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers import TrainerCallback
 
 from ...models.input_places import CURRENT
 from ..loss import batch_loss
+from ..part import TrainerPart
 
 if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
@@ -137,11 +137,11 @@ class AdversarialStep:
         self.probes = None
 
 
-class Perturbation(TrainerCallback):
+class Perturbation(TrainerPart):
     """Applies both to each step after the switch."""
 
     def __init__(self, trainer: StructuredTrainer) -> None:
-        self.trainer = trainer
+        super().__init__(trainer)
         self.hook: RemovableHandle | None = None
         self.masking: WordMasking | None = None
         self.adversary: AdversarialStep | None = None

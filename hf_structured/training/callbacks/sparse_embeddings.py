@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from transformers import TrainerCallback
+
+from ..part import TrainerPart
 
 if TYPE_CHECKING:
     from ..trainer import StructuredTrainer
@@ -36,7 +37,7 @@ def _spread(values: Tensor, places: Tensor, rows: int) -> Tensor:
     return _with_rows(values.new_zeros(rows, values.shape[1]), places, values)
 
 
-class SparseEmbeddings(TrainerCallback):
+class SparseEmbeddings(TrainerPart):
     """A row that has had no gradient has zero moments, so the dense update would only decay it.
 
     The table's gradient is sparse. From the last backward pass of a step until the update, its weight holds only the
@@ -44,7 +45,7 @@ class SparseEmbeddings(TrainerCallback):
     """
 
     def __init__(self, trainer: StructuredTrainer) -> None:
-        self.trainer = trainer
+        super().__init__(trainer)
         self.table: nn.Embedding | None = None  # during a run that updates sparsely
         self.rows: Tensor | None = None  # in order, while the optimizer's moments are of these alone
         self.whole: Tensor | None = None  # the table's weight, while it is narrowed
