@@ -41,7 +41,7 @@ def median_seconds(
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     return int(re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
 
 
@@ -64,9 +64,9 @@ def peak_bytes(function: Callable[[], object], device: str = "cpu") -> int | Non
         Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
     except OSError:
         return None
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     function()
-    return max(0, _status_bytes("VmHWM") - before)
+    return max(0, status_bytes("VmHWM") - before)
 
 
 def milliseconds(seconds: float | None) -> str:
