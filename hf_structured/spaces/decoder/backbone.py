@@ -30,7 +30,7 @@ class Backbone(Protocol):
         """`[steps, width]`: the state that predicts each unpadded position of `history` `[batch, k, length]`."""
 
     def project(self, hidden: Tensor) -> Tensor:
-        """Logits `[steps, vocabulary]`, in at least float32."""
+        """Logits `[steps, vocabulary]`, in the type that the model computes them in."""
 
     def ordinary_tokens(self, tokenizer: object) -> Tensor:
         """Boolean `[vocabulary]`: the tokens that are text, not markers or unused rows."""

@@ -9,9 +9,9 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, draw, lengths, trim
+from ..outputs import PAD, draw, lengths, same_length, trim
 from ..repeats import distinct
-from ..steps import PickAndNormalize, StepScores, spread_steps
+from ..steps import PickAndNormalize, StepScores, at_least_float32, spread_steps
 from . import edits
 from .backbone import Backbone
 from .beam import beam_search
@@ -19,6 +19,9 @@ from .prefixes import prefix_ids
 
 SELF_NORMALIZATION = 0.1
 """Weight of Σ (log Zₜ)² in a globally normalised decoder's likelihood."""
+
+HELD_CANDIDATES, HELD_IN_HALF_PRECISION = 2, 5
+"""The longest list whose logits are kept whole. They then take about the memory of the stock cross-entropy."""
 
 
 def search_limits(gold: Tensor) -> Tensor:
@@ -51,6 +54,7 @@ class DecoderSpace(Space):
         self.limits = limits.minimum(self.room).clamp(min=1)
         self.context = context
         self._traits = traits
+        self._waiting: Tensor | None = None
         self._passes: list[tuple[Tensor, StepScores]] = []
 
     @property
@@ -65,29 +69,43 @@ class DecoderSpace(Space):
 
     def step_logits(self, history: Tensor, withheld: Tensor | None = None, at: Tensor | None = None) -> Tensor:
         hidden = self.backbone.hidden(history[:, None], withheld)
-        return self.backbone.project(hidden if at is None else hidden[at[history != PAD]])
+        return at_least_float32(self.backbone.project(hidden if at is None else hidden[at[history != PAD]]))
+
+    def will_score(self, gold: Tensor) -> None:
+        """Let `gold` join the first list that is scored, with which it shares prefixes and the backward pass."""
+        self._waiting = gold
 
     def _forced(self, outputs: Tensor) -> StepScores:
         """Teacher-force `outputs`. Each tensor is run once, so a margin and a likelihood share the gold's pass."""
         for known, steps in self._passes:
             if known is outputs:
                 return steps
+        if not torch.is_grad_enabled():
+            return self._run(outputs)
+        gold, self._waiting = self._waiting, None
+        if gold is None or outputs.dim() == 2:
+            steps = self._run(outputs)
+        else:
+            both = self._run(torch.cat(same_length(outputs, gold[:, None]), 1))
+            steps = StepScores(*(part[:, :-1, : outputs.shape[2]] for part in both))
+            self._passes.append((gold, StepScores(*(part[:, -1, : gold.shape[1]] for part in both))))
+        self._passes.append((outputs, steps))
+        return steps
+
+    def _run(self, outputs: Tensor) -> StepScores:
         listed = trim(outputs if outputs.dim() == 3 else outputs[:, None])
         hidden = self.backbone.hidden(listed)
         if listed.shape[1] == 1:
             picked, log_normalizers = self._pick(hidden, listed[listed != PAD][:, None])
         else:
             picked, log_normalizers = self._pick_listed(hidden, listed)
-        steps = spread_steps(picked, log_normalizers, outputs, outputs[..., None])
-        if torch.is_grad_enabled():
-            self._passes.append((outputs, steps))
-        return steps
+        return spread_steps(picked, log_normalizers, outputs, outputs[..., None])
 
     def _pick(self, hidden: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         return PickAndNormalize.apply(self.backbone.project(hidden), tokens)
 
     def _pick_listed(self, hidden: Tensor, listed: Tensor) -> tuple[Tensor, Tensor]:
-        """`_pick` for the steps of `listed` `[batch, k, length]`, holding one candidate's worth of logits at a time."""
+        """`_pick` for the steps of `listed` `[batch, k, length]`. A long list is projected in k chunks."""
         k, steps = listed.shape[1], listed != PAD
         first, places = distinct(prefix_ids(listed)[steps])
         if not hidden[first[places]].equal(hidden):  # under dropout, equal prefixes lead to different states
@@ -100,7 +118,9 @@ class DecoderSpace(Space):
         targets = tokens.new_zeros(len(first), int(columns.max()) + 1 if len(columns) else 1)
         targets[states, columns] = pairs % self.traits.size
         # The number of chunks follows from k alone, since FSDP needs the same calls on every rank.
-        *early, last = zip(hidden[first].tensor_split(k), targets.tensor_split(k), strict=True)
+        held = HELD_IN_HALF_PRECISION if torch.is_autocast_enabled(hidden.device.type) else HELD_CANDIDATES
+        chunks = 1 if k <= held else k
+        *early, last = zip(hidden[first].tensor_split(chunks), targets.tensor_split(chunks), strict=True)
         # The backward pass starts with the last chunk, and recomputes the logits of the others.
         parts = [*(checkpoint(self._pick, *chunk, use_reentrant=False) for chunk in early), self._pick(*last)]
         picked, log_normalizers = (torch.cat(part) for part in zip(*parts, strict=True))

@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from ...models.head import Batch, Head
 from .configs import decoder_config, end_tokens, special_ids, token_ids
 from .hooks import evaluating, without_projection
-from .steps import CachedSteps, at_least_float32
+from .steps import CachedSteps
 
 
 def other_inputs(inputs: Batch, known: Collection[str]) -> list[str]:
@@ -60,7 +60,7 @@ class ModelBatch(ABC):
         return self.model.stock_forward(**inputs).logits
 
     def project(self, hidden: Tensor) -> Tensor:
-        return at_least_float32(self._plain_projection(hidden) if self.has_plain_projection() else hidden)
+        return self._plain_projection(hidden) if self.has_plain_projection() else hidden
 
     def _plain_projection(self, hidden: Tensor) -> Tensor:
         logits = self.model.get_output_embeddings()(hidden)

@@ -10,7 +10,7 @@ from transformers.utils import ModelOutput
 
 from ...messages import check_count
 from ...models.head import Batch, Head, Options, StructuredOutput
-from ...objectives.base import Loss
+from ...objectives.base import Loss, Mixture
 from ...spaces.context import Context, Traits
 from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized_likelihood
 from ...spaces.outputs import PAD, lengths, trim
@@ -18,8 +18,8 @@ from ...spaces.steps import pick_steps
 from .batch import ModelBatch
 from .configs import decoder_config
 from .decoding import SETTINGS, Decoding, learnt_limit
+from .hooks import sparse_lookups
 from .presets import PRESETS
-from .steps import at_least_float32
 
 
 class NBest(NamedTuple):
@@ -105,14 +105,11 @@ class StepwiseHead(Head):
             self.learn_length(int(lengths(self.step_targets(labels)).max()))
         if objective is None and decoding is None:
             return self._stock_output(labels, inputs)
-        batch, gold = self.read_batch(inputs, labels)
         results = {}
-        if objective is not None and gold is not None:
-            batch.check_trainable(gold)
-            context = self._context(context)
-            limits = self._search_limits(batch, gold, context)
-            space = DecoderSpace(batch, self.traits, limits, context, cuts_short=True)
-            results = self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
+        with sparse_lookups(self):
+            batch, gold = self.read_batch(inputs, labels)
+            if objective is not None and gold is not None:
+                results = self._structured_losses(batch, gold, objective, self._context(context))
         if decoding is not None:
             settings = dict(decoding)
             k = settings.pop("k", None)
@@ -124,11 +121,20 @@ class StepwiseHead(Head):
             results["decoded"] = trim(found.outputs[:, 0])
         return GeneratorOutput(**results)
 
+    def _structured_losses(
+        self, batch: ModelBatch, gold: Tensor, objective: Loss, context: Context
+    ) -> dict[str, Tensor]:
+        batch.check_trainable(gold)
+        space = DecoderSpace(batch, self.traits, self._search_limits(batch, gold, context), context, cuts_short=True)
+        if isinstance(objective, Mixture):
+            space.will_score(gold)
+        return self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
+
     def _stock_output(self, labels: Tensor | None, inputs: Batch) -> ModelOutput:
         output = self.stock_forward(labels=labels, **inputs)
         if labels is not None and self.options["normalization"] == "global":
             targets = self.step_targets(labels)
-            steps = pick_steps(at_least_float32(output.logits[targets != PAD]), targets, targets[..., None])
+            steps = pick_steps(output.logits[targets != PAD], targets, targets[..., None])
             output.loss = self_normalized_likelihood(steps).sum() / lengths(targets).sum().clamp(min=1)
         return output
 

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
 
 from ...models.head import Batch, Head
+from ...models.sharding import is_sharded
 
 T = TypeVar("T")
 
@@ -55,6 +57,34 @@ def without_projection(model: Head, inputs: Batch) -> tuple[Tensor, Tensor]:
             hooks.enter_context(layer.register_forward_pre_hook(in_this_thread(keep)))
         logits = model.stock_forward(**inputs).logits
     return seen[0], logits
+
+
+@contextmanager
+def sparse_lookups(model: Head) -> Iterator[None]:
+    """For a loss that passes through the output layer: embeddings that are tied to it add only their rows' gradients.
+
+    The sum is dense and the same. Otherwise each lookup fills a gradient the size of the table with zeros.
+    """
+    weight = getattr(model.get_output_embeddings(), "weight", None)
+    tied = [layer for layer in model.modules() if isinstance(layer, nn.Embedding) and layer.weight is weight]
+    tied = [layer for layer in tied if layer.weight.is_cpu and not layer.sparse and not layer.scale_grad_by_freq]
+    if not torch.is_grad_enabled() or is_sharded(model) or is_compiled(model):
+        tied = []
+    if tied and torch.is_autocast_enabled("cpu"):
+        # Autocast keeps this cast. Made first, its dense gradient comes last, and then takes the sparse ones in place.
+        nn.functional.linear(tied[0].weight.detach()[:0], tied[0].weight)
+    try:
+        for layer in tied:
+            layer.sparse = True
+        yield
+    finally:
+        for layer in tied:
+            layer.sparse = False
+
+
+def is_compiled(model: nn.Module) -> bool:
+    """Compiled code does not notice new hooks."""
+    return any(module._compiled_call_impl is not None for module in model.modules())
 
 
 def recomputes_layers(model: nn.Module) -> bool:

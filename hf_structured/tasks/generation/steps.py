@@ -5,22 +5,18 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING
 
-import torch
 from torch import Tensor
 
 from ...models.sharding import is_sharded, on_any_rank
 from .hooks import evaluating
+from .small_matmuls import step_mode
 
 if TYPE_CHECKING:
     from .batch import ModelBatch
-
-
-def at_least_float32(logits: Tensor) -> Tensor:
-    return logits.to(torch.promote_types(logits.dtype, torch.float32))
 
 
 @cache
@@ -34,6 +30,7 @@ class CachedSteps(ABC):
     def __init__(self, batch: ModelBatch) -> None:
         self.batch = batch
         self.in_step_with_ranks = is_sharded(batch.model)
+        self.matmuls = nullcontext() if self.in_step_with_ranks else step_mode(batch.model, batch.device)
         self.mode = ExitStack()
         self.mode.enter_context(evaluating(batch.model))
 
@@ -50,7 +47,8 @@ class CachedSteps(ABC):
     def step(self, tokens: Tensor | None) -> Tensor:
         if self.in_step_with_ranks:
             on_any_rank(True, self.batch.device)
-        return self._advance(tokens)
+        with nullcontext() if tokens is None else self.matmuls:  # the first step reads the whole input
+            return self._advance(tokens)
 
     def close(self) -> None:
         while self.in_step_with_ranks and on_any_rank(False, self.batch.device):

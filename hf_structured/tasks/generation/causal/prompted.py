@@ -1,7 +1,7 @@
 """Any decoder-only Transformers model, as the `Backbone` that the decoder's space works on."""
 
 import inspect
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 
 import torch
 from torch import Tensor, nn
@@ -11,11 +11,11 @@ from ....models.head import Batch, Head
 from ....models.input_places import input_at
 from ....models.sharding import is_sharded
 from ....spaces.outputs import PAD, lengths, pack, trim
+from ....spaces.steps import at_least_float32
 from ..batch import ModelBatch
 from ..configs import decoder_config, position_limit
 from ..hooks import blanking, evaluating
-from ..small_matmuls import SmallMatmuls, has_small_matmuls
-from ..steps import CachedSteps, at_least_float32, cache_argument
+from ..steps import CachedSteps, cache_argument
 
 USUAL_NEW_TOKENS = 256
 
@@ -97,11 +97,6 @@ def unmasked(tokens: Tensor) -> Batch:
 
 class PromptedSteps(CachedSteps):
     batch: PromptedBatch
-
-    def step(self, tokens: Tensor | None) -> Tensor:
-        is_small = tokens is not None and not self.in_step_with_ranks and has_small_matmuls(self.batch.device)
-        with SmallMatmuls() if is_small else nullcontext():
-            return super().step(tokens)
 
     def _idle(self) -> None:
         self.batch.model.stock_forward(**unmasked(self.batch.prompts[:1, :1]))

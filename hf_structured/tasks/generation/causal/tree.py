@@ -13,10 +13,11 @@ from ....models.sharding import is_sharded
 from ....spaces.decoder.prefixes import prefix_ids
 from ....spaces.outputs import PAD
 from ....spaces.repeats import distinct
+from ....spaces.steps import at_least_float32
 from ..batch import additive_mask
 from ..configs import takes_any_mask
 from ..hooks import recomputes_layers
-from ..steps import at_least_float32, cache_argument
+from ..steps import cache_argument
 from .prompted import PromptedBatch, PromptedSteps, unmasked
 
 FAMILIES = (
@@ -177,7 +178,7 @@ class TreeSteps(PromptedSteps):
         if tokens is None:
             last, cache = self.batch.read_prompts()
             self.cache = Cache(layers=[_Buffered(layer) for layer in cache.layers])
-            return self.batch.project(last).clone()
+            return at_least_float32(self.batch.project(last)).clone()
         kept, self.rows, counts = self.rows.unique_consecutive(return_inverse=True, return_counts=True)
         if not kept.equal(torch.arange(len(self.positions), device=kept.device)):
             self.cache.reorder_cache(kept)

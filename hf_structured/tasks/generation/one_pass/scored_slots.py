@@ -9,11 +9,11 @@ from ....spaces.context import Context
 from ....spaces.lattice.slots import Choices, connect, own_slots, place
 from ....spaces.lattice.space import Lattice
 from ....spaces.outputs import PAD
+from ....spaces.steps import at_least_float32
 from ..batch import additive_mask
 from ..configs import takes_any_mask
 from ..hooks import without_projection
 from ..seq2seq.encoded import EncodedBatch
-from ..steps import at_least_float32
 from .crf import COPY, DELETE, WRITE
 
 SLOTS_AT_ONCE = 512  # bounds the memory of logits over the whole vocabulary

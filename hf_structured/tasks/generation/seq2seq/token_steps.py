@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import DynamicLayer, EncoderDecoderCache
 
-from ..steps import CachedSteps, at_least_float32, cache_argument
+from ....spaces.steps import at_least_float32
+from ..steps import CachedSteps, cache_argument
 from .work_sharing import SharedKeys, has_shortcuts
 
 if TYPE_CHECKING:

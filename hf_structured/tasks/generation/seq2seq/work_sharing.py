@@ -10,7 +10,7 @@ from ....models.head import Batch, Head
 from ....models.sharding import is_sharded
 from ....spaces.repeats import distinct
 from ..configs import takes_any_mask
-from ..hooks import in_this_thread, recomputes_layers
+from ..hooks import in_this_thread, is_compiled, recomputes_layers
 
 FAMILIES = ("t5", "mt5", "bart", "mbart", "plbart", "marian", "pegasus", "m2m_100", "blenderbot", "blenderbot-small")
 MIN_PACKED_WIDTH = 128
@@ -101,7 +101,7 @@ class Packing:
 
 def worth_packing(model: Head) -> bool:
     # Packing adds kernel launches, which is what a GPU's small steps mostly consist of.
-    if model.get_encoder()._compiled_call_impl is not None:  # compiled code does not notice new hooks
+    if is_compiled(model):
         return False
     return has_shortcuts(model) and model.device.type == "cpu" and model.config.d_model >= MIN_PACKED_WIDTH
 
