@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....formats.corpus import Corpus, Row
-from ....formats.readers.prompts import prompt_rows, read_prompts
+from ....formats.readers.prompts import read_prompts
 from ....formats.references import References
 from ...analysis.findings import finding
 from ...base import Report, lazily
@@ -48,7 +48,7 @@ class TextGeneration(Generator):
     auto_class = lazily("head:AutoStructuredModelForCausalLM")
     collator: type[PromptCollator] = lazily("collator:PromptCollator")
     pipeline = lazily("pipeline:CompletionPipeline")
-    read_file, read_dataset = staticmethod(keeping_columns(read_prompts)), staticmethod(keeping_columns(prompt_rows))
+    read_file = read_dataset = staticmethod(keeping_columns(read_prompts))
     predictor = CompletionPredictor
     noun, example = "decoder-only language model", "Who was Ada Lovelace?"
 

@@ -8,8 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ....formats.corpus import Corpus, Row
-from ....formats.readers.pairs import pair_rows, read_pairs
-from ....formats.readers.prompts import open_pair_rows, read_open_pairs
+from ....formats.readers.pairs import read_open_pairs, read_pairs
 from ....formats.references import References
 from ...analysis.findings import finding, input_fit, token_ids, with_examples
 from ...base import Report, lazily
@@ -38,7 +37,7 @@ class Seq2Seq(Generator):
     auto_class = lazily("auto:AutoStructuredModelForSeq2SeqLM")
     collator = lazily("collator:PairCollator")
     pipeline = lazily("pipeline:Seq2SeqPipeline")
-    read_file, read_dataset = staticmethod(keeping_columns(read_pairs)), staticmethod(keeping_columns(pair_rows))
+    read_file = read_dataset = staticmethod(keeping_columns(read_pairs))
     predictor = Seq2SeqPredictor
     noun, hub_name = "sequence-to-sequence model", "text2text-generation"
 
@@ -48,7 +47,7 @@ class Seq2Seq(Generator):
     def judged_by(self, reward: Reward | None) -> Generator:
         task = super().judged_by(reward)
         if reward is not None:
-            task.read_file, task.read_dataset = keeping_columns(read_open_pairs), keeping_columns(open_pair_rows)
+            task.read_file = task.read_dataset = keeping_columns(read_open_pairs)
         return task
 
     def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
