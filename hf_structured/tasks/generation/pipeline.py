@@ -9,8 +9,9 @@ from ...formats.references import Completion, References
 from ...messages import check_count
 from ...models.head import Options
 from ...objectives.bayes_risk import bayes_risks
-from ...objectives.costs import Cost, as_cost
+from ...objectives.costs import Cost
 from ...objectives.presets import build
+from ...objectives.rewards import as_cost
 from ...spaces.context import Context
 from ...spaces.outputs import to_lists
 from ..inference.predictor import Record

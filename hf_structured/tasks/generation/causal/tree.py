@@ -114,8 +114,8 @@ class TreeBatch(PromptedBatch):
         if getattr(config, "sliding_window", None) and (kinds is None or "sliding_attention" in kinds):
             near = self._additive(visible & (positions[:, None] > own[..., None] - config.sliding_window))
             mask = near if kinds is None else {"full_attention": mask, "sliding_attention": near}
-        inputs: Batch = {"input_ids": tokens.clamp(min=0), "position_ids": own, "attention_mask": mask}
-        return inputs | {"use_cache": cache is not None, self.cache_name: cache}
+        inputs = {"input_ids": tokens.clamp(min=0), "position_ids": own, "attention_mask": mask}
+        return {**inputs, "use_cache": cache is not None, self.cache_name: cache}
 
     def _additive(self, visible: Tensor) -> Tensor:
         """In the type that attention computes in, or each layer would keep a converted copy for the backward pass."""
