@@ -7,6 +7,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+from safetensors.torch import load_file
 
 from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
@@ -67,6 +68,11 @@ def test_a_recipe_trains(recipe, stand_ins, tmp_path):
     history = json.loads((tmp_path / "trainer_state.json").read_text())["log_history"]
     losses = {entry["step"]: entry["eval_loss"] for entry in reversed(history) if "eval_loss" in entry}
     assert losses[4] < losses[2]
+    # The CRF has a learning rate of its own, so the loss may fall while the backbone learns nothing.
+    start, at_switch = (load_file(folder / "model.safetensors") for folder in (model, tmp_path / "checkpoint-2"))
+    at_switch = {name.removeprefix("bert."): weight for name, weight in at_switch.items()}
+    alike = [name for name in start.keys() & at_switch.keys() if start[name].shape == at_switch[name].shape]
+    assert any(not start[name].equal(at_switch[name]) for name in alike)
 
 
 def like_conll2003():

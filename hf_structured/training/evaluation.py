@@ -85,8 +85,7 @@ def _add_scores(metrics: dict[str, float], scores: dict[str, float], prefix: str
 class Evaluation(TrainerPart):
     """Collects the results of a pass over a data set from all ranks, and scores them."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.results: list[Result] = []
         self.streamed_rows = 0
         self.label_scores: dict[str, dict[str, Scores]] = {}  # of the latest passes, by their metrics' prefix

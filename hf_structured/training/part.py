@@ -16,6 +16,10 @@ class TrainerPart(TrainerCallback):
 
     def __init__(self, trainer: StructuredTrainer) -> None:
         self.trainer = trainer
+        self.reset()
+
+    def reset(self) -> None:
+        """Set up what the part keeps, as it is before any run."""
 
     @property
     def args(self) -> StructuredTrainingArguments:

@@ -1,19 +1,14 @@
 """`hyperparameter_search`: what a trial aims at, and how it sets our arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from transformers import TrainingArguments
 
 from .part import TrainerPart
-
-if TYPE_CHECKING:
-    from .trainer import StructuredTrainer
 
 
 class _AsGiven:
@@ -27,8 +22,7 @@ _UNSET = object.__new__(_AsGiven)
 
 
 class Search(TrainerPart):
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.defaults: dict[str, object] = {}  # our arguments as they were before the search
 
     def aim(self, direction: object) -> tuple[Callable[[dict[str, float]], float], str]:

@@ -1,19 +1,13 @@
 """Averaged weights, as in the averaged perceptron (Collins 2002)."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ...models.sharding import local_part, reshard
 from ..part import TrainerPart
-
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
 
 
 class Averaging(TrainerPart):
@@ -23,8 +17,7 @@ class Averaging(TrainerPart):
     checkpoint opens as the model that was scored, and keeps the unaveraged weights in a file beside it.
     """
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.means: dict[str, Tensor] = {}  # in at least float32
         self.own: dict[str, Tensor] = {}  # while the model holds the means
         self.count = 0
@@ -57,7 +50,7 @@ class Averaging(TrainerPart):
             torch.save({"own": self.own, "means": finer, "count": self.count}, self._file(checkpoint))
 
     def on_train_begin(self, *_: object, **__: object) -> None:
-        self.means, self.own, self.count = {}, {}, 0
+        self.reset()
         steps = self.state.max_steps
         self.begins = steps - math.ceil(round(self.trainer.phases.average_weights * steps, 6))
         checkpoint = self.trainer.output.resumed_from
@@ -89,7 +82,7 @@ class Averaging(TrainerPart):
         self.show()  # a run can end only here
 
     def on_train_end(self, *_: object, **__: object) -> None:
-        self.means, self.own = {}, {}
+        self.reset()
 
 
 def _precise(weight: Tensor) -> Tensor:

@@ -1,24 +1,17 @@
 """Signs that the structured phase has wrecked the model."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, deque
-from typing import TYPE_CHECKING
 
 import torch
 from accelerate.utils import gather_object
+from transformers import PreTrainedTokenizerBase
 
+from ...models.head import Batch, Head
 from ..data.batches import REAL_ROWS
 from ..evaluation import Result, evaluate_batch, mean_loss
 from ..part import TrainerPart
 from ..ranks import tell
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
-    from ...models.head import Batch, Head
-    from ..trainer import StructuredTrainer
 
 MIN_ROWS = 8
 NEARLY_ALL = 0.9
@@ -63,17 +56,17 @@ def _score_signs(model: Head, loss: float, loss_at_switch: float | None) -> dict
 class CollapseWatch(TrainerPart):
     """Warns once of each kind of sign."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.switch: int | None = None
         self.latest: deque[Batch] = deque(maxlen=0)  # training batches
+        self.probed_loss: float | None = None  # at the switch, where there is no validation data
+        self.warned: set[str] = set()
 
     def on_train_begin(self, *_: object, **__: object) -> None:
+        self.reset()
         self.switch = self.trainer.switch.step
         batches = math.ceil(PROBED_ROWS / self.state.train_batch_size)
         self.latest = deque(maxlen=0 if self.switch is None else batches)
-        self.probed_loss: float | None = None
-        self.warned: set[str] = set()
 
     def on_step_end(self, *_: object, **__: object) -> None:
         if self.state.global_step == self.switch and self.trainer.eval_dataset is None:
@@ -82,7 +75,7 @@ class CollapseWatch(TrainerPart):
     def on_train_end(self, *_: object, **__: object) -> None:
         if self._is_past_switch() and self.latest and self._evaluated_loss(self.state.global_step) is None:
             self.check(self._probe(decode=True), "the latest training rows")
-        self.latest = deque(maxlen=0)
+        self.reset()
 
     def _is_past_switch(self) -> bool:
         return self.trainer.is_in_train and self.switch is not None and self.state.global_step > self.switch

@@ -1,19 +1,13 @@
 """Carry the lists of `Beam(refresh_every=…)` from step to step, between ranks, and through a checkpoint."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from accelerate.utils import gather_object
 
+from ...models.head import Batch
 from ...objectives.kept_lists import BatchLists, KeptLists
 from ..part import TrainerPart
-
-if TYPE_CHECKING:
-    from ...models.head import Batch
-    from ..trainer import StructuredTrainer
 
 FILE = "candidates.pt"
 
@@ -21,8 +15,7 @@ FILE = "candidates.pt"
 class Refresh(TrainerPart):
     """Every rank holds all the lists, since a row goes to another rank in each epoch."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.kept = KeptLists()
         self.batch: Batch = {}  # the step's, before any word is masked: a list is kept under its true source
 
@@ -36,8 +29,8 @@ class Refresh(TrainerPart):
             torch.save(self.kept.lists, checkpoint / FILE)
 
     def on_train_begin(self, *_: object, **__: object) -> None:
+        self.reset()
         checkpoint = self.trainer.output.resumed_from
-        self.kept = KeptLists()
         if checkpoint is not None and (checkpoint / FILE).exists():
             self.kept = KeptLists(torch.load(checkpoint / FILE, weights_only=True))
 
@@ -45,4 +38,4 @@ class Refresh(TrainerPart):
         self.kept.end_step(self.state.global_step, gather_object)
 
     def on_train_end(self, *_: object, **__: object) -> None:
-        self.kept, self.batch = KeptLists(), {}
+        self.reset()

@@ -1,22 +1,15 @@
 """What the steps add up on all ranks: the objective's figures for the log, and the loss that must stay finite."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from ..part import TrainerPart
 
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
-
 
 class StepStatistics(TrainerPart):
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.step_loss = torch.zeros(())
         self.sums: dict[str, Tensor] = {}  # each figure's total and its number of rows, since the last log
 

@@ -1,10 +1,9 @@
 """What happens at the switch. The step alone decides, so a resumed run agrees."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from torch.optim import Optimizer
 
 from ...hub.privacy import redacted
 from ..part import TrainerPart
@@ -12,17 +11,11 @@ from ..plan.schedule import TwoSchedules, move_to
 from ..ranks import tell
 from .dropout import Site, dropout_sites, without_dropout
 
-if TYPE_CHECKING:
-    from torch.optim import Optimizer
-
-    from ..trainer import StructuredTrainer
-
 
 class Switch(TrainerPart):
     """Ends the warm-up with a log entry, and with an evaluation and a checkpoint if there is validation data."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.step: int | None = None  # the steps before it, once a run with a switch has begun
         self.dropout_sites: list[Site] = []
 

@@ -4,13 +4,10 @@ A run that does not resume from its own folder refuses a finished run or a model
 aside. `overwrite_output_dir` deletes them instead. Nothing that the run itself reads is ever replaced.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.utils import CONFIG_NAME
@@ -18,15 +15,12 @@ from transformers.utils import CONFIG_NAME
 from ...formats.io.staging import finish_save, replacing_files
 from ...hub import cards, pushes
 from ...hub.privacy import redacted
+from ...models.head import Options
 from ..part import TrainerPart
 from ..plan.resuming import kept_arguments, read_plan
 from ..ranks import on_writers, tell
 from . import fingerprints, run_folder, same_run
 from .checkpoints import is_loaded_sharded
-
-if TYPE_CHECKING:
-    from ...models.head import Options
-    from ..trainer import StructuredTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -61,8 +55,7 @@ def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
 class OutputDir(TrainerPart):
     """Decides where a run goes on from, and guards what other runs have left."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.own_folder: Path | None = None  # where this trainer has run before
         self.foreign_model: Path | None = None  # another run's, which `save_model` must not replace
         self.resumed_from: Path | None = None

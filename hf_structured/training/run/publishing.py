@@ -1,7 +1,5 @@
 """A trainer's cards and pushes. Scores are filed under the weights that earned them, so a card shows no others."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os
@@ -12,7 +10,6 @@ from concurrent.futures import Future
 from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from huggingface_hub import CommitInfo, HfApi, ModelCard
@@ -32,9 +29,6 @@ from ..callbacks import refresh
 from ..part import TrainerPart
 from . import fingerprints, run_folder
 
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
-
 logger = logging.getLogger(__name__)
 
 _TIMINGS = ("runtime", "_per_second", "_time")
@@ -42,8 +36,7 @@ _EARLIER_CARD = "README-earlier-{}.md"
 
 
 class Publisher(TrainerPart):
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.details = CardDetails()
         self.scores: dict[int, dict[str, Scores]] = {}  # by weights, then by split
 
