@@ -35,6 +35,8 @@ def summary(trainer: StructuredTrainer, task: Task, name: str | None, splits: di
     switch = record["mle_steps"]
     both = f"{first}, then {second} after step {switch:,}"
     lines["objective"] = second if switch == 0 else both if switch < steps else first
+    if any(vars(trainer.speedups).values()):
+        lines["speed-ups"] = str(trainer.speedups)
     return "\n".join(f"{key:10}  {text}" for key, text in lines.items())
 
 

@@ -96,6 +96,8 @@ def build_trainer(
     if "output_dir" not in recipe.training_options:
         raise ValueError("Training needs output_dir")
     options = dict(recipe.training_options)
+    if "attn_implementation" in recipe.model_options:  # the user has chosen the kernel
+        options.setdefault("fast_attention", False)
     objective = None if isinstance(options.get("objective", ""), str) else options.pop("objective")
     config = saved_config(recipe.model_name_or_path, recipe.hub_options)
     rows = splits["train"].rows

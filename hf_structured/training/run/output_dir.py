@@ -175,8 +175,11 @@ class OutputDir(TrainerPart):
 
     def record(self) -> Options:
         """What a checkpoint says of its run."""
-        arguments = redacted(kept_arguments(vars(self.args)))
-        return same_run.settings_of(self.trainer) | {"inputs": self.inputs, "arguments": arguments}
+        return same_run.settings_of(self.trainer) | {
+            "inputs": self.inputs,
+            "arguments": redacted(kept_arguments(vars(self.args))),
+            "speedups": vars(self.trainer.speedups),
+        }
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         if self.resumed_from and self.saved_plan and not self.trainer.is_branch:
