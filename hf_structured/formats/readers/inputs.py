@@ -69,13 +69,14 @@ def token_inputs(
 
     def inputs(tables: Tables, several: bool) -> Iterator[Input]:
         for row, sentence in _token_rows(tables, sentence_column, wanted):
-            place = sentence.place()
-            with errors_at(place):
-                row = {"tokens": sentence.tokens or normal_words(split_text(row.get("text", "")).tokens), **row}
+            place, tokens = sentence.place(), sentence.tokens
+            if not tokens:
+                with errors_at(place):
+                    tokens = normal_words(split_text(row.get("text", "")).tokens)
             # Answers in the input must not be taken for the model's when the output is read.
             answers = [key for key, value in sentence.fields.items() if isinstance(value, list) and key in _ANSWERS]
             fields = beside({}, sentence.fields, answers)
-            yield row | sentence.document_key(several), place.line, fields, sentence.origin
+            yield {"tokens": tokens} | row | sentence.document_key(several), place.line, fields, sentence.origin
 
     return _pieces(path, reader, wanted, inputs)
 

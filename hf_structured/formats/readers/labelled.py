@@ -74,4 +74,3 @@ def _row(table: Table, index: int, texts: str, labels: str) -> Row:
 
 
 read_labelled = LabelledReader.as_function()
-labelled_rows = read_labelled

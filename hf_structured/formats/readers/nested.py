@@ -134,7 +134,6 @@ def read_parses(path: Paths, format: str | None = None, encoding: str = "utf-8")
 
 
 read_nested = NestedReader.as_function()
-nested_rows = read_nested
 
 
 def load_spans(path: Paths, tag_column: int | str | None = None, **options: object) -> "Dataset":

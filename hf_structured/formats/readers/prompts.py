@@ -21,7 +21,9 @@ class PromptReader(OpenPairReader):
             return
         for table in tables:
             for index, line in enumerate(table.lines):
-                rows.add(prompt_row(table, index, columns), line, table.fields(index, columns.values()), table.origin)
+                rows.add(
+                    prompt_row(table, index, columns), line, table.fields(index, {*columns.values()}), table.origin
+                )
 
 
 read_prompts = PromptReader.as_function()

@@ -49,7 +49,6 @@ class TaggedReader(SentenceReader):
 
 
 read_tagged = TaggedReader.as_function()
-tagged_rows = read_tagged
 
 
 @uncollected()

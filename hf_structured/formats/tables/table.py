@@ -103,9 +103,12 @@ class Table:
     def record(self, index: int) -> Record:
         return self.records[index] if self.records else {column: self.cells[column][index] for column in self.columns}
 
-    def fields(self, index: int, used: Collection[str | None]) -> Record:
+    def fields(self, index: int, used: set[str | None]) -> Record:
         """The row without the columns that were used, or that a sheet left with no name and no value."""
-        return _without(self.record(index), used)
+        record = self.record(index)
+        if used.issuperset(record) and used.issuperset(self.columns):  # the usual case, and much quicker
+            return {}
+        return _without(record, used)
 
     def filled_columns(self) -> list[str]:
         return [column for column in self.columns if any(cell not in (None, "") for cell in self.values(column))]
@@ -229,7 +232,10 @@ def class_name(text: str, names: Sequence[str] | Mapping[int, str], where: Place
 def _flatten(record: Record, prefix: str = "") -> Record:
     flat: Record = {}
     for key, value in record.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -107,14 +107,19 @@ class SentenceReader(Reader):
     def named(self, tags: list[str], table: Table, index: int | None, column: str = "") -> list[str]:
         """The tags of one row or of each, with names for numbers and without the white space around them."""
         names = self.names or table.class_names.get(column)
+        if not names:
+            return [*map(_normal_tag, tags)]
         found = {}
         for written in dict.fromkeys(tags):
-            tag = composed(written.replace("\u200b", "").strip())
-            if names:
-                where = table.place(tags.index(written) if index is None else index)
-                tag = EITHER.join(class_name(option, names, where) for option in self.choices(tag)) or tag
-            found[written] = sys.intern(tag)
+            tag = _normal_tag(written)
+            where = table.place(tags.index(written) if index is None else index)
+            found[written] = sys.intern(EITHER.join(class_name(one, names, where) for one in self.choices(tag)) or tag)
         return [*map(found.__getitem__, tags)]
+
+
+@lru_cache(maxsize=4096)
+def _normal_tag(written: str) -> str:
+    return sys.intern(composed(written.replace("\u200b", "").strip()))
 
 
 def _numbered_names(given: TagNames) -> dict[int, str]:

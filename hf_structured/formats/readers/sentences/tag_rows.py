@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 from ...corpus import Record, composed
-from ...io.limits import check_words, past_limit
+from ...io.limits import past_limit
 from ...tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES
 from ...tables.grids import split_at_spaces
 from ...tables.table import Column, Table, Tables, cell_text, is_blank, printed_list
@@ -40,14 +40,15 @@ def cell_items(cell: Any, where: Place, column: str) -> list[str]:
     return [item if isinstance(item, str) else cell_text(item, where, f"an item of {column}") for item in items]
 
 
-def _document_column(table: Table, used: Collection[str | None]) -> str | None:
+def _document_column(table: Table, used: set[str | None]) -> str | None:
     return next((column for column in table.documents if column not in used), None)
 
 
-def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: Collection[str | None]) -> Sentence:
+def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: set[str | None]) -> Sentence:
     """The sentence of a row, with the row's document and its other fields."""
-    check_words(len(words), table.place(index))
-    column = _document_column(table, used)
+    if len(words) > MAX_WORDS:
+        raise past_limit(table.place(index), "the text", MAX_WORDS, "words")
+    column = _document_column(table, used) if table.documents else None
     document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
     fields = table.fields(index, {*used, "document"} if column == "document" else used)
     return Sentence(words, tags, table.lines[index], table.origin, fields or NO_FIELDS, document)
