@@ -112,7 +112,8 @@ class Head(KeepsHeadUnderPeft):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(str(self.config.id2label[i]) for i in range(len(self.config.id2label)))
+        id2label = self.config.id2label  # once: a config's attributes are slow to read
+        return tuple(str(id2label[index]) for index in range(len(id2label)))
 
     @property
     def layout_inputs(self) -> tuple[str, ...]:
