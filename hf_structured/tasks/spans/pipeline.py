@@ -12,6 +12,7 @@ from ...formats.text.words import Words
 from ...formats.trees import penn_text, top_text
 from ...models.window_plan import padded
 from ..analysis.calibration import Calibration
+from ..inference.batching import Encoded
 from ..words.pipeline import EncodedText, WordPipeline, place
 from .grammar import MAX_SCORES, TREE, Grammar, grammar_of
 from .joined import JoinedPosterior, joined
@@ -73,12 +74,15 @@ class SpanFinder(WordPipeline[TextPosterior]):
         if top_k * words * self.grammar.width(words, text.longest_piece) > MAX_LISTED_CELLS:
             raise ValueError(f"top_k times the text's spans may be at most {MAX_LISTED_CELLS:,}. Lower top_k.")
 
+    def _chart_size(self, text: EncodedText) -> int:
+        return self.grammar.size(len(text.source.offsets), text.longest_piece)
+
     def outputs(
-        self, rows: Sequence[EncodedText], batch_size: int | None = None, **decoding: object
+        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object
     ) -> Iterator[tuple[int, Output]]:
         """A text whose chart would make a whole batch too large is read alone."""
-        size, grammar = self._rows_at_once(batch_size), self.grammar
-        is_large = [size * grammar.size(len(row.source.offsets), row.longest_piece) > MAX_SCORES for row in rows]
+        size = self._rows_at_once(batch_size)
+        is_large = [isinstance(row, EncodedText) and size * self._chart_size(row) > MAX_SCORES for row in rows]
         for alone in (True, False):
             some = [index for index, large in enumerate(is_large) if large == alone]
             found = super().outputs([rows[index] for index in some], 1 if alone else size, **decoding)

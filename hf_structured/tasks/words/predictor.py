@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -99,9 +99,14 @@ class SpanPredictor(Predictor):
         return super().records(pipe, corpus, file)
 
     def encode(self, pipe: Pipe, row: Record) -> EncodedText:
-        text = Words(row["text"], row["offsets"]) if "offsets" in row else row.get("text", row["tokens"])
-        reading = self.options_for("list") | {"split_sentences": self.given.get("split_sentences"), "row": row}
-        return pipe.preprocess(text, is_split_into_words=not isinstance(text, str), **reading)
+        text = Words(row["text"], row["offsets"]) if "offsets" in row else row["text" if "text" in row else "tokens"]
+        return pipe.preprocess(
+            text,
+            is_split_into_words=not isinstance(text, str),
+            top_k=self.given.get("top_k"),
+            split_sentences=self.given.get("split_sentences"),
+            row=row,
+        )
 
     def record(self, pipe: Pipe, output: Output, row: Record) -> Record:
         words = output[0]
@@ -156,6 +161,8 @@ class SpanPredictor(Predictor):
         corpus = self.task.as_predicted(corpus, options["split_as"], file)
         return {tuple(row["tokens"][start:end]) for row in corpus.rows for _, start, end in self.gold_spans(row)}
 
-    def errors(self, pipe: Pipe, records: list[Record], corpus: Corpus, seen: set[tuple[str, ...]] | None) -> Analysis:
+    def errors(
+        self, pipe: Pipe, records: list[Record], corpus: Corpus, seen: Collection[tuple[str, ...]] | None
+    ) -> Analysis:
         rows = [record[EXAMINED] for record in records]
         return span_errors(lines_of(corpus), rows, Calibration.of(pipe.model), seen, self.scheme == "plain")
