@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ def as_sentence(row):
 SENTENCES = [as_sentence(row) for row in tiny.span_rows(60)]
 DOCUMENTS = [row | {"document": str(index // 4)} for index, row in enumerate(SENTENCES)]
 TEXTS = [" ".join(row["tokens"]) for row in SENTENCES]
+RELEASED = Path(__file__).parents[1] / "release" / "format_2" / "nested"
 ONE_SENTENCE = {"sentences": 1, "most_sentences": 1, "most_words": 30}
 
 
@@ -130,6 +132,13 @@ def test_prediction_reads_what_training_did(tmp_path):
     whole = [{"text": " ".join(TEXTS[:4])}]
     assert found(predicted(whole)[0]) == found_singly(in_context, TEXTS[:4])
     assert found(predicted(whole, split_sentences=False)[0]) != found_singly(in_context, TEXTS[:4])
+
+
+def test_a_model_of_format_2_trains_on_without_context(tmp_path):
+    model = hs.AutoStructuredModelForSpanClassification.from_pretrained(RELEASED)
+    rows = [row | {"spans": []} for row in DOCUMENTS]
+    options = trainer_for(tmp_path, model=model, rows=rows).head.options
+    assert options["context_words"] == 0
 
 
 @pytest.mark.slow

@@ -53,6 +53,12 @@ class SpanHead(WordHead[SpanChart]):
         self.span_scorer = SpanScorer(config.get_text_config().hidden_size, config.num_labels)
         self.options["structure"] = self.grammar.structure
 
+    @classmethod
+    def upgraded(cls, options: Options) -> Options:
+        if options.get("format_version") == 2 and "training" in options:  # so a stopped run resumes as it began
+            options = {"context_words": 0, **options}
+        return super().upgraded(options)
+
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, Rules | SpanScorer):
             for parameter in module.parameters(recurse=False):
