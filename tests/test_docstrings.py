@@ -17,3 +17,8 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     for example in doctest.DocTestFinder().find(public, name, globs={"hs": hs, "torch": torch}):
         runner.run(example, out=report.append)
     assert not runner.failures, "".join(report)
+
+
+def test_every_public_class_has_an_example():
+    classes = {name: getattr(hs, name) for name in hs.__all__ if isinstance(getattr(hs, name), type)}
+    assert not [name for name, cls in classes.items() if ">>> " not in (cls.__doc__ or "")]

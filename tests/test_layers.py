@@ -1,9 +1,11 @@
 """Imports run one way, and heavy libraries load only when they are needed."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,21 @@ def test_imports_run_one_way():
             assert not (top == "hf_structured" and second in LAYERS[rank + 1 :]), f"{path} imports {name}"
             assert not (top == "transformers" and rank < LAYERS.index("models")), f"{path} imports {name}"
             assert not (top == "torch" and rank < LAYERS.index("spaces")), f"{path} imports {name}"
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts): path for path in ROOT.rglob("*.py")}
+    modules = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in modules.items()
+    }
+    graphlib.TopologicalSorter(graph).prepare()  # its CycleError names the modules
+
+
+def test_no_folder_has_more_than_16_loose_modules():
+    sizes = Counter(path.parent.relative_to(ROOT).as_posix() for path in ROOT.rglob("*.py") if path.stem[:2] != "__")
+    assert {folder for folder, size in sizes.items() if size > 16} <= {"formats/kinds"}
 
 
 def outside(*folders):

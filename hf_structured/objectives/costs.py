@@ -89,12 +89,6 @@ class FunctionCost(Cost):
         return super().measure_row(outputs, gold, row, context)
 
 
-def as_cost(cost: object) -> Cost:
-    from . import rewards
-
-    return rewards.as_cost(cost)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TokenCost(Cost):
     """A cost that is a sum over positions, so that a search can add it as it goes. Subclasses write `per_token`.
