@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from ..cli.flags import read_settings
 from ..cli.main import main as command
 from .samples import write_samples
 
@@ -42,7 +43,9 @@ def train(demo: Demo, folder: Path, extra_flags: list[str]) -> None:
         **{"output_dir": folder / "model", "overwrite_output_dir": True, "save_strategy": "no"},
         **{"per_device_train_batch_size": 16, "per_device_eval_batch_size": 32, **demo.settings},
     }
-    if status := command(["train", *(f"--{key}={value}" for key, value in settings.items()), *extra_flags]):
+    given = read_settings(extra_flags)  # the user's win, and no flag may be given twice
+    flags = [f"--{key}={value}" for key, value in settings.items() if key not in given]
+    if status := command(["train", *flags, *extra_flags]):
         raise SystemExit(status)
 
 
