@@ -7,6 +7,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+import transformers
 from safetensors.torch import load_file
 
 from hf_structured.cli.flags import read_settings
@@ -149,7 +150,11 @@ def test_the_e2e_reward_counts_omitted_and_wrong_attributes(text, faults):
 
 @pytest.mark.slow
 def test_the_demo_reports_both_sides_of_the_switch(stand_ins, tmp_path, monkeypatch, capsys):
-    jobs = {name: job._replace(model=str(stand_ins[job.task][0])) for name, job in demo.DEMOS.items()}
+    config = tiny.config("t5", vocab_size=384, pad_token_id=0, decoder_start_token_id=0, eos_token_id=1)
+    transformers.AutoModelForSeq2SeqLM.from_config(config).save_pretrained(tmp_path / "bytes")
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path / "bytes")  # the stand-in's cannot write a date
+    models = {"entities": stand_ins["token-classification"][0], "dates": tmp_path / "bytes"}
+    jobs = {name: job._replace(model=str(models[name])) for name, job in demo.DEMOS.items()}
     monkeypatch.setattr(demo, "DEMOS", jobs)
     monkeypatch.setattr(sys, "argv", ["demo", *flags(output_dir=tmp_path, mle_steps=2, **QUICK)])
     demo.main()

@@ -66,7 +66,7 @@ class BranchTrainer(StructuredTrainer):
 
     def finish(self, checkpoint: Path | None) -> float:
         """Train from the switch to the end. Returns the seconds of a step."""
-        self.train(checkpoint and str(checkpoint))
+        self.train(str(checkpoint) if checkpoint else None)
         return statistics.fmean(self._bar.seconds[1:] or self._bar.seconds or [0])  # the first may compile
 
     def decoded(self, rows: list[Row], split: str, for_card: bool) -> list[Answer]:
