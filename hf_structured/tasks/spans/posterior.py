@@ -91,6 +91,12 @@ class ChartPosterior:
 
 def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[Span]:
     """The legal set of the listed spans whose gains add up highest."""
+    gaining = grammar.in_order(span for span, gain in gains.items() if gain > 0)
+    if not grammar.fit(gaining, words).lost:  # no set gains more, so the chart is not needed
+        return gaining
+    if not grammar.is_top:  # where a span that loses may be needed between two that gain
+        extents = {span[1:] for span in gaining}
+        gains = {span: gain for span, gain in gains.items() if span[1:] in extents}
     by_extent: dict[tuple[int, int], dict[str, float]] = defaultdict(dict)
     for (kind, start, end), gain in gains.items():
         by_extent[start, end][kind] = gain

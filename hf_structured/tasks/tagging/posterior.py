@@ -103,10 +103,11 @@ class Posterior:
 
     def span_probabilities(self, spans: Iterable[Span]) -> dict[Span, float]:
         """For each span, the total probability of the paths in which `read_spans` finds exactly that span."""
+        wanted = set(spans)
+        found = {span: known[span] for known in self._likely.values() for span in wanted & known.keys()}
         by_type = defaultdict(list)
-        for span in sorted(set(spans), key=lambda span: span.start - span.end):
+        for span in sorted(wanted - found.keys(), key=lambda span: span.start - span.end):
             by_type[span.label].append(span)
-        found: dict[Span, float] = {}
         for group in by_type.values():
             for first in range(0, len(group), SPANS_AT_ONCE):
                 some = group[first : first + SPANS_AT_ONCE]
