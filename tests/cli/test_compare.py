@@ -12,7 +12,7 @@ from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
 from hf_structured.tasks import TASKS
 from hf_structured.tasks.tagging.collator import TaggingCollator
-from hf_structured.tasks.tagging.presets import PRESETS
+from hf_structured.tasks.tagging.head import PRESETS
 from hf_structured.workflows.compare import bootstrap
 from hf_structured.workflows.compare.experiment import Comparison
 from tests import tiny

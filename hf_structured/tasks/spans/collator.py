@@ -1,6 +1,6 @@
 """Words with their spans, as batches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from ...formats.corpus import Row
 from ...formats.readers.nested import ORIGIN
 from ...formats.schemes import Span
 from ...formats.trees import as_records, checked_spans
-from ...messages import first_few
+from ...messages import check_known, first_few
 from ...models.head import Batch
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
@@ -19,11 +19,33 @@ from ..collator import ANSWERS
 from ..words.collator import WORD_COLUMNS, Guess, WordCollator
 from ..words.open_types import ANNOTATED
 from ..words.task import whole_gold
-from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit
+from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit, Grammar, report_losses
 from .head import SpanHead
-from .open_types import OPEN, allowed_labels
 from .span_metrics import gold_of
-from .unreachable import report_losses
+
+OPEN = "open_spans"
+"""A row's entry for the only extents, each a start and an end, on which the other types are open."""
+
+
+def allowed_labels(grammar: Grammar, labels: Mapping[tuple[int, int], int], row: Row) -> np.ndarray:
+    """`[words, width, labels]`: on each extent, the labels that agree with the row's in its annotated types."""
+    words, annotated = len(row["tokens"]), row.get(ANNOTATED)
+    output = grammar.output(labels, words)
+    allowed = np.eye(len(grammar.labels), dtype=bool)[output]
+    if annotated is None:
+        return allowed
+    check_known(
+        f"type in {ANNOTATED}:", [annotated] if isinstance(annotated, str) else annotated, sorted(grammar.types)
+    )
+    parts = [frozenset(kind for kind in chain if kind in annotated) for chain in grammar.chains]
+    numbers = np.array([*map(parts.index, parts)])
+    agreeing = numbers[output][..., None] == numbers
+    if (extents := row.get(OPEN)) is None:  # a span of another type that the row marks stays as it is
+        is_whole = np.array([len(part) < len(set(chain)) for part, chain in zip(parts, grammar.chains, strict=True)])
+        return np.where(is_whole[output][..., None], allowed, agreeing)
+    for start, end in extents:
+        allowed[start, end - start - 1] = agreeing[start, end - start - 1]
+    return allowed
 
 
 class SpanCollator(WordCollator):

@@ -1,20 +1,21 @@
 """Which sets of spans a model can give, and the way between spans and a chart's labels. It needs no torch."""
 
-from __future__ import annotations
-
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...formats.corpus import Corpus
 from ...formats.schemes import HOLDS, Span
 from ...formats.trees import INTENT, ROOTS, SLOT, are_intents_and_slots, outer_first
-from ...messages import check_count, check_known, unknown
+from ...messages import check_count, check_known, first_few, unknown
+from ..analysis.findings import finding
+from ..base import Report
 
-if TYPE_CHECKING:
-    from ...models.head import Options
+logger = logging.getLogger(__name__)
 
 FLAT, NESTED, TREE = STRUCTURES = ("flat", "nested", "tree")
 MAX_WIDTH = 256  # words of a sentence, unless max_width is less
@@ -199,9 +200,36 @@ class Grammar:
 _shared = lru_cache(maxsize=16)(Grammar)
 
 
-def grammar_of(labels: Sequence[str], options: Options) -> Grammar:
+def grammar_of(labels: Sequence[str], options: Mapping[str, Any]) -> Grammar:
     roots = options.get("roots")
     if isinstance(roots, str):
         roots = roots.replace(",", " ").split()
     structure = options.get("structure") or NESTED
     return _shared(tuple(labels), structure, options.get("max_width"), None if roots is None else tuple(roots))
+
+
+# Gold spans that a model cannot give are counted and named, and stay in the scores as missed.
+
+
+def report_losses(fits: Iterable[tuple[Fit, str]]) -> None:
+    """Warn of each kind of loss, given each row's fit and where the row stands."""
+    places = defaultdict(list)
+    for fit, place in fits:
+        for cause, _ in fit.lost:
+            places[cause].append(place)
+    for cause, found in places.items():
+        rows = list(dict.fromkeys(found))
+        file, comma, _ = rows[0].rpartition(", ")
+        shown = first_few([rows[0], *(row.removeprefix(file + comma) for row in rows[1:])])
+        logger.warning(
+            "%s: %d, which are not learned and count as missed (%s).", LOSSES[cause].capitalize(), len(found), shown
+        )
+
+
+def loss_findings(corpus: Corpus, fits: list[Fit], causes: Iterable[str]) -> Report:
+    """For `inspect`: the rows with each kind of loss, and how many `spans` that is."""
+    counts = {cause: [sum(why == cause for why, _ in fit.lost) for fit in fits] for cause in causes}
+    return {
+        cause: finding(corpus, f"rows with {LOSSES[cause]} ({sum(lost):,} in all)", lost, spans=sum(lost))
+        for cause, lost in counts.items()
+    }

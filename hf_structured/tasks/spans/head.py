@@ -11,14 +11,19 @@ from transformers.modeling_outputs import TokenClassifierOutput
 from ...formats.schemes import CHART
 from ...models.auto import AutoHead
 from ...models.head import Batch, Options
+from ...objectives.presets import EXACT_PRESETS, Presets
 from ...spaces.chart.reference import fits
 from ...spaces.chart.space import PartiallyLabelledChart, SpanChart
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
 from ..words.head import WordHead
 from .grammar import TREE, Grammar, grammar_of
-from .presets import PRESETS
 from .scorer import Rules, SpanScorer
+
+PRESETS: Presets = {
+    **EXACT_PRESETS,
+    "raml": {"corruption_rate": 0.002},  # of the spans, which are some ten times as many as the words
+}
 
 
 @lru_cache(maxsize=16)
@@ -109,8 +114,7 @@ class SpanHead(WordHead[SpanChart]):
         return word_mask.bool()
 
     def count_gold(self, inputs: Batch) -> Tensor:
-        labels = inputs.get("labels")
-        counts = self.marked_words(inputs.get("word_mask"), labels).sum(1)
+        counts, labels = super().count_gold(inputs), inputs.get("labels")
         return counts if labels is None else counts * (labels != PAD).flatten(1).any(1)
 
     def rules(self) -> Tensor:

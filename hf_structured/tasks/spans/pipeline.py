@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
@@ -10,13 +11,13 @@ from ...formats.corpus import Record, Row
 from ...formats.schemes import Span
 from ...formats.text.words import Words
 from ...formats.trees import penn_text, top_text
-from ...models.window_plan import padded
+from ...models.window_plan import padded, read_in_windows
 from ..analysis.calibration import Calibration
+from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
 from ..words.pipeline import EncodedText, WordPipeline, place
 from .grammar import MAX_SCORES, TREE, Grammar, grammar_of
-from .joined import JoinedPosterior, joined
-from .posterior import ChartPosterior, best_set
+from .posterior import ChartPosterior, JoinedPosterior, best_set, joined
 
 MAX_LISTED_CELLS = 20_000_000  # top_k times the spans of one text
 
@@ -42,15 +43,15 @@ class SpanFinder(WordPipeline[TextPosterior]):
 
     gold_key = "spans"
 
-    # What differs between a PyTorch model and an export. `self.model` has `options` and `labels`.
+    # An export overrides these two. `self.model` has `options` and `labels` in both.
 
     def span_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray, word_mask: np.ndarray) -> np.ndarray:
         """Float32 `[batch, at least the most words, at least their width, labels]`."""
-        raise NotImplementedError
+        return self.model.numpy_logits(input_ids=input_ids, attention_mask=attention_mask, word_mask=word_mask)
 
     def rules(self) -> np.ndarray:
         """`[labels, labels]`."""
-        raise NotImplementedError
+        return self.model.rules().numpy(force=True)
 
     @property
     def grammar(self) -> Grammar:
@@ -138,6 +139,26 @@ class SpanFinder(WordPipeline[TextPosterior]):
         ]
         probability = 1.0 if posterior is None else float(np.exp(min(score - posterior.log_partition, 0)))
         return result | {"score": probability, "entities": entities}
+
+
+class ExportedSpanFinder(SpanFinder, ExportedPipeline):
+    __doc__ = SpanFinder.__doc__
+
+    def span_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray, word_mask: np.ndarray) -> np.ndarray:
+        rows = [ids[mask > 0] for ids, mask in zip(input_ids, attention_mask, strict=True)]
+        tokens, lengths = read_in_windows(self.token_scores, rows, self.model.window, self.pad_id), word_mask.sum(1)
+        features = np.zeros((len(rows), lengths.max(), tokens[0].shape[1]), np.float32)
+        for packed, states, is_word in zip(features, tokens, word_mask, strict=True):
+            packed[: is_word.sum()] = states[np.flatnonzero(is_word)]
+        widths = np.arange(self.grammar.width(features.shape[1]))
+        return self.model.scores("spans", features=features, lengths=lengths, widths=widths)
+
+    def rules(self) -> np.ndarray:
+        return self._rules
+
+    @cached_property
+    def _rules(self) -> np.ndarray:
+        return self.recorded("rules")
 
 
 def _close_at_paragraphs(text: EncodedText, parts: list[np.ndarray]) -> None:

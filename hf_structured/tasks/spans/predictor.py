@@ -16,9 +16,8 @@ from ...formats.trees import as_records
 from ..analysis.calibration import Calibration
 from ..inference.predictor import Option, Record
 from ..words.predictor import SpanPredictor
-from .grammar import TREE, grammar_of
+from .grammar import TREE, grammar_of, report_losses
 from .span_metrics import spans_of
-from .unreachable import report_losses
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig

@@ -16,9 +16,8 @@ from ..counts import Counts, Scores
 from ..words.open_types import ANNOTATED
 from ..words.task import WordTask, whole_gold
 from . import span_metrics as scores
-from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of
+from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of, loss_findings
 from .predictor import ChartPredictor
-from .unreachable import loss_findings
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -32,7 +31,7 @@ class SpanClassification(WordTask):
     collator = lazily("collator:SpanCollator")
     pipeline = lazily("torch_pipeline:SpanPipeline")
     read_file = read_dataset = staticmethod(keeping_texts(read_nested))
-    exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("runtime:ExportedSpanFinder")
+    exporter, exported_pipeline = lazily("exporter:SpanExporter"), lazily("pipeline:ExportedSpanFinder")
     predictor = ChartPredictor
     gold_key, noun, hub_name = "spans", "span model", "token-classification"
     example = "The governor of the Bank of England visited Paris."

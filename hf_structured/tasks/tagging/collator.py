@@ -20,8 +20,7 @@ from ...spaces.outputs import PAD
 from ..collator import ANSWERS
 from ..words.collator import WORD_COLUMNS, Guess, WordCollator
 from ..words.open_types import ANNOTATED, SomeTypes
-from .limits import check_tags
-from .tag_ids import TagEncoder
+from .tag_ids import TagEncoder, check_tags
 
 logger = logging.getLogger(__name__)
 

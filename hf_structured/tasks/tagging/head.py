@@ -1,30 +1,45 @@
 """Token classification with a linear-chain CRF over words."""
 
 import logging
+import warnings
 from functools import lru_cache
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, initialization
-from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.schemes import legal_moves, resolve_scheme
 from ...formats.text.word_breaks import PUNCTUATION
 from ...models.auto import AutoHead
 from ...models.head import Batch, Options
 from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS
+from ...objectives.presets import EXACT_PRESETS, TOKEN_LOSS, Presets
 from ...spaces.chain.crf import CRF
 from ...spaces.chain.recursions import Moves
-from ...spaces.chain.space import LinearChain
+from ...spaces.chain.space import LinearChain, PartiallyLabelledChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD
 from ..words.head import WordHead
-from .gold import agreeing_tags, drift, require_paths, token_losses, with_gold
-from .limits import check_tags
-from .presets import PRESETS
+from .tag_ids import TagEncoder, check_tags
 
 logger = logging.getLogger(__name__)
+
+
+_HALF_HAMMING = {"name": "hamming", "scale": 0.5}  # wider margins lose F1
+PRESETS: Presets = {
+    **EXACT_PRESETS,
+    # Without it the transitions take over part of what the logits would learn, and a stock class reads only those.
+    TOKEN_LOSS: {"weight": 0.8},
+    # The adversarial step raises precision and lowers recall, which the cost of a missed word wins back.
+    "auto": {
+        "objective": "softmax_margin",
+        "objective_kwargs": {"cost": {"name": "hamming", "scale": 0.75, "recall_weight": 4}},
+    },
+    "hinge": {"cost": _HALF_HAMMING, "mle_weight": 0.5},
+    "softmax_margin": {"cost": _HALF_HAMMING},
+    "token_hinge": {"mle_weight": 0.5},
+}
 
 
 @lru_cache(maxsize=16)
@@ -95,18 +110,12 @@ class TaggerHead(WordHead[LinearChain]):
     def traits(self) -> Traits:
         return Traits("tagger", len(self.labels), True, labels=self.labels, scheme=self.scheme, presets=self.presets)
 
-    def score_words(self, word_mask: Tensor | None, inputs: Batch) -> TokenClassifierOutput:
-        return self.read_long_rows(inputs)
-
     def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
         if word_mask is not None:
             return word_mask.bool()
         if labels is None:
             raise ValueError("Without labels, the tagger needs word_mask: true at the first token of each word")
         return labels != PAD
-
-    def count_gold(self, inputs: Batch) -> Tensor:
-        return self.marked_words(inputs.get("word_mask"), inputs.get("labels")).sum(1)
 
     def chain(self, logits: Tensor, word_mask: Tensor, context: Context | None = None) -> LinearChain:
         """The distribution over legal tag sequences, given `forward`'s logits."""
@@ -127,28 +136,38 @@ class TaggerHead(WordHead[LinearChain]):
         chain = self.chain(no_words, no_words[..., 0])
         return Moves(*(scores.numpy(force=True) for scores in (chain.transitions, chain.start, chain.end)))
 
-    def agreeing(self, space: LinearChain, labels: Tensor, allowed: Tensor) -> Tensor:
-        return agreeing_tags(space, space.prepare(labels), allowed)
+    def agreeing(self, space: LinearChain, labels: Tensor, allowed: Tensor | None) -> Tensor:
+        """`[batch, length, tags]`: each word's gold tag, or any tag where it has none; but only the allowed ones."""
+        tags = torch.arange(space.emissions.shape[-1], device=labels.device)
+        agreeing = ((labels[..., None] == tags) | (labels == PAD)[..., None]) & space.mask[..., None]
+        return agreeing if allowed is None else agreeing & allowed
 
     def with_gold(
         self, space: LinearChain, labels: Tensor | None, allowed: Tensor | None
     ) -> tuple[LinearChain, Tensor]:
-        return with_gold(space, labels, allowed)
+        """A word whose label is -100 may have any tag that is `allowed`."""
+        gold = torch.full_like(space.mask, PAD, dtype=torch.long) if labels is None else space.prepare(labels)
+        is_partial = (space.mask & (gold == PAD)).any()
+        if allowed is None and not is_partial:
+            return space, _repaired(space, gold)
+        allowed = self.agreeing(space, gold, allowed)
+        _require_paths(space.constraints().restricted(allowed).argmax(), space)
+        return (PartiallyLabelledChain(space, allowed) if is_partial else space), gold
 
     def with_further_terms(
         self, losses: Tensor, labelled: LinearChain, gold: Tensor, inputs: Batch, terms: Batch
     ) -> Tensor:
         if weight := terms["token_loss_weight"]:
             logits = self._at_first_pieces(labelled, inputs.get("input_ids"))
-            losses = (1 - weight) * losses + weight * token_losses(logits, labelled, gold)
+            losses = (1 - weight) * losses + weight * _token_losses(logits, labelled, gold)
         if terms["teacher_logits"] is not None:
-            losses = losses + drift(labelled, terms["teacher_logits"])
+            losses = losses + _drift(labelled, terms["teacher_logits"])
         return losses
 
     def best_output(self, space: LinearChain, is_pinned: bool) -> Tensor:
         paths = space.argmax()
         if is_pinned:
-            require_paths(paths, space)
+            _require_paths(paths, space)
         return paths
 
     def _at_first_pieces(self, chain: LinearChain, input_ids: Tensor | None) -> Tensor:
@@ -176,3 +195,44 @@ class AutoStructuredModelForTokenClassification(AutoHead):
     """
 
     heads = (TaggerHead,)
+
+
+def _token_losses(logits: Tensor, chain: LinearChain, gold: Tensor) -> Tensor:
+    """`[batch]`: -Σₜ log softmax(logitsₜ)[goldₜ] over the words. A partial label counts all the tags that it allows."""
+    log_probs = logits.to(chain.emissions.dtype).log_softmax(2)
+    if isinstance(chain, PartiallyLabelledChain):
+        picked = log_probs.masked_fill(~chain.allowed & chain.mask[..., None], -torch.inf).logsumexp(2)
+    else:
+        picked = log_probs.gather(2, gold.clamp(min=0)[..., None])[..., 0]
+    return -picked.where(chain.mask, 0).sum(1)
+
+
+def _drift(chain: LinearChain, teacher_logits: Tensor) -> Tensor:
+    """`[batch]`: half the variance, over a word's tags, of how far they are from the teacher's; summed over words."""
+    is_taught = ~teacher_logits.isnan() & chain.mask[..., None]
+    moved = (chain.emissions - teacher_logits).where(is_taught, 0)
+    counts = is_taught.sum(2, keepdim=True).clamp(min=1)
+    centred = (moved - moved.sum(2, keepdim=True) / counts) * is_taught
+    return (centred.square() / counts).sum((1, 2)) / 2
+
+
+def _require_paths(paths: Tensor, chain: LinearChain) -> None:
+    blocked = ((paths == PAD) & chain.mask).any(1).nonzero()[:, 0].tolist()
+    if blocked:
+        raise ValueError(
+            f"In row {blocked[0]} of the batch, no tag sequence is both legal in {chain.context.scheme} "
+            "and within the given labels and allowed_tags"
+        )
+
+
+@torch.no_grad()
+def _repaired(chain: LinearChain, gold: Tensor) -> Tensor:
+    """`gold` with the conlleval rule applied to rows that break the scheme, whose loss would be infinite."""
+    labels, scheme = chain.context.labels, chain.context.scheme
+    if scheme == "plain":
+        return gold
+    for row in (chain.score(gold) == -torch.inf).nonzero()[:, 0].tolist():
+        warnings.warn(f"Some gold tags break the {scheme} scheme; repaired by the conlleval rule.", stacklevel=1)
+        repaired, _ = TagEncoder(labels, scheme)(gold[row, chain.mask[row]].tolist())
+        gold[row, chain.mask[row]] = gold.new_tensor(repaired)[:, 0]
+    return gold

@@ -14,10 +14,11 @@ from ...messages import unknown
 from ...models.window_plan import read_in_windows
 from ...spaces.chain.recursions import Moves
 from ..analysis.calibration import Calibration
+from ..export.runtime import ExportedPipeline
 from ..words.pipeline import EncodedText, WordPipeline, place
 from ..words.thresholds import best_flat
-from .limits import check_tags
 from .posterior import Posterior, merging_types
+from .tag_ids import check_tags
 
 MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text
 # Code for the stock pipeline names one of the last four to get entities. A word has one tag here, so they are alike.
@@ -44,15 +45,15 @@ class Tagger(WordPipeline[Posterior]):
     writing_options = ("aggregation_strategy", *WordPipeline.writing_options)
     gold_key = "tags"
 
-    # What differs between a PyTorch model and an export. `self.model` has `options`, `labels`, `scheme` and `window`.
+    # An export overrides these two. `self.model` has `options`, `labels`, `scheme` and `window` in both.
 
     def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
         """The emissions of every token, float32 `[batch, length, tags]`, for rows that fit the window."""
-        raise NotImplementedError
+        return self.model.numpy_logits(input_ids=input_ids, attention_mask=attention_mask)
 
     def moves(self) -> Moves:
         """The CRF's scores, with the scheme's constraints in them."""
-        raise NotImplementedError
+        return self.model.moves()
 
     def _sanitize_parameters(self, **options: object) -> tuple[Record, ...]:
         if options.get("aggregation_strategy") not in (None, *STRATEGIES):
@@ -114,6 +115,19 @@ class Tagger(WordPipeline[Posterior]):
             return taggings[0]
         scores = map(posterior.path_probability, paths)
         return [{"score": score, "entities": entries} for score, entries in zip(scores, taggings, strict=True)]
+
+
+class ExportedTagger(Tagger, ExportedPipeline):
+    __doc__ = Tagger.__doc__
+
+    token_scores = ExportedPipeline.token_scores
+
+    def moves(self) -> Moves:
+        return self._moves
+
+    @cached_property
+    def _moves(self) -> Moves:
+        return Moves(*map(self.recorded, ("transitions", "start", "end")))
 
 
 def _closed_at_paragraphs(emissions: np.ndarray, words: Words, moves: Moves) -> np.ndarray:

@@ -18,8 +18,8 @@ from ..base import Answer, Baseline, Report, lazily
 from ..counts import Counts, Scores, match_counts, micro_f1, ratio
 from ..words.open_types import ANNOTATED
 from ..words.task import WordTask, whole_gold
-from .limits import check_tags
 from .predictor import TaggingPredictor
+from .tag_ids import check_tags
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -38,7 +38,7 @@ class Tagging(WordTask):
     pipeline = lazily("torch_pipeline:TaggingPipeline")
     read_file = read_dataset = staticmethod(keeping_texts(read_tagged))
     predictor = TaggingPredictor
-    exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("runtime:ExportedTagger")
+    exporter, exported_pipeline = lazily("exporter:TaggerExporter"), lazily("pipeline:ExportedTagger")
     gold_key, noun = "tags", "tagger"
     baselines: ClassVar[dict[str, Baseline]] = {
         "softmax": Baseline(_SOFTMAX, zeroed=True),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 from transformers import PreTrainedTokenizerBase
@@ -11,14 +12,20 @@ from transformers import PreTrainedTokenizerBase
 from ...formats.corpus import Row
 from ...formats.schemes import UNKNOWN
 from ...formats.text.resplitting import MISSED, SPLIT_BY, UNSPLIT, by_character, split_anew
+from ...models.by_length import batches_by_length
 from ...models.head import Head
 from ...models.words import WordEncoder
+from ...spaces.outputs import PAD
+from .. import collator_for
 from ..collator import ANSWERS, Collator
+from ..inference.predictor import DEFAULT_BATCH_SIZE
 from .documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
+from .head import WordHead, WordSpace
 from .open_types import ANNOTATED
 from .task import report_missed, whole_gold
 
 WORD_COLUMNS = (ANNOTATED, DOCUMENT, BEFORE, AFTER, UNSPLIT, SPLIT_BY, MISSED)
+SURE = 0.9  # how probable the model must find its own label, given the annotation
 
 T = TypeVar("T")
 
@@ -96,3 +103,36 @@ class WordCollator(Collator):
                 places += [f"row {number}"] * len(row[MISSED]["labels"])
             yield number, result
         report_missed(places)
+
+
+@torch.no_grad()
+def pseudo_label_open_types(
+    model: WordHead[WordSpace], tokenizer: PreTrainedTokenizerBase, rows: list[Row]
+) -> list[Row]:
+    """The rows with the model's best output that agrees with their annotation. What it is not sure of stays open.
+
+    Partial labels alone allow any answer there, so nothing would stop those types from drifting as the encoder learns.
+    """
+    collator = collator_for(model, tokenizer)
+    assert isinstance(collator, WordCollator)
+    collator.survey(rows)  # it names the gold that the model cannot hold, which the rows will then lack
+    rows = list(collator.in_context(rows))
+    for some in batches_by_length([len(row["tokens"]) for row in rows], DEFAULT_BATCH_SIZE):
+        batch = collator([rows[index] for index in some])
+        batch = {key: value.to(model.device) for key, value in batch.items() if torch.is_tensor(value)}
+        labels = batch.pop("labels")
+        allowed = batch.pop(model.allowed_input, None)
+        if allowed is None:
+            continue
+        logits = model(**batch, return_dict=True).logits.float()
+        space = model.space(logits, batch["word_mask"].bool())
+        allowed = model.agreeing(space, labels, allowed)
+        given = space.restricted(allowed)
+        best = given.argmax()
+        is_sure = given.marginals().gather(-1, best.clamp(min=0)[..., None])[..., 0] >= SURE
+        guesses = map(Guess, best.cpu(), is_sure.cpu(), allowed.cpu(), logits.cpu())
+        for index, guess in zip(some, guesses, strict=True):
+            if rows[index]["tokens"] and (guess.best == PAD).all():
+                raise ValueError(f"Row {index}: no tree or tagging of the model's labels holds the annotated spans")
+            rows[index] = collator.pseudo_labelled(rows[index], guess)
+    return rows

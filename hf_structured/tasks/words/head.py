@@ -1,10 +1,11 @@
 """What the heads of taggers and span models share: from the words' scores to a space, its gold and a loss."""
 
-from __future__ import annotations
+from typing import ClassVar, Generic, TypeVar
 
-from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
-
+import numpy as np
+import torch
 from torch import Tensor
+from transformers import PreTrainedConfig
 from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.text.word_breaks import splitting_of, word_offsets
@@ -13,16 +14,11 @@ from ...models.head import Batch, Head, StructuredOutput
 from ...models.sharding import is_sharded
 from ...models.windows import check_window, native_window, restore_sparse_attention, tokens_of, windowed_logits
 from ...models.words import POSITIONS
+from ...objectives.base import Loss
+from ...spaces.base import ExactSpace
+from ...spaces.context import Context
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
-
-    from ...objectives.base import Loss
-    from ...spaces.chain.space import LinearChain
-    from ...spaces.chart.space import SpanChart
-    from ...spaces.context import Context
-
-WordSpace = TypeVar("WordSpace", "LinearChain", "SpanChart")
+WordSpace = TypeVar("WordSpace", bound=ExactSpace)
 
 
 class WordHead(Head, Generic[WordSpace]):
@@ -53,6 +49,9 @@ class WordHead(Head, Generic[WordSpace]):
         """Rows with more tokens than this are read in overlapping windows."""
         return self.options["window"] or native_window(self)
 
+    def count_gold(self, inputs: Batch) -> Tensor:
+        return self.marked_words(inputs.get("word_mask"), inputs.get("labels")).sum(1)
+
     # What a space makes different.
 
     def read_tokens(self, **inputs: object) -> TokenClassifierOutput:
@@ -61,7 +60,7 @@ class WordHead(Head, Generic[WordSpace]):
 
     def score_words(self, word_mask: Tensor | None, inputs: Batch) -> TokenClassifierOutput:
         """What `forward` gives without gold: its `logits` are the scores of the space's parts."""
-        raise NotImplementedError
+        return self.read_long_rows(inputs)
 
     def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
         """Boolean `[batch, length]`."""
@@ -98,6 +97,11 @@ class WordHead(Head, Generic[WordSpace]):
         if length <= self.window:
             return self.read_tokens(**inputs)
         return TokenClassifierOutput(logits=windowed_logits(self.read_tokens, inputs, self.window, is_sharded(self)))
+
+    def numpy_logits(self, **inputs: np.ndarray) -> np.ndarray:
+        """For the pipeline, which needs no torch."""
+        tensors = {name: torch.from_numpy(array).to(self.device) for name, array in inputs.items()}
+        return self(**tensors, return_dict=True).logits.float().numpy(force=True)
 
     def _checked(self, allowed: Tensor, logits: Tensor) -> Tensor:
         if allowed.shape != logits.shape:

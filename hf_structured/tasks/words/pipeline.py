@@ -47,7 +47,7 @@ class WordPipeline(Batching, Generic[PosteriorT]):
     reading_options = ("is_split_into_words", "delimiter", "top_k", "split_sentences")
     writing_options: ClassVar[tuple[str, ...]] = ("ignore_labels", "top_k", "threshold")
     gold_key: ClassVar[str]
-    pad_id: int
+    pad_id: Any
 
     # What a space makes different.
 

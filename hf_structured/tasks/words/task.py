@@ -64,12 +64,12 @@ def report_missed(places: Sequence[str]) -> None:
 class WordTask(Task):
     input_key = "tokens"
     marks_spans = True
-    pseudo_label_open_types = lazily("pseudo_labels:pseudo_label_open_types")
+    pseudo_label_open_types = lazily("collator:pseudo_label_open_types")
 
     def reader_options(self, model_options: Options) -> Options:
         return {"split_as": model_options["word_splitting"]} if model_options.get("word_splitting") else {}
 
-    def as_model_reads(self, splits: dict[str, Corpus], model: str | Head, options: Options) -> dict[str, Corpus]:
+    def as_model_reads(self, splits: dict[str, Corpus], model: str | None, options: Options) -> dict[str, Corpus]:
         if "train" not in splits or not any(UNSPLIT in row for corpus in splits.values() for row in corpus.rows):
             return splits
         from ...models.locating import HUB_OPTIONS, saved_config
