@@ -108,7 +108,6 @@ class OpenPairReader(PairReader):
 
 read_pairs = PairReader.as_function()
 read_open_pairs = OpenPairReader.as_function()
-pair_rows = read_pairs
 
 
 def load_pairs(path: Paths, target_path: Paths | None = None, **options: object) -> "Dataset":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..base import Wanted
 from ..corpus import Record, Rows
 from ..tables.table import Table, Tables, cell_text, is_blank
-from .pairs import OpenPairReader, ReferencesBySource, read_open_pairs
+from .pairs import OpenPairReader, ReferencesBySource
 
 
 class PromptReader(OpenPairReader):
@@ -27,8 +27,6 @@ class PromptReader(OpenPairReader):
 
 
 read_prompts = PromptReader.as_function()
-prompt_rows = read_prompts
-open_pair_rows = read_open_pairs
 
 
 def prompt_columns(table: Table, wanted: Wanted) -> dict[str, str]:
