@@ -95,7 +95,7 @@ class Task(ABC):
         """What the head's options imply for the reader."""
         return {}
 
-    def as_model_reads(self, splits: dict[str, Corpus], model: str | Head, options: Options) -> dict[str, Corpus]:
+    def as_model_reads(self, splits: dict[str, Corpus], model: str | None, options: Options) -> dict[str, Corpus]:
         """The splits as a model that trains on them will read them. `model` names the one that it starts from."""
         return splits
 
