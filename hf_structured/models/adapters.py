@@ -3,94 +3,43 @@
 from __future__ import annotations
 
 import copy
-import logging
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
-from huggingface_hub import CommitInfo, CommitOperationDelete, HfApi
 from torch import nn
-from transformers import PreTrainedModel
 
 from ..messages import check_known, require_packages
-from .locating import ADAPTER_FILES, HEAD_CONFIG_FILE
-from .remote import OpensInTransformers
+from .locating import HEAD_CONFIG_FILE
 
 if TYPE_CHECKING:
     from peft import PeftConfig, PeftModel
 
-logger = logging.getLogger(__name__)
+    from .head import Head
 
 
-class KeepsHeadUnderPeft(OpensInTransformers):
-    """PEFT ends its changes to a model by setting `peft_config`, which is where a head can add its own."""
-
-    has_labels: ClassVar[bool] = True  # whether it chooses among `config.id2label`, and not from the vocabulary
-    new_modules: tuple[str, ...] = ()  # those that the loaded checkpoint had no weights for
-    peft_task: str | None = None  # saved with an adapter, where PEFT's own Auto class can open it
-
-    @property
-    def peft_config(self) -> dict[str, PeftConfig]:
-        if "peft_config" not in vars(self):
-            raise AttributeError("peft_config")
-        return self.__dict__["peft_config"]
-
-    @peft_config.setter
-    def peft_config(self, configs: dict[str, PeftConfig]) -> None:
-        self.__dict__["peft_config"] = configs
-        for name, given in configs.items():
-            config = configs[name] = copy.copy(given)  # the user may give the same one to another model
-            config.task_type = config.task_type or self.peft_task
-            config.save_pretrained = _SaveWithHead(config, self)
-            if not config.inference_mode:
-                _train_in_full(self, config, name)
-
-    @peft_config.deleter
-    def peft_config(self) -> None:
-        del self.__dict__["peft_config"]
-
-    def push_to_hub(self, *args: object, **kwargs: Any) -> CommitInfo:
-        commit = super().push_to_hub(*args, **kwargs)
-        revision = commit.pr_revision or kwargs.get("revision")
-        self._delete_pushed_adapter(HfApi(token=kwargs.get("token")), commit.repo_url.repo_id, revision)
-        return commit
-
-    def save_pretrained(
-        self, save_directory: str | Path, is_main_process: bool = True, *args: object, **kwargs: Any
-    ) -> None:
-        super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
-        if kwargs.get("push_to_hub") and self.should_save_on_this_rank(is_main_process) and not kwargs.get("create_pr"):
-            api = HfApi(token=kwargs.get("token"))
-            repo = api.create_repo(kwargs.get("repo_id", Path(save_directory).name), exist_ok=True)
-            self._delete_pushed_adapter(api, repo.repo_id)  # which names its owner
-
-    def _delete_pushed_adapter(self, api: HfApi, repo: str, revision: str | None = None) -> None:
-        """Beside an adapter that was pushed earlier, the full model would not open."""
-        stale = sorted(set(ADAPTER_FILES) & set(api.list_repo_files(repo, revision=revision)))
-        if stale and "peft_config" not in vars(self):
-            message = "Delete the adapter, which the full model replaces"
-            api.create_commit(repo, map(CommitOperationDelete, stale), commit_message=message, revision=revision)
-            logger.warning("The full model has replaced the adapter in %s, whose history still holds it.", repo)
+def keep_head(model: Head, configs: dict[str, PeftConfig]) -> None:
+    """Change the configs of a model's adapters so that they train its head in full, and save its labels."""
+    for name, given in configs.items():
+        config = configs[name] = copy.copy(given)  # the user may give the same one to another model
+        config.task_type = config.task_type or model.peft_task
+        config.save_pretrained = partial(_save_with_head, config, model)  # every way of saving an adapter calls it
+        if not config.inference_mode:
+            _train_in_full(model, config, name)
 
 
-@dataclass
-class _SaveWithHead:
-    """Stands in for an adapter config's `save_pretrained`, which every way of saving an adapter calls."""
-
-    adapter_config: PeftConfig
-    model: PreTrainedModel
-
-    def __call__(self, save_directory: str | Path, **kwargs: object) -> None:
-        # PEFT's `push_to_hub` saves to a scratch folder, and offers no other place to stop it.
-        if any(frame.f_code.co_name == "push_to_hub" for frame, _ in traceback.walk_stack(None)):
-            check_pushable(self.adapter_config)
-        type(self.adapter_config).save_pretrained(self.adapter_config, save_directory, **kwargs)
-        self.model.config.to_json_file(Path(save_directory) / HEAD_CONFIG_FILE)
+def _save_with_head(config: PeftConfig, model: Head, save_directory: str | Path, **kwargs: object) -> None:
+    # PEFT's `push_to_hub` saves to a scratch folder, and offers no other place to stop it.
+    if any(frame.f_code.co_name == "push_to_hub" for frame, _ in traceback.walk_stack(None)):
+        check_pushable(config)
+    type(config).save_pretrained(config, save_directory, **kwargs)
+    model.config.to_json_file(Path(save_directory) / HEAD_CONFIG_FILE)
 
 
-def _head_modules(model: KeepsHeadUnderPeft) -> list[str]:
+def _head_modules(model: Head) -> list[str]:
     """What an adapter must hold in full: our modules, a classifier's layers, and whatever was drawn at random."""
     names = {*model.own_modules, *model.new_modules}
     if model.has_labels:
@@ -103,7 +52,7 @@ def is_inside(name: str, modules: Iterable[str]) -> bool:
     return any(f".{module}." in f".{name}." for module in modules)
 
 
-def _train_in_full(model: KeepsHeadUnderPeft, config: PeftConfig, adapter: str) -> None:
+def _train_in_full(model: Head, config: PeftConfig, adapter: str) -> None:
     from peft.tuners.tuners_utils import BaseTunerLayer
     from peft.utils.other import _set_trainable
 

@@ -3,16 +3,18 @@
 import copy
 import logging
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 import transformers
+from torch import Tensor, nn
 from transformers import PreTrainedConfig
 from transformers.models.auto.auto_factory import _get_model_class
 
-from ..messages import require_packages
+from ..messages import first_few, require_packages
 from .adapters import is_inside
 from .classes import head_class
 from .head import RECORDS, TRAINING_RECORDS, Head, Options
@@ -26,7 +28,7 @@ from .locating import (
     read_config,
     saved_config,
 )
-from .relabel import are_names, relabel
+from .sharding import is_sharded, load_whole_weights
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ class AutoHead:
 
     @classmethod
     def _load_checkpoint(cls, name: str, hub: HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
-        """Under a new label set, each label that the checkpoint has keeps its weights."""
+        """Under new labels, each known one keeps its weights. Transformers would go by position, or draw all afresh."""
         saved = read_config(name, hub)
         config = copy.deepcopy(kwargs.pop("config", None) or saved)
         config.structured = copy.deepcopy(getattr(saved, "structured", None))
@@ -95,7 +97,7 @@ class AutoHead:
             model, info = model_class.from_pretrained(name, config=config, output_loading_info=True, **hub, **kwargs)
             source = cls.from_pretrained(name, **hub) if read_apart else model
         if relabelled and are_names(old) and len(source.labels) == len(old):
-            relabel(model, old, source.state_dict(), info["missing_keys"])
+            _relabel(model, old, source.state_dict(), info["missing_keys"])
         return model, info
 
     @classmethod
@@ -163,19 +165,17 @@ class AutoHead:
 
 @contextmanager
 def _without_load_reports() -> Iterator[None]:
-    """They would call the head's layers untrained, just before an adapter or `relabel` fills them."""
-    loggers = [logging.getLogger(name) for name in ("transformers.modeling_utils", f"{__package__}.relabel")]
+    """They would call the head's layers untrained, just before an adapter or `_relabel` fills them."""
+    stock = logging.getLogger("transformers.modeling_utils")
 
     def keep(record: logging.LogRecord) -> bool:
-        return record.name == loggers[0].name and "LOAD REPORT" not in record.getMessage()
+        return record.name == stock.name and "LOAD REPORT" not in record.getMessage()
 
-    for each in loggers:
-        each.addFilter(keep)
-    try:
+    with ExitStack() as stack:
+        for each in (stock, logger):
+            each.addFilter(keep)
+            stack.callback(each.removeFilter, keep)
         yield
-    finally:
-        for each in loggers:
-            each.removeFilter(keep)
 
 
 def _override(config: PreTrainedConfig, kwargs: Options) -> None:
@@ -194,3 +194,60 @@ def _override(config: PreTrainedConfig, kwargs: Options) -> None:
     for key in list(kwargs):
         if hasattr(config, key) and key not in ("dtype", "torch_dtype", "quantization_config", "distributed_config"):
             setattr(config, key, kwargs.pop(key))
+
+
+def _classifier(model: Head) -> str:
+    """The name of the layer that gives each label its score."""
+    size = len(model.labels)
+    return [name for name, m in model.named_modules() if isinstance(m, nn.Linear) and m.out_features == size][-1]
+
+
+def _label_axes(model: Head) -> dict[str, tuple[int, ...]]:
+    """The weights that belong to labels, with their axes that run over them: a classifier's rows, and transitions."""
+    classifier = _classifier(model)
+    axes: dict[str, tuple[int, ...]] = {}
+    for name, weight in model.named_parameters():
+        owner = name.rpartition(".")[0]
+        if owner == classifier:
+            axes[name] = (0,)
+        elif name.split(".")[0] in model.own_modules and not name.endswith((".weight", ".bias")):  # not of a layer
+            axes[name] = tuple(axis for axis, size in enumerate(weight.shape) if size == len(model.labels))
+    return axes
+
+
+def are_names(labels: list[str]) -> bool:
+    """Whether somebody named the labels, or they are only Transformers' numbers."""
+    return not all(label.startswith("LABEL_") for label in labels)
+
+
+@torch.no_grad()
+def _relabel(model: Head, old: list[str], saved: dict[str, Tensor], missing_keys: Collection[str]) -> None:
+    """Give each label that is among the `old` ones its `saved` weights, and start the others afresh."""
+    if f"{_classifier(model)}.weight" in missing_keys:
+        return
+    new = model.labels
+    weights = {}
+    order = [old.index(label) for label in new if label in old]
+    fresh = [index for index, label in enumerate(new) if label not in old]
+    for name, axes in _label_axes(model).items():
+        target = model.get_parameter(name)
+        source = saved[name]
+        if hasattr(source, "full_tensor"):  # a shard
+            source = source.full_tensor()
+        is_matrix = name.endswith(".weight")
+        weight = (0.02 * torch.randn(target.shape) if is_matrix else torch.zeros(target.shape)).to(source)
+        places = torch.ones(target.shape, dtype=torch.bool, device=source.device)
+        for axis in axes:
+            source = source.index_select(axis, torch.tensor(order, dtype=torch.long, device=source.device))
+            places.movedim(axis, 0)[fresh] = False
+        if source.numel() == places.sum():  # unless its other sizes changed with the labels
+            weights[name] = weight.masked_scatter(places, source).to(target.device, target.dtype)
+    if is_sharded(model):
+        load_whole_weights(model, weights)
+    else:
+        for name, weight in weights.items():
+            model.get_parameter(name).copy_(weight)
+    restored = {name.rpartition(".")[0] for name in weights}
+    model.new_modules = tuple(name for name in model.new_modules if name not in restored)
+    if fresh:
+        logger.warning("New labels, which start untrained: %s.", first_few([new[index] for index in fresh]))

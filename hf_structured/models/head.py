@@ -16,12 +16,12 @@ from ..objectives.base import Likelihood, Loss, one_for_each_row
 from ..objectives.presets import Presets
 from ..spaces.base import Space
 from ..spaces.context import Context, Traits
-from .adapters import KeepsHeadUnderPeft
+from .adapters import keep_head
 from .classes import HEADS
 from .compat import require_private_names
-from .device_map import gather_on_main_device, with_own_modules
 from .layout import LAYOUT_INPUTS, require_layout
-from .remote import NOTICE
+from .remote import NOTICE, OpensInTransformers
+from .sharding import gather_on_main_device, with_own_modules
 
 require_private_names("PreTrainedModel", "PreTrainedConfig", "AutoModel")
 
@@ -51,7 +51,7 @@ class StructuredOutput(ModelOutput):
     decoded: Tensor | None = None
 
 
-class Head(KeepsHeadUnderPeft):
+class Head(OpensInTransformers):
     """Mixed in ahead of a backbone's own task class, whose config, weights and methods it keeps.
 
     Search, loss and decoding all run inside one call of `forward`, which is what DDP, FSDP and autocast wrap.
@@ -60,11 +60,14 @@ class Head(KeepsHeadUnderPeft):
 
     task: ClassVar[str]
     head_name: ClassVar[str]  # as the config names it
+    has_labels: ClassVar[bool] = True  # whether it chooses among `config.id2label`, and not from the vocabulary
     presets: ClassVar[Presets] = {}
     defaults: ClassVar[Options] = {}  # the options in `config.structured`
     extra_inputs: ClassVar[tuple[str, ...]] = ()
     decoding_options: ClassVar[tuple[str, ...]] = ()  # the arguments of `decode` that are no inputs
     stock_class: ClassVar[type[PreTrainedModel]]
+    new_modules: tuple[str, ...] = ()  # those that the loaded checkpoint had no weights for
+    peft_task: str | None = None  # saved with an adapter, where PEFT's own Auto class can open it
     joins_outputs = False  # embeds outputs along with the input, and says with `input_at` which is which
     accepts_loss_kwargs = False  # or Trainer would skip dividing by the accumulation steps
 
@@ -84,6 +87,11 @@ class Head(KeepsHeadUnderPeft):
         self._keys_to_ignore_on_load_unexpected |= {NOTICE}
         if "format_version" not in given:  # a stock checkpoint: our modules are expected to be new
             self._keys_to_ignore_on_load_missing |= {rf"^{name}\." for name in self.own_modules}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "peft_config":  # PEFT's last change to a model, and so where a head can add its own
+            keep_head(self, value)
 
     @classmethod
     def upgraded(cls, options: Options) -> Options:

@@ -1,16 +1,21 @@
-"""What a checkpoint holds for people who open it with a stock Transformers class."""
+"""How a head is saved and pushed, so that people who open it with a stock Transformers class get it whole."""
 
+import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
+from huggingface_hub import CommitInfo, CommitOperationDelete, HfApi
 from torch import Tensor
+
+from .locating import ADAPTER_FILES
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel as _Stock
 else:
     _Stock = object
 
+logger = logging.getLogger(__name__)
 
 STUB_FILE = "modeling_structured.py"
 NOTICE = "The CRF was NOT loaded: install hf_structured and pass trust_remote_code=True"
@@ -33,15 +38,16 @@ class OpensInTransformers(_Stock):
     own_modules: ClassVar[tuple[str, ...]] = ()  # attributes that the stock class lacks
 
     def save_pretrained(
-        self, save_directory: str | Path, is_main_process: bool = True, *args: object, **kwargs: object
+        self, save_directory: str | Path, is_main_process: bool = True, *args: object, **kwargs: Any
     ) -> None:
+        is_main = self.should_save_on_this_rank(is_main_process)
         module = STUB_FILE.removesuffix(".py")
         package, name = self.our_auto.rsplit(".", 1)
         given = self.config.__dict__.pop("auto_map", None) or {}
         entries = {auto: target for auto, target in given.items() if not str(target).startswith(f"{module}.")}
         if self._needs_stub:
             entries[self.stock_auto] = f"{module}.{name}"
-            if self.should_save_on_this_rank(is_main_process):
+            if is_main:
                 Path(save_directory).mkdir(parents=True, exist_ok=True)
                 Path(save_directory, STUB_FILE).write_text(_STUB.format(package=package, name=name), encoding="utf-8")
         if entries:
@@ -49,6 +55,24 @@ class OpensInTransformers(_Stock):
         # Under legacy names such as LayerNorm.gamma, Trainer's resume skips those weights with only a warning.
         kwargs.setdefault("save_original_format", False)
         super().save_pretrained(save_directory, is_main_process, *args, **kwargs)
+        if kwargs.get("push_to_hub") and is_main and not kwargs.get("create_pr"):
+            api = HfApi(token=kwargs.get("token"))
+            repo = api.create_repo(kwargs.get("repo_id", Path(save_directory).name), exist_ok=True)
+            self._delete_pushed_adapter(api, repo.repo_id)  # which names its owner
+
+    def push_to_hub(self, *args: object, **kwargs: Any) -> CommitInfo:
+        commit = super().push_to_hub(*args, **kwargs)
+        revision = commit.pr_revision or kwargs.get("revision")
+        self._delete_pushed_adapter(HfApi(token=kwargs.get("token")), commit.repo_url.repo_id, revision)
+        return commit
+
+    def _delete_pushed_adapter(self, api: HfApi, repo: str, revision: str | None = None) -> None:
+        """Beside an adapter that was pushed earlier, the full model would not open."""
+        stale = sorted(set(ADAPTER_FILES) & set(api.list_repo_files(repo, revision=revision)))
+        if stale and "peft_config" not in vars(self):
+            message = "Delete the adapter, which the full model replaces"
+            api.create_commit(repo, map(CommitOperationDelete, stale), commit_message=message, revision=revision)
+            logger.warning("The full model has replaced the adapter in %s, whose history still holds it.", repo)
 
     @property
     def _needs_stub(self) -> bool:

@@ -1,6 +1,7 @@
 """Decoding by minimum Bayes risk (Kumar and Byrne 2004): the output that costs least against the other likely ones."""
 
-from typing import NamedTuple, cast
+from types import SimpleNamespace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,22 +12,14 @@ from ..spaces.outputs import PAD
 from .costs import Cost
 
 
-class _Finished(NamedTuple):
-    """All that a cost asks of a space, for outputs that are tokens already."""
-
-    context: Context
-
-    def resolve(self, outputs: Tensor) -> Tensor:
-        return outputs
-
-
 def bayes_risks(cost: Cost, outputs: Tensor, scores: Tensor, context: Context) -> Tensor:
     """Σⱼ p(Yⱼ) c(Yᵢ, Yⱼ) for each Yᵢ in `outputs` `[batch, k, length]`, with p ∝ exp(`scores` `[batch, k]`).
 
     A reward does not depend on Yⱼ, so the risk is then the negated reward. The risk is inf for a missing output,
     and for one that the reward gives no value.
     """
-    space = cast(Space, _Finished(context))
+    # All that a cost asks of a space, for outputs that are tokens already.
+    space = cast(Space, SimpleNamespace(context=context, resolve=lambda tokens: tokens))
     missing = scores == -torch.inf
     outputs = outputs.where(~missing[..., None], outputs[:, :1])
     if cost.needs_gold:

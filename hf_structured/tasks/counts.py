@@ -28,10 +28,6 @@ def match_counts(found: Collection[Sequence[Hashable]], wanted: Collection[Seque
     return Counter((side, item[0]) for side, items in sides.items() for item in items)
 
 
-def count(counts: Counts, kind: str) -> int:
-    return sum(number for key, number in counts.items() if key[0] == kind)
-
-
 def ratio(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
@@ -41,7 +37,8 @@ def f1_scores(right: int, found: int, wanted: int) -> Scores:
 
 
 def micro_f1(counts: Counts) -> Scores:
-    return f1_scores(count(counts, "right"), count(counts, "found"), count(counts, "wanted"))
+    sides = ("right", "found", "wanted")
+    return f1_scores(*(sum(number for key, number in counts.items() if key[0] == side) for side in sides))
 
 
 def label_table(counts: Counts) -> dict[str, Scores]:

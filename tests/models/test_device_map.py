@@ -115,7 +115,7 @@ def test_on_two_devices(tmp_path, head, options):
 
 
 def test_without_our_hooks_the_imitation_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("hf_structured.models.device_map.send_to_device", lambda output, *_, **__: output)
+    monkeypatch.setattr("hf_structured.models.sharding.send_to_device", lambda output, *_, **__: output)
     with pytest.raises(RuntimeError, match="two devices"):
         test_on_two_devices(tmp_path, "classifier", {})
 
