@@ -1,17 +1,15 @@
 """Parse the command line and report a user's mistake in one line. Nothing heavy is imported before a command runs."""
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from . import audit, calibrate, compare, evaluate, export, inspect, predict, train
+from .commands import COMMANDS
 
-# Each module has HELP, add_arguments(parser) and run(arguments). With TAKES_SETTINGS it also gets the unknown flags.
-COMMANDS = {"train": train, "predict": predict, "evaluate": evaluate, "inspect": inspect, "compare": compare}
-COMMANDS |= {"audit": audit, "calibrate": calibrate, "export": export}
 _TOLD = (ValueError, OSError, FloatingPointError, ImportError, KeyboardInterrupt)  # in one line, with no traceback
 
 
@@ -34,23 +32,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser("hf-structured", description="Structured prediction for Transformers.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        command = commands.add_parser(
+    for name, command in COMMANDS.items():
+        flags = commands.add_parser(
             name,
-            help=module.HELP,
-            description=module.HELP,
+            help=command.help,
+            description=command.help,
             allow_abbrev=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        command.register("action", None, _StoreOnce)
-        module.add_arguments(command)
-    if argv and getattr(COMMANDS.get(argv[0]), "TAKES_SETTINGS", False):
-        arguments, settings = parser.parse_known_args(argv)
-        arguments.settings = settings
-    else:
-        arguments = parser.parse_args(argv)
+        flags.register("action", None, _StoreOnce)
+        command.add_arguments(flags)
+    arguments, settings = parser.parse_known_args(argv)
+    command, arguments.settings = COMMANDS[arguments.command], settings
+    if settings and (not command.takes_settings or argv[0] != arguments.command):
+        parser.error(f"unrecognized arguments: {' '.join(settings)}")
     try:
-        COMMANDS[arguments.command].run(arguments)
+        result = command.run(arguments)
+        if command.report:
+            print(json.dumps(result, indent=2) if arguments.json else "\n\n".join(command.report(result, arguments)))
     except (Exception, KeyboardInterrupt) as error:
         # safetensors and tokenizers report a full disk with exceptions of their own.
         if os.environ.get("HF_STRUCTURED_TRACEBACK") or not (isinstance(error, _TOLD) or "(os error " in str(error)):

@@ -6,13 +6,15 @@ from pathlib import Path
 from tokenizers import Encoding, Tokenizer
 
 from ..formats.corpus import Record
-from .folder import TOKENIZER
+
+TOKENIZER = "tokenizer.json"
 
 
 class ExportedTokenizer:
-    def __init__(self, file: Path, record: Record) -> None:
+    def __init__(self, folder: Path, record: Record) -> None:
+        file = folder / TOKENIZER
         if not file.is_file():
-            raise FileNotFoundError(f"The export {file.parent} has no {file.name}. Copy the whole folder.")
+            raise FileNotFoundError(f"The export {folder} has no {file.name}. Copy the whole folder.")
         try:
             self.backend = Tokenizer.from_file(str(file))
         except Exception as error:  # Tokenizers raises nothing narrower

@@ -8,9 +8,8 @@ from ..formats.io.staging import replacing
 from ..formats.schemes import Span
 from ..tasks.analysis.errors.suspects import Dispute, Habits
 from ..tasks.inference.predictor import EXAMINED, Record
-from .paths import check_output, input_path
 from .recipes.settings import with_recipe
-from .saved_model import SavedSpanModel, checked, known_options
+from .saved_model import SavedSpanModel, check_output, checked, input_path, known_options
 from .training_data import check_held_out
 
 CONTEXT_WORDS = 40  # shown on each side of the worst place

@@ -13,9 +13,8 @@ from ..tasks.analysis.evidence import Evidence, operating_points
 from ..tasks.analysis.trained_rows import TRAINED_ON
 from ..tasks.counts import Scores, f1_scores
 from ..tasks.inference.predictor import EXAMINED
-from .paths import input_path, is_taken
 from .recipes.settings import SAVED_RECIPE, save_recipe, typed
-from .saved_model import SavedSpanModel, checked, without_bars
+from .saved_model import SavedSpanModel, checked, input_path, is_taken, without_bars
 from .training_data import check_held_out, portable_recipe
 
 logger = logging.getLogger(__name__)

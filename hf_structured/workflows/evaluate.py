@@ -5,9 +5,8 @@ from pathlib import Path
 from ..formats.corpus import uncollected
 from ..formats.io.staging import replacing
 from ..tasks.counts import Scores
-from .paths import check_output, input_path
-from .report.page import report_page
-from .saved_model import SavedModel, checked
+from .report.render import report_page
+from .saved_model import SavedModel, check_output, checked, input_path
 
 
 def evaluate(

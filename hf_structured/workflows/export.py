@@ -8,8 +8,7 @@ from ..messages import require_packages
 from ..serving.folder import export_config
 from ..tasks import TASKS
 from .evaluate import evaluate
-from .paths import input_path, is_taken
-from .saved_model import SavedModel, checked, without_bars
+from .saved_model import SavedModel, checked, input_path, is_taken, without_bars
 
 
 def export(

@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..serving.folder import export_config
-from ..serving.onnx_model import open_pipeline
+from ..serving.folder import export_config, open_pipeline
 from ..tasks import task_named
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,9 +16,8 @@ from ..formats.registry import FORMATS, check_lines
 from ..messages import check_count
 from ..tasks import TASKS
 from ..tasks.inference.predictor import EXAMINED, Predictor
-from .paths import check_output, input_path
 from .recipes.settings import typed
-from .saved_model import SavedModel, checked, known_options
+from .saved_model import SavedModel, check_output, checked, input_path, known_options
 
 
 def output_formats() -> list[str]:
@@ -61,11 +59,8 @@ def predict(
         raise ValueError(f"{predictor.task.name} is written as {', '.join(predictor.formats)}, not as {kind.name}")
     if uncertain_first and (predictor.answer_key == Predictor.answer_key or kind.name == "txt"):
         raise ValueError("--uncertain_first needs a model that gives probabilities, and a format that keeps the texts")
-    with_certainty = uncertain_first or kind.scored
-    if with_certainty:
-        predictor.examine = predictor.certainty
 
-    records = _records(saved, path, answers_only=kind.name == "txt", with_certainty=with_certainty)
+    records = _records(saved, path, answers_only=kind.name == "txt", with_certainty=uncertain_first or kind.scored)
     records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
     if output is None:
         return list(records)
@@ -90,11 +85,6 @@ def _output_format(output: Path | TextIO | None, name: str | None, given: Mappin
     return FORMATS[name]
 
 
-def _pieces(predictor: Predictor, path: Any) -> Iterable[Corpus]:
-    pieces = predictor.read_inputs(path)
-    return [pieces] if isinstance(pieces, Corpus) else pieces
-
-
 def _checked_rows(predictor: Predictor, path: Any) -> int | None:
     """The number of rows. Reading takes a moment, and finds a fault in the last line before the model has loaded."""
     if path == STANDARD_INPUT or (path.exists() and not (path.is_file() or path.is_dir())):
@@ -102,38 +92,24 @@ def _checked_rows(predictor: Predictor, path: Any) -> int | None:
     warnings = logging.getLogger("hf_structured.formats.warnings")  # they come with the second reading
     warnings.disabled = True
     try:
-        return sum(len(piece.rows) for piece in _pieces(predictor, path))
+        return sum(len(piece.rows) for piece in predictor.read_inputs(path))
     finally:
         warnings.disabled = False
 
 
-def _answered(saved: SavedModel, path: Any) -> Iterator[tuple[Corpus, dict[int, Record]]]:
-    """Each piece of the input with its rows' answers. Only one is in memory at a time."""
-    total = _checked_rows(saved.predictor, path)
+def _records(saved: SavedModel, path: Any, answers_only: bool, with_certainty: bool) -> Iterator[Record]:
+    """Only one piece of the input is in memory at a time."""
+    predictor, done = saved.predictor, 0
+    total = _checked_rows(predictor, path)
+    examine = predictor.certainty if with_certainty else None
     name = Path("standard input") if path == STANDARD_INPUT else path
-    with ExitStack() as stack:
-        bar = None
-        for piece in _pieces(saved.predictor, path):
-            results = saved.predictor.records(saved.pipe, piece, name)
-            if bar is None:
-                bar = stack.enter_context(saved.progress_bar(piece, name, total))
-            answers = {}
-            for index, answer in results:
-                answers[index] = answer
-                bar.update()
-            yield piece, answers
-
-
-def _records(saved: SavedModel, path: str | Path, answers_only: bool, with_certainty: bool) -> Iterator[Record]:
-    done = 0
-    for piece, answers in _answered(saved, path):
+    for piece, answers in saved.answers(predictor.read_inputs(path), name, total, examine):
         # Plain answers stand on the lines of plain inputs.
         keeps_lines = not piece.files and piece.format in ("txt", "tsv") and Path(path).suffix.lower() != ".tsv"
-        for index, line in enumerate(piece.lines):
-            answer = answers.pop(index)
+        for index, (line, answer) in enumerate(zip(piece.lines, answers, strict=True)):
             done += 1
             if answers_only:
-                yield {"line": line if keeps_lines else done, "prediction": str(answer[saved.predictor.answer_key])}
+                yield {"line": line if keeps_lines else done, "prediction": str(answer[predictor.answer_key])}
                 continue
             if with_certainty:
                 answer["certainty"] = answer.pop(EXAMINED) if EXAMINED in answer else certainty(answer)

@@ -1,10 +1,11 @@
-"""What the commands share: a saved model, opened with their options and run over the rows of a file."""
+"""What the commands share: their options and paths, checked before the work, and the saved model that they run."""
 
 from __future__ import annotations
 
+import json
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +13,15 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from ..formats.corpus import Corpus
+from ..formats.io.files import STANDARD_INPUT, matching
+from ..formats.io.staging import DRAFT
+from ..formats.registry import read_paths
 from ..messages import check_count, check_known
 from ..serving.folder import export_config
 from ..tasks import TASKS, Task, check_task, task_named, trained_task
 from ..tasks.inference.predictor import Examine, Option, Record
 from .pipeline import pipeline
-from .recipes.settings import typed
+from .recipes.settings import SAVED_RECIPE, typed
 
 if TYPE_CHECKING:
     from transformers import Pipeline, PreTrainedConfig
@@ -26,6 +30,13 @@ if TYPE_CHECKING:
     from ..tasks.words.predictor import SpanPredictor
 
 logger = logging.getLogger(__name__)
+
+_MODEL_KEYS = ("model", "tokenizer", "model_name_or_path")
+_MODEL_FILES = (
+    *("*config.json", "*.safetensors*", "*.bin", "*.bin.index.json", "*.onnx*", "*.py", "*.pt", "*.pth"),
+    *("tokenizer*.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model", "*.spm", "*.jinja"),
+    *("README.md", "trainer_state.json", "training_plan.json", SAVED_RECIPE),
+)
 
 
 def known_options(without: str = "list") -> dict[str, Option]:
@@ -44,6 +55,54 @@ def checked(options: Options, without: str = "list") -> Options:
             if known[name].type is int:
                 check_count(name, given[name])
     return given
+
+
+def input_path(file: str | Path) -> Path:
+    """Checked before the slow imports, so that a typing mistake is answered at once."""
+    if not all(Path(name).expanduser().exists() for name in matching(file)):
+        raise FileNotFoundError(f"{file}: no such file.")
+    return Path(file).expanduser()
+
+
+def _model_files(model: str | Path) -> Iterator[Path]:
+    """Not all in its folder, which is a good place for its predictions. An adapter's base model counts."""
+    folder = Path(model).expanduser()
+    folders = [folder]
+    with suppress(OSError, ValueError, KeyError, TypeError):  # no adapter, or one that the load will refuse
+        base = json.loads((folder / "adapter_config.json").read_bytes())["base_model_name_or_path"]
+        folders += [Path(base), folder / base]
+    return (file for each in folders for pattern in _MODEL_FILES for file in each.glob(pattern))
+
+
+def _files_read(arguments: Mapping[str, object]) -> Iterator[Path]:
+    """Every file that a command's arguments name: by itself, as a folder's or a pattern's member, or as a model's."""
+    data = {"file", "train_file", "recipe"}
+    data |= {name for name, option in known_options(without="list").items() if option.use == "gold"}
+    for name, value in arguments.items():
+        if name in _MODEL_KEYS and isinstance(value, str | Path):
+            yield from _model_files(value)
+        elif name in data and value == STANDARD_INPUT:
+            yield Path("/dev/stdin")
+        elif name in data and isinstance(value, str | Path):
+            with suppress(FileNotFoundError):  # the value is no file, as a column's name is none
+                yield from read_paths(value)
+
+
+def check_output(output: str | Path, /, **arguments: object) -> Path:
+    """Refuse, before the work, an output that cannot be written or that is an input in the command's `arguments`."""
+    if (path := Path(output).expanduser()).is_dir():
+        raise ValueError(f"{path} is a folder. Name the file to write.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} for the output")
+    for file in _files_read(arguments) if path.is_file() else ():
+        if file.exists() and path.samefile(file):
+            raise ValueError(f"The output would overwrite the input, {file}. Name another file.")
+    return path
+
+
+def is_taken(folder: Path) -> bool:
+    """Whether it is a file, or holds more than the draft that a killed save leaves behind."""
+    return folder.is_file() or any(not file.name.startswith(DRAFT) for file in folder.glob("*"))
 
 
 class SavedModel:
@@ -83,19 +142,25 @@ class SavedModel:
     def read_gold(self, file: Path) -> Corpus:
         return whole_rows(self.task, self.predictor.read_gold(file), file)
 
-    def progress_bar(self, corpus: Corpus, file: Path, total: int | None) -> tqdm:
-        heading = f"{file.name} ({corpus.format})" if corpus.format else None
-        return tqdm(desc=heading, total=total, unit=" rows", disable=self.quiet)
+    def answers(
+        self, pieces: Iterable[Corpus], file: Path, total: int | None, examine: Examine | None
+    ) -> Iterator[tuple[Corpus, list[Record]]]:
+        """Each piece of a file with a record for each row, which holds what `examine` finds under `EXAMINED`."""
+        self.predictor.examine, bar = examine, None
+        with ExitStack() as stack:
+            for piece in pieces:
+                results = self.predictor.records(self.pipe, piece, file)
+                if bar is None:
+                    heading = f"{file.name} ({piece.format})" if piece.format else None
+                    bar = stack.enter_context(tqdm(desc=heading, total=total, unit=" rows", disable=self.quiet))
+                records = {}
+                for index, record in results:
+                    records[index] = record
+                    bar.update()
+                yield piece, [records[index] for index in range(len(piece.rows))]
 
     def records(self, corpus: Corpus, file: Path, examine: Examine | None = None) -> list[Record]:
-        """A record for each row, in the file's order, with what `examine` finds under `EXAMINED`."""
-        self.predictor.examine = examine
-        results = self.predictor.records(self.pipe, corpus, file)
-        records: list[Record] = [{"line": line} for line in corpus.lines]
-        with self.progress_bar(corpus, file, len(records)) as bar:
-            for index, fields in results:
-                records[index] |= fields
-                bar.update()
+        ((_, records),) = self.answers([corpus], file, len(corpus.rows), examine)
         return records
 
 

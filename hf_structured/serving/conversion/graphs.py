@@ -1,23 +1,79 @@
-"""The graphs of an export, which keep one copy of the weights.
+"""The graphs of an export, traced for any batch size and length. They keep one copy of the weights.
 
 `model.onnx` is the task's whole graph and holds them. `scores.onnx` is the backbone alone, for the pipelines, and
 names them by their places in that file. ONNX Runtime then maps them and does not parse them, which halves its memory.
 """
 
+import io
+import logging
 import mmap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+import torch
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
+from torch import Tensor
 
 from ... import __version__
-from ...tasks.export.exporter import Exporter
+from ...models.head import Head
+from ...tasks.export.exporter import Exporter, Network
 from ..folder import LARGE_WEIGHTS, MODEL, SCORES, network_file
-from .tracing import OPSET
 
+OPSET = 20  # the first with Gelu
+LONGEST = "longest"
 IR_VERSION = 9  # the oldest that has this opset, so that older runtimes open the file
 MOST_IN_ONE_FILE = 2_000_000_000  # bytes of weights; protobuf stops at 2 GiB
+
+
+class _Module(torch.nn.Module):
+    def __init__(self, model: Head, network: Network) -> None:
+        super().__init__()
+        self.model, self.run = model, network.run
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        return self.run(*inputs)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """The exporter comments on its own workings, and prints the whole graph that it had traced when it fails."""
+    earlier = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(earlier)
+
+
+def traced(model: Head, network: Network) -> ir.Model:
+    """This part of the model, in ONNX. `meta[LONGEST]` is the size up to which the trace holds."""
+    try:
+        with quietly():
+            program = torch.onnx.export(
+                _Module(model, network).eval(),
+                ([torch.from_numpy(example) for example, _ in network.inputs.values()],),
+                dynamic_shapes=([dict(enumerate(axes)) for _, axes in network.inputs.values()],),
+                input_names=list(network.inputs),
+                output_names=["scores"],
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise ValueError(f"torch cannot export this {model.config.model_type} model: {cause}") from error
+    assert program is not None
+    assert program.exported_program is not None
+    # A branch on the length in the model's Python leaves a bound, and only its first side in the graph.
+    program.model.meta[LONGEST] = min(
+        float(sizes.upper) for sizes in program.exported_program.range_constraints.values()
+    )
+    return program.model
 
 
 def save(networks: dict[str, ir.Model], exporter: Exporter, folder: Path) -> list[str]:

@@ -14,7 +14,7 @@ from ..counts import Scores
 
 if TYPE_CHECKING:
     from ...models.head import Head
-    from ...serving.onnx_model import ExportedModel
+    from ...serving.folder import ExportedModel
 
 FLOOR = 1e-6  # a span that the model finds less probable is never considered
 BINS = 10

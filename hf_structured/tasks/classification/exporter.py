@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from ...formats.corpus import Record
-from ..export.exporter import Exporter, Network
-from ..export.window_graph import WINDOWS, window_constants
+from ..export.exporter import Exporter
+from ..export.window_graph import WINDOWS
 
 _WINDOWS = WINDOWS.replace("scores = Scores (ids, mask)", "types = Mul (ids, zero) scores = Scores (ids, mask, types)")
 
@@ -56,10 +56,7 @@ It gives the best `label` `[batch]`, and every label's probability in `label_sco
 
 class ClassifierExporter(Exporter):
     graph, example, notes = _GRAPH, _EXAMPLE, _NOTES
-
-    def networks(self) -> dict[str, Network]:
-        batch, names = self.batch([7, 5, 3]), ("input_ids", "attention_mask", "token_type_ids")
-        return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in names})}
+    inputs = ("input_ids", "attention_mask", "token_type_ids")
 
     def batch(self, lengths: list[int]) -> dict[str, np.ndarray]:
         batch = super().batch(lengths)
@@ -71,9 +68,6 @@ class ClassifierExporter(Exporter):
 
     def scores(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
         return self.model.stock_forward(**self._inputs(input_ids, attention_mask, token_type_ids)).logits
-
-    def constants(self) -> dict[str, np.ndarray]:
-        return window_constants(self.model.window)
 
     def record(self) -> Record:
         return {"pairs": True}

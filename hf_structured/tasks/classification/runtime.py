@@ -1,9 +1,7 @@
 """The classification pipeline on an export."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +13,6 @@ from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
 from .windows import windows_of
 
-if TYPE_CHECKING:
-    from ...models.head import Options
-
 
 class ExportedClassifier(ExportedPipeline):
     """Answers as the stock pipeline does: a `label` and its `score`; with `top_k`, so many of them, or all for None.
@@ -27,7 +22,7 @@ class ExportedClassifier(ExportedPipeline):
 
     reading_options, writing_options = ("truncation", "max_length"), ("top_k",)
 
-    def _sanitize_parameters(self, **options: object) -> tuple[Options, ...]:
+    def _sanitize_parameters(self, **options: object) -> tuple[Record, ...]:
         for name in ("top_k", "max_length"):
             if options.get(name) is not None:
                 check_count(name, options[name])

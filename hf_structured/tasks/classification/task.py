@@ -12,8 +12,7 @@ from ...formats.corpus import Corpus
 from ...formats.readers.labelled import read_labelled
 from ...formats.tables.table import is_blank
 from ...models.by_length import batches_by_length
-from ..analysis.errors.base import Analysis, lines_of
-from ..analysis.errors.labels import class_errors
+from ..analysis.errors.base import Analysis, class_errors, lines_of
 from ..analysis.findings import input_fit
 from ..base import Report, Task, lazily
 from ..counts import Counts, Scores, label_table, match_counts, micro_f1

@@ -13,6 +13,7 @@ from ...models.head import Head
 from ...models.window_plan import padded
 from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
 from .. import collator_for, task_of
+from .window_graph import window_constants
 
 WORD_LINES = """\
 import json, unicodedata
@@ -60,6 +61,7 @@ class Exporter(ABC):
     graph: ClassVar[str]  # the whole graph in ONNX's text form, in which a node such as `Scores` stands for a network
     example: ClassVar[str]  # in the README: code that serves the folder
     notes: ClassVar[str]  # and what the graph takes and gives
+    inputs: ClassVar[tuple[str, ...]] = ("input_ids", "attention_mask")  # of the backbone
 
     def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase) -> None:
         self.model, self.tokenizer, self.task = model, tokenizer, task_of(model)
@@ -67,8 +69,8 @@ class Exporter(ABC):
 
     def networks(self) -> dict[str, Network]:
         """What is traced, by name. A task may add small ones to the backbone's."""
-        batch, names = self.batch([7, 5, 3]), ("input_ids", "attention_mask")
-        return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in names})}
+        batch = self.batch([7, 5, 3])
+        return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in self.inputs})}
 
     def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """The backbone, for rows that fit its window."""
@@ -80,7 +82,7 @@ class Exporter(ABC):
 
     def constants(self) -> dict[str, np.ndarray]:
         """The values that `graph` uses and does not define."""
-        return {}
+        return window_constants(self.model.window)
 
     def record(self) -> Record:
         """What the pipeline and the README's example need in the config, under `export`."""

@@ -12,7 +12,7 @@ from ...formats.io.staging import replacing_files
 from ..inference.batching import Batching, Encoded
 
 if TYPE_CHECKING:
-    from ...serving.onnx_model import ExportedModel
+    from ...serving.folder import ExportedModel
     from ...serving.tokenizer import ExportedTokenizer
 
 

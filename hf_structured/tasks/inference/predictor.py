@@ -11,8 +11,7 @@ from ...formats.corpus import Corpus, Record, Row
 from ...formats.readers.inputs import source_inputs
 from ...formats.references import References
 from ...messages import first_few
-from ..analysis.errors.base import Analysis, lines_of
-from ..analysis.errors.texts import text_errors
+from ..analysis.errors.base import Analysis, lines_of, text_errors
 
 if TYPE_CHECKING:
     from transformers import Pipeline, PreTrainedConfig
@@ -70,8 +69,8 @@ class Predictor:
     def options_for(self, *uses: str) -> Options:
         return self.of_uses(self.given, *uses)
 
-    def read_inputs(self, file: Path) -> Iterable[Corpus] | Corpus:
-        """The rows, best in pieces. `file` may also be a folder, a pattern, or "-" for standard input."""
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        """The rows, in pieces. `file` may also be a folder, a pattern, or "-" for standard input."""
         options, key = self.options_for("input"), self.task.input_key
         return source_inputs(file, source_column=options.pop(f"{key}_column", None), key=key, **options)
 

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from ...formats.corpus import Record
 from ..export.exporter import Exporter, word_record
-from ..export.window_graph import window_constants
 
 INPUT_NOTES = """\
 The graph takes `input_ids`, `attention_mask` and `word_mask`, all int64 `[batch, length]`. `word_mask` is 1 at one
@@ -19,9 +18,6 @@ class WordExporter(Exporter):
 
     def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
         return scores[batch["attention_mask"] > 0]
-
-    def constants(self) -> dict[str, np.ndarray]:
-        return window_constants(self.model.window)
 
     def record(self) -> Record:
         return word_record(self.model, self.tokenizer)

@@ -1,12 +1,36 @@
-"""`hf_structured.render`."""
+"""`hf_structured.render`, and the page of `evaluate --report`: one file that loads nothing."""
+
+from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...formats.text.words import checked_text
-from .templates import template
+from ...tasks.analysis.errors.base import Analysis
+from ...tasks.counts import Scores, figures
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+MATRIX_LABELS = 25  # the matrix shows those with the most errors
+
+
+@cache
+def template(name: str) -> Template:
+    import jinja2  # an export predicts without it
+
+    loader = jinja2.PackageLoader(__package__, "html")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
+    environment.filters["count"] = "{:,}".format
+    return environment.get_template(name)
 
 
 class Html(str):
@@ -56,3 +80,31 @@ def _mark(entity: Mapping[str, Any], length: int) -> _Mark:
         raise ValueError(f"The entity {entity!r} is empty, or lies outside the text's {length} characters")
     hue = zlib.crc32(str(label).encode()) % 360  # a type has one colour in every text
     return _Mark(entity["start"], entity["end"], label, entity.get("score"), hue)
+
+
+def report_page(model: str, file: str, scores: Scores, analysis: Analysis) -> str:
+    counts = analysis.counts
+    return template("report.html").render(
+        model=model,
+        file=file,
+        rows=scores["rows"],
+        figures=figures(scores),
+        labels=scores.get("labels", {}),
+        counts=counts,
+        matrix=_matrix(counts.get("confusion", {})),
+        analysis=analysis,
+    )
+
+
+def _matrix(confusion: dict[str, dict[str, int]]) -> dict[str, object]:
+    wrong: Counter[str] = Counter()
+    for gold, cells in confusion.items():
+        for found, number in cells.items():
+            for label in (gold, found):
+                wrong[label] += number * (gold != found)
+    margins = {"columns": ["(boundary)", "(missed)"], "rows": ["(spurious)"]}
+    labels = wrong.keys() - {*margins["columns"], *margins["rows"]}
+    shown = sorted(sorted(labels, key=lambda label: (-wrong[label], label))[:MATRIX_LABELS])
+    largest = max((n for gold, cells in confusion.items() for found, n in cells.items() if gold != found), default=1)
+    sides = {side: shown + [name for name in names if name in wrong] for side, names in margins.items()}
+    return {**sides, "shown": len(shown), "labels": len(labels), "largest": largest}

@@ -1,20 +1,60 @@
-"""Errors of a model that marks spans."""
+"""Errors of a model that marks spans. Predicted spans are paired with gold ones, so that each mistake counts once."""
 
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from ....formats.schemes import Span
 from ...counts import Scores, f1_scores
 from ..calibration import Calibration, reliability
 from ..evidence import Evidence, operating_points
-from . import labels
-from .base import Analysis, Line, Mark, Shown
-from .pairing import KINDS, Pair, paired
+from .base import LABEL_KINDS, RIGHT, Analysis, Line, Mark, Shown, confusion
 
+KINDS = {
+    "missed": "a gold entity with no prediction on it",
+    "spurious": "a prediction with no gold entity under it",
+    "boundary": "the two overlap, but an end differs",
+    "type": "the same words, with another type",
+}
 THRESHOLDS = (0.02, *(step / 20 for step in range(1, 20)), 0.98, 0.99, 0.999)
 SHOWN_WORDS = 80  # a longer row is shown in parts
+
+
+class Pair(NamedTuple):
+    kind: str
+    gold: Span | None
+    found: Span | None
+
+
+def paired(gold: Collection[Span], found: Collection[Span]) -> list[Pair]:
+    """Every span is in one pair. The closest are paired first: equal spans, equal ends, one type, the most overlap."""
+    right = set(gold) & set(found)
+    pairs = [Pair(RIGHT, span, span) for span in sorted(right)]
+    wanted, given = (Counter(iter(side)) - Counter(right) for side in (gold, found))
+    for one, other in sorted(_overlapping(wanted, given), key=_distance):
+        if wanted[one] and given[other]:
+            wanted[one] -= 1
+            given[other] -= 1
+            pairs.append(Pair("type" if one[1:] == other[1:] else "boundary", one, other))
+    pairs += [Pair("missed", span, None) for span in wanted.elements()]
+    return pairs + [Pair("spurious", None, span) for span in given.elements()]
+
+
+def _overlapping(gold: Collection[Span], found: Collection[Span]) -> Iterator[tuple[Span, Span]]:
+    reaching: list[list[Span]] = [[], []]
+    for _, side, span in sorted((span.start, side, span) for side, some in enumerate((gold, found)) for span in some):
+        reaching[1 - side] = [other for other in reaching[1 - side] if other.end > span.start]
+        yield from ((other, span) if side else (span, other) for other in reaching[1 - side])
+        reaching[side].append(span)
+
+
+def _distance(pair: tuple[Span, Span]) -> tuple[bool, bool, float]:
+    one, other = pair
+    shared = min(one.end, other.end) - max(one.start, other.start)
+    together = max(one.end, other.end) - min(one.start, other.start)
+    return shared < together, one.label != other.label, -shared / together
 
 
 def span_errors(
@@ -29,11 +69,11 @@ def span_errors(
     scores = [calibration.scores(row.found) for row in rows]
     every = [pair for some in pairs for pair in some]
     right = [is_right for row in rows for is_right in row.are_gold(row.found)]
-    kinds = labels.KINDS if one_per_word else KINDS
+    kinds = LABEL_KINDS if one_per_word else KINDS
     errors = Counter(pair.kind for pair in every)
     counts: Scores = {
         "errors": {kind: errors[kind] for kind in kinds},
-        "confusion": labels.confusion(map(_cell, every)),
+        "confusion": confusion(map(_cell, every)),
         **reliability([score for scored in scores for score in scored.values()], right),
     }
     if seen is not None:
