@@ -50,6 +50,7 @@ class Format:
     scored: bool = False  # whether the writer needs each record's `certainty`
 
     free_fields: bool = False  # whether a field may first appear in any record
+    is_guess: bool = False  # whether its claim counts only where no other format has one
     generic: bool = False  # whether a tool may have filled it
     in_folder: Callable[[File, list[File]], list[File]] | None = None  # which of a folder's files to read, if it is one
     companions: Callable[[File], list[Path]] | None = None  # the other files that are read with one

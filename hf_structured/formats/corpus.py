@@ -88,9 +88,7 @@ class Corpus:
 
     def full_rows(self) -> list[Record]:
         """The rows with their other fields."""
-        return [
-            beside(*both, _MODEL_INPUTS) for both in zip(self.rows, self.fields or [{}] * len(self.rows), strict=True)
-        ]
+        return [beside(row, fields, _MODEL_INPUTS) for row, fields in zip(self.rows, self.fields, strict=True)]
 
     def to_dataset(self) -> "Dataset":
         """The full rows as a `datasets.Dataset`. To spare memory, the corpus gives them up."""

@@ -10,14 +10,12 @@ from .base import Format, Wanted
 from .corpus import Row
 from .io.files import File, Paths, matching
 from .kinds import aligned, json_rows
-from .tables.survey import surveyed
-from .tables.table import DATASET, Table, Tables, dataset_tables, record_tables
+from .tables.table import DATASET, Table, Tables, dataset_tables, record_tables, surveyed
 
-# Of `kinds/`. The first that claims a file reads it, so those that hold no text come first and the vague ones last.
+# Of `kinds/`. The first that claims a file reads it, so those that may hold no text come first.
 MODULES = (
-    *("aligned", "parquet", "xlsx", "spacy_files", "brat", "json_rows", "webanno", "pubtator", "m2", "conllu"),
-    *("penn", "top", "sheets", "conll", "text", "levels"),
-    *("predictions", "label_studio", "prodigy", "doccano", "cluener", "chat", "alpaca"),
+    *("aligned", "parquet", "sheets", "spacy_files", "brat", "json_rows", "webanno", "pubtator", "m2", "conll"),
+    *("brackets", "text", "predictions", "label_studio", "prodigy", "doccano", "cluener", "chat"),
 )
 FORMATS: dict[str, Format] = {
     kind.name: kind for module in MODULES for kind in import_module(f".kinds.{module}", __package__).FORMATS
@@ -25,12 +23,6 @@ FORMATS: dict[str, Format] = {
 ANNOTATION_FORMATS = ("doccano", "label-studio", "prodigy", "brat")  # for a record with `text` and `entities`
 
 _UNREAD_FIELDS = {"relations": "relation", "events": "event"}
-
-
-def format_named(name: str) -> Format:
-    if (kind := FORMATS.get(str(name).lower().replace("_", "-"))) is None:
-        raise unknown("format", name, FORMATS)
-    return kind
 
 
 def listed(paths: Paths, encoding: str = "utf-8") -> list[File]:
@@ -75,7 +67,9 @@ def check_lines(paths: Paths, encoding: str) -> None:
 def file_tables(file: File, wanted: Wanted, format: str | None = None) -> Tables:
     """`format` names the kind of file, or the tool that filled it."""
     name = aligned.NAME if file.targets else format or file.format
-    named = None if name is None else format_named(name)
+    named = FORMATS.get(str(name).lower().replace("_", "-"))
+    if name is not None and named is None:
+        raise unknown("format", name, FORMATS)
     kind = named if named and named.read else _format_of(file, wanted)
     assert kind.read
     tool = named if named and named.fits else None
@@ -89,7 +83,7 @@ def row_tables(rows: Iterable[Row], wanted: Wanted) -> Tables:
 
 
 def _format_of(file: File, wanted: Wanted) -> Format:
-    for kind in FORMATS.values():
+    for kind in sorted(FORMATS.values(), key=lambda kind: kind.is_guess):
         if file.suffix in kind.endings or (kind.claims and kind.claims(file, wanted)):
             return kind
     raise ValueError(
@@ -125,22 +119,16 @@ def _converted(
 
 def _tool_of(sample: Table, wanted: Wanted) -> Format | None:
     records = sample.records or [sample.record(index) for index in range(min(len(sample), 10))]
-    for tool in FORMATS.values():
-        if tool.fits and any(tool.fits(record, wanted) for record in records):
-            return tool
-    return None
+    return next((tool for tool in FORMATS.values() if tool.fits and any(tool.fits(r, wanted) for r in records)), None)
 
 
 def _named(tables: Iterator[Table], format: str, wanted: Wanted) -> Iterator[Table]:
+    """Each table with its format, once the annotations in it that no task reads are counted."""
+    unread = _UNREAD_FIELDS if wanted.words and wanted.answers else {}
     for table in tables:
         table.format = format
-        if wanted.words and wanted.answers:
-            _count_unread(table, wanted)
+        for column in filter(unread.__contains__, table.columns):
+            for index, cell in enumerate(table.values(column)):
+                if isinstance(cell, list):
+                    wanted.warnings.unread(unread[column], table.place(index), len(cell))
         yield table
-
-
-def _count_unread(table: Table, wanted: Wanted) -> None:
-    for column in filter(_UNREAD_FIELDS.__contains__, table.columns):
-        for index, cell in enumerate(table.values(column)):
-            if isinstance(cell, list):
-                wanted.warnings.unread(_UNREAD_FIELDS[column], table.place(index), len(cell))

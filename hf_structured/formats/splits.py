@@ -1,13 +1,14 @@
 """Where a run's train, validation and test data come from."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from .corpus import Corpus, Row
-from .io.files import Paths, is_url
+from .corpus import Corpus, Record, Row
+from .io.files import is_url
 from .warnings import gathered
 
 SPLITS = ("train", "validation", "test")
@@ -31,7 +32,7 @@ class Sources:
     max_eval_samples: int | None = None
 
     def load(
-        self, read_file: Callable[..., Corpus], read_dataset: Callable[..., Corpus], options: dict[str, object]
+        self, read_file: Callable[..., Corpus], read_dataset: Callable[..., Corpus] | None, options: dict[str, object]
     ) -> dict[str, Corpus]:
         files = {split: (getattr(self, f"{split}_file"), getattr(self, f"{split}_target_file")) for split in SPLITS}
         for split, (source, target) in files.items():
@@ -40,6 +41,7 @@ class Sources:
         if bool(self.dataset_name) == any(source for source, _ in files.values()):
             raise ValueError("Name the data one way: with train_file and the other files, or with dataset_name")
         if self.dataset_name:
+            assert read_dataset
             options = {key: value for key, value in options.items() if key not in ("encoding", "format")}
             readers = {split: partial(read_dataset, rows) for split, rows in self._datasets().items()}
         else:
@@ -62,10 +64,9 @@ class Sources:
         names = {"train": ["train"], "validation": ["validation", "dev", "valid"], "test": ["test"]}
         return {split: found[name] for split in SPLITS for name in reversed(names[split]) if name in found}
 
-    def _located(self, names: str | list[str]) -> Paths:
-        return [*map(self._path, names)] if isinstance(names, list | tuple) else self._path(names)
-
-    def _path(self, name: str) -> str | Path:
+    def _located(self, name: Any) -> Any:
+        if isinstance(name, list | tuple):
+            return [*map(self._located, name)]
         if self.data_dir and is_url(self.data_dir) and not Path(name).is_absolute() and not is_url(name):
             name = f"{self.data_dir.rstrip('/')}/{name}"
         if is_url(name):
@@ -83,3 +84,34 @@ def _sample(corpus: Corpus, limit: int | None) -> Corpus:
     if limit < 1:
         raise ValueError(f"max_train_samples and max_eval_samples must be at least 1, not {limit}")
     return corpus.subset(sorted(random.Random(0).sample(range(len(corpus.rows)), limit)))
+
+
+def hold_out(corpus: Corpus, size: float, key: Callable[[Record], Hashable] = repr) -> tuple[Corpus, Corpus]:
+    """The rows to train on, and about `size` others: a share below 1, or a count. The draw is always the same.
+
+    A document stays on one side, unless one is larger than either side. Then, as without documents, rows with the
+    same `key` do.
+    """
+    total = len(corpus.rows)
+    if isinstance(size, bool) or not (0 < size < 1 or (1 < size < total and size % 1 == 0)):
+        raise ValueError(f"validation_split must be a share such as 0.1, or from 2 to {total - 1} rows, not {size}")
+    wanted = max(1, round(size * total)) if size < 1 else int(size)
+    groups = _grouped([row.get("document") or key(row) for row in corpus.rows])
+    if max(map(len, groups)) > min(wanted, total - wanted):
+        groups = _grouped(list(map(key, corpus.rows)))
+    if len(groups) < 2:
+        raise ValueError("validation_split needs at least two different rows")
+    random.Random(0).shuffle(groups)
+    held: set[int] = set()
+    for group in groups[:-1]:
+        if len(held) < wanted:
+            held.update(group)
+    train = corpus.subset([index for index in range(total) if index not in held])
+    return train, replace(corpus.subset(sorted(held)), warnings=[])
+
+
+def _grouped(keys: list[Hashable]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for index, key in enumerate(keys):
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())

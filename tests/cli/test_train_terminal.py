@@ -8,7 +8,7 @@ import shlex
 import pytest
 
 from hf_structured.formats.corpus import Corpus
-from hf_structured.formats.held_out import hold_out
+from hf_structured.formats.splits import hold_out
 from tests.cli.workspace import flags, tagging_settings
 from tests.commands import mistake_of, output_of
 from tests.hub.common import warnings_logged

@@ -12,8 +12,7 @@ from hf_structured.formats.kinds import sheets
 from hf_structured.formats.readers.inputs import token_inputs
 from hf_structured.formats.readers.labelled import read_labelled
 from hf_structured.formats.readers.nested import read_nested
-from hf_structured.formats.readers.pairs import read_pairs
-from hf_structured.formats.readers.prompts import read_prompts
+from hf_structured.formats.readers.pairs import read_pairs, read_prompts
 from hf_structured.formats.readers.tagged import load_tagged, read_tagged
 from hf_structured.formats.splits import Sources
 from hf_structured.formats.tables import table as tables

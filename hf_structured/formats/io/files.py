@@ -1,24 +1,34 @@
-"""Files, local or at a URL: which ones a name means, and their lines."""
+"""Files, local, in an archive or at a URL: which ones a name means, and their lines."""
 
 import glob
 import io
+import lzma
 import os
+import posixpath
 import re
 import sys
+import tarfile
+import weakref
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 from urllib.parse import urlsplit
 
 from fsspec.compression import compr
+from fsspec.implementations.tar import TarFileSystem
+from fsspec.implementations.zip import ZipFileSystem
 
 from ..text.words import MAX_CHARACTERS
 from ..warnings import Place
-from .archives import UNPACKING_ERRORS, Archive
 from .limits import check_growth, past_limit
+
+UNPACKING_ERRORS = (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -28,6 +38,36 @@ _COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _ARCHIVES = (".zip", ".tar")
 _UNREAD = (".xls", ".ods", ".doc", ".docx", ".pdf", ".arrow")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+class Archive:
+    """`members` has each file's entry by its path inside."""
+
+    def __init__(self, name: str, path: Path, suffix: str, compression: str | None) -> None:
+        size = path.stat().st_size
+        source: IO[bytes]
+        if compression:
+            # Each step back in a compressed tar would unpack it again from the start. This copy has no name on disk.
+            source = TemporaryFile()  # noqa: SIM115
+            with path.open("rb") as packed, compr[compression](packed, mode="rb") as stream:
+                while source.write(stream.read(2**20)):
+                    check_growth(name, size, source.tell())
+            source.seek(0)
+            source.original = "copy.tar"  # type: ignore[attr-defined]  # fsspec takes the compression from a name
+        else:
+            source = path.open("rb")
+        weakref.finalize(self, source.close)
+        self.files = ZipFileSystem(source) if suffix == ".zip" else TarFileSystem(source)
+        self.files.exists("")  # which fills `dir_cache`
+        entries = (entry for entry in self.files.dir_cache.values() if entry["type"] == "file")
+        self.members = {posixpath.normpath(entry["name"]).lstrip("/"): entry for entry in entries}
+        check_growth(name, size, sum(entry["size"] for entry in self.members.values()))
+
+    def open(self, member: str) -> IO[bytes]:
+        try:
+            return self.files.open(self.members[member]["name"])
+        except (KeyError, RuntimeError) as error:  # a link to nothing, a password, or a method that Python lacks
+            raise OSError(error) from None
 
 
 def is_url(name: str | Path) -> bool:

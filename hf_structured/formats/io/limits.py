@@ -12,16 +12,11 @@ def past_limit(where: Place, what: str, limit: int, unit: str, advice: str = "Sp
     return ValueError(f"{where}: {what} has more than {limit:,} {unit}, which is the limit. {advice}".rstrip())
 
 
-def check_words(count: int, where: Place) -> None:
-    if count > MAX_WORDS:
-        raise past_limit(where, "the text", MAX_WORDS, "words")
-
-
 def check_text(text: str, where: Place) -> str:
     if len(text) > MAX_CHARACTERS:
         raise past_limit(where, "the text", MAX_CHARACTERS, "characters")
-    if len(text) > 2 * MAX_WORDS:
-        check_words(len(text.split(maxsplit=MAX_WORDS)), where)
+    if len(text) > 2 * MAX_WORDS and len(text.split(maxsplit=MAX_WORDS)) > MAX_WORDS:
+        raise past_limit(where, "the text", MAX_WORDS, "words")
     return text
 
 

@@ -1,11 +1,14 @@
-"""Chats: `messages`, ShareGPT's `conversations`, or a `prompt` and its answer that are lists of turns."""
+"""Chats: `messages`, ShareGPT's `conversations`, or a `prompt` and its answer that are lists of turns.
+
+Also Alpaca's and Dolly's rows: an instruction, with an input that may be empty.
+"""
 
 from collections.abc import Iterator
 
 from .. import chats
 from ..base import Format, Wanted
 from ..corpus import Record, beside
-from ..tables.table import Numbered, Table
+from ..tables.table import Numbered, Table, cell_text, is_blank, plain_name
 from ..warnings import errors_at
 
 
@@ -46,4 +49,25 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
             yield from ((line, row) for row in _rows(record, wanted))
 
 
-FORMATS = [Format("chat", fits=fits, convert=convert)]
+def _fits_alpaca(record: Record, wanted: Wanted) -> bool:
+    names = set(map(plain_name, record))
+    is_open = wanted.pairs and wanted.input_column is None and "prediction" not in names
+    return is_open and "instruction" in names and ("input" in names or "source" not in names)
+
+
+def _convert_alpaca(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+    for line, record in records:
+        where = table.at(line)
+        cells = {plain_name(key): value for key, value in record.items()}
+        names = [name for name in ("instruction", "input", "context") if not is_blank(cells.get(name))]
+        source = "\n\n".join(cell_text(cells[name], where, f"column {name}").strip() for name in names)
+        setting = {key: cells[plain_name(key)] for key in chats.SETTING_COLUMNS if plain_name(key) in cells}
+        with errors_at(where):
+            own = {"source": source, **setting} if wanted.messages else {"source": chats.in_setting(source, setting)}
+            if wanted.answers:
+                chats.check_verdict(record)
+        is_preference = "chosen" in cells and not cells.keys() & {"output", "response"}
+        yield line, beside(own | ({"output": cells["chosen"]} if is_preference else {}), record)
+
+
+FORMATS = [Format("chat", fits=fits, convert=convert), Format("alpaca", fits=_fits_alpaca, convert=_convert_alpaca)]

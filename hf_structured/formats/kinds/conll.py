@@ -1,4 +1,4 @@
-"""Column files: a word on each line and a blank line after each sentence."""
+"""Column files, with a word on each line and a blank line after each sentence: CoNLL, CoNLL-U and levels of tags."""
 
 import re
 import sys
@@ -8,23 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from itertools import compress, count
 
+from ...messages import first_few
 from ..base import Format, Wanted
 from ..corpus import Record
 from ..io.files import File
-from ..schemes import is_foreign, is_span_tag
-from ..tables.grids import (
-    HEADER_WITHIN,
-    Columns,
-    Grid,
-    even_columns,
-    grid_tables,
-    has_tabs,
-    is_rectangle,
-    split_at_spaces,
-    tab_grid,
-    usual_width,
-)
-from ..tables.table import Table
+from ..schemes import Span, is_foreign, is_span_tag, write_tags
+from ..tables import grids
+from ..tables.grids import HEADER_WITHIN, Columns, Grid, has_tabs, is_rectangle, split_at_spaces, usual_width
+from ..tables.table import Table, plain_name
+from ..trees import checked_spans, outer_first
 
 WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")
@@ -33,6 +25,8 @@ _MARK = re.compile(f"(?:#|{_DOCSTART}).*")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:\s+id\s*=(.*))?|#begin document(.*)|#\s*doc(?:ument)?_id\s*=(.*)")
 _UNWRITABLE = re.compile(r'[\t\r\n]|\A[ \ufeff]| \Z|\A-DOCSTART-\Z|\A#(begin|end) document|\A".*"".*"\Z')
 _SETTING = re.compile(r"#\s*([\w.]+)\s*=\s(.*)")
+
+_CONLLU_FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 
 
 class Lines:
@@ -51,7 +45,7 @@ class Lines:
     def cells(self, lines: list[str], numbers: Iterable[int]) -> Grid:
         if not self.tabs:
             return [(n, split_at_spaces(text) if text.strip() else []) for n, text in zip(numbers, lines, strict=False)]
-        return [row if len(row[1]) != 1 else (row[0], _retyped(row[1])) for row in tab_grid(lines, numbers)]
+        return [row if len(row[1]) != 1 else (row[0], _retyped(row[1])) for row in grids.tab_grid(lines, numbers)]
 
     def uncommented(self, lines: list[str], first: int) -> tuple[list[str], Sequence[int]]:
         """The lines that hold words and the blank ones, with their numbers. `-DOCSTART-` is as good as blank."""
@@ -142,15 +136,15 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
             return grid
         return [row if len(row[1]) in (0, width) else (row[0], lined_up(row[1], lines[row[0] - first])) for row in grid]
 
-    def grids() -> Iterator[Grid | Columns]:
+    def blocks() -> Iterator[Grid | Columns]:
         has_begun = False
         for first, block in file.blocks():
             lines, numbers = cutter.uncommented(block, first)
-            columns = even_columns(lines, numbers, cutter.tabs, width) if has_begun and width > 1 else None
+            columns = grids.even_columns(lines, numbers, cutter.tabs, width) if has_begun and width > 1 else None
             yield columns or even(cutter.cells(lines, numbers), block, first)
             has_begun = has_begun or any(map(str.strip, lines))
 
-    return map(cutter.noted, grid_tables(file.name, grids(), wanted))
+    return map(cutter.noted, grids.grid_tables(file.name, blocks(), wanted))
 
 
 def claims(file: File, wanted: Wanted) -> bool:
@@ -183,7 +177,7 @@ def is_numeric(cells: list[str]) -> bool:
     return 20 * sum(WORD_ID.fullmatch(cell) is not None for cell in filled) >= 19 * len(filled) > 0
 
 
-def check_writable(record: Record) -> None:
+def _check_writable(record: Record) -> None:
     for word in record["tokens"]:
         if not word or _UNWRITABLE.search(word):
             raise ValueError(f"A column file cannot hold the word {word!r} of line {record['line']}. Write JSON.")
@@ -192,11 +186,77 @@ def check_writable(record: Record) -> None:
 def write(records: Iterable[Record]) -> Iterator[str]:
     document = None
     for record in records:
-        check_writable(record)
+        _check_writable(record)
         if record.get("document") != document:
             document = record.get("document")
             yield f"{_DOCSTART}\tO\n\n"
         yield "".join(f"{word}\t{tag}\n" for word, tag in zip(record["tokens"], record["tags"], strict=True)) + "\n"
 
 
-FORMATS = [Format("conll", claims=claims, read=read, write=write)]
+def _is_conllu(file: File, wanted: Wanted) -> bool:
+    head = file.head[:500]
+    words = [cells for _, cells in Lines(head).grid(head) if cells]
+    return bool(words) and all(len(cells) == len(_CONLLU_FIELDS) and WORD_ID.fullmatch(cells[0]) for cells in words)
+
+
+def read_conllu(file: File, wanted: Wanted) -> Iterator[Table]:
+    """Syntactic words only: ranges (`2-3`) and empty nodes (`2.1`) have no tags of the sentence's own."""
+    cutter = Lines(file.head)
+
+    def words(grid: Grid) -> Grid:
+        for line, cells in grid:
+            if cells and not (len(cells) >= len(_CONLLU_FIELDS) and WORD_ID.fullmatch(cells[0])):
+                raise ValueError(f"{file.place(line)}: a CoNLL-U line has a number and nine more fields, between TABs.")
+        return [(line, cells) for line, cells in grid if not cells or cells[0].isdecimal()]
+
+    asked = str(wanted.answer_column)
+    keys: dict[str, None] = {}
+    blocks = (words(cutter.grid(lines, first)) for first, lines in file.blocks())
+    for table in grids.grid_tables(file.name, blocks, wanted, _CONLLU_FIELDS):
+        misc = {
+            cell: dict(part.split("=", 1) for part in cell.split("|") if "=" in part) for cell in table.values("misc")
+        }
+        keys |= dict.fromkeys(key for parts in misc.values() for key in parts)
+        # The key of the tags may first appear anywhere.
+        for key in [*keys, *([asked[5:]] if _is_absent(asked, keys) else [])]:
+            name = asked if plain_name(f"misc.{key}") == plain_name(asked) else f"misc.{key}"
+            table.cells[name] = [misc[cell].get(key) or "O" for cell in table.values("misc")]
+        table.columns = list(table.cells)
+        yield cutter.noted(table)
+    if _is_absent(asked, keys):
+        raise ValueError(f"{file.name} has no column {asked!r} for tag_column. Its MISC keys are {first_few([*keys])}.")
+
+
+def _is_absent(column: str, keys: Iterable[str]) -> bool:
+    return column.lower().startswith("misc.") and plain_name(column[5:]) not in map(plain_name, keys)
+
+
+def _levels(record: Record) -> list[list[Span]]:
+    levels: list[list[Span]] = []
+    for span in outer_first(checked_spans(record["spans"])):
+        level = next((level for level in levels if level[-1].end <= span.start), None)
+        if level is None:
+            levels.append(level := [])
+        level.append(span)
+    return levels
+
+
+def write_levels(records: Iterable[Record]) -> Iterator[str]:
+    """A column of tags for each level of nesting, as GermEval has.
+
+    Every line has as many columns as the deepest text needs, so all records are held.
+    """
+    rows = [(record, _levels(record)) for record in records]
+    depth = max([1, *(len(levels) for _, levels in rows)])
+    for record, levels in rows:
+        words = record["tokens"]
+        _check_writable(record)
+        columns = [write_tags(spans, len(words), "IOB2") for spans in [*levels, *[[]] * (depth - len(levels))]]
+        yield "".join("\t".join(cells) + "\n" for cells in zip(words, *columns, strict=True)) + "\n"
+
+
+FORMATS = [
+    Format("conll", claims=claims, read=read, write=write, is_guess=True),
+    Format("conllu", (".conllu",), _is_conllu, read_conllu),
+    Format("levels", write=write_levels),
+]

@@ -15,6 +15,7 @@ from ..text.words import MAX_CHARACTERS
 MAX_RECORD = 5 * MAX_CHARACTERS  # a text at the limit, with its words and their tags
 _START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
 _SURROGATE, _SURROGATE_ESCAPE = re.compile(r"[\ud800-\udfff]"), re.compile(r"\\u[dD]")
+_TOO_DEEP = ("the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
 _GAP = re.compile(r"\s*(,\s*)?")
 
 
@@ -49,10 +50,6 @@ def _is_deep(value: object) -> bool:
     return True
 
 
-def _too_deep(file: File, line: int) -> ValueError:
-    return past_limit(file.place(line), "the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
-
-
 def json_values(file: File, is_array: bool) -> Iterator[tuple[int, object]]:
     """The items of an array, or else the values that follow each other, each after its line."""
     decoder, texts = json.JSONDecoder(parse_float=_Decimal, parse_constant=lambda _: None), file.texts()
@@ -67,7 +64,7 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, object]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except RecursionError:
-            raise _too_deep(file, line) from None
+            raise past_limit(file.place(line), *_TOO_DEEP) from None
         except json.JSONDecodeError as error:
             is_cut = not text[error.pos :].strip() or not text.endswith("\n")
             if len(text) - position > MAX_RECORD:
@@ -85,7 +82,7 @@ def json_values(file: File, is_array: bool) -> Iterator[tuple[int, object]]:
                 raise ValueError(f"{file.place(line)}: the JSON array is not closed. Is it cut short?") from None
             return
         if text.count("[", counted, position) + text.count("{", counted, position) > MAX_JSON_DEPTH and _is_deep(value):
-            raise _too_deep(file, line)
+            raise past_limit(file.place(line), *_TOO_DEEP)
         if _SURROGATE_ESCAPE.search(text, counted, position) and _SURROGATE.search(as_json(value)):
             raise ValueError(
                 f"{file.place(line)}: a \\ud… escape is half a character, as a cut emoji leaves. Remove it."

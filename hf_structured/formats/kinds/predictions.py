@@ -10,8 +10,7 @@ from ..base import Format, Wanted
 from ..corpus import Record
 from ..schemes import Span, is_span_tag, read_spans, resolve_scheme, write_tags
 from ..tables.table import Numbered, Table
-from ..text.character_spans import flat_spans, given_spans, in_words
-from ..text.words import find_words
+from ..text.words import find_words, flat_spans, given_spans, in_words
 from ..trees import checked_spans
 from ..warnings import Place
 

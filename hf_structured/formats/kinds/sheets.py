@@ -1,22 +1,29 @@
-"""CSV and TSV."""
+"""Spreadsheets: CSV, TSV and Excel workbooks."""
 
 import csv
+import datetime
 import io
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import count, dropwhile, islice
+from typing import Any
 
+from ...messages import require_packages
 from ..base import Format, Wanted, fields_of
 from ..corpus import Record, as_json, beside
 from ..io.files import File
+from ..io.limits import check_cells, check_growth, past_limit
 from ..io.spool import spooled
 from ..schemes import is_span_tag
 from ..tables import column_names as names
 from ..tables.grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, tab_grid, tidy, usual_width
 from ..tables.table import Table, has_name
+from ..warnings import Place
 from .json_rows import MAX_RECORD
 
 # A spreadsheet would run a formula (a lone sign or a signed number is none), and a reader trims a cell's spaces.
@@ -24,6 +31,8 @@ _GUARDED = re.compile(r"'*(\s*[=@]|\s*[-+](?![\d.]*$)|[ \t\r\n])|(?s:.*)[ \t]\Z"
 _ROWS = 10_000
 _WORD_COLUMNS = ["sentence_id", "token", "tag", "score"]
 _READ_NAMES = (*names.TOKEN_NAMES, *names.TAG_NAMES, *names.SENTENCE_NAMES[:2], "score")
+
+_SHEET_ROWS, _MOST_ROWS = 20_000, 2**20  # in a table; in a sheet of Excel
 
 
 def is_csv(file: File, wanted: Wanted) -> bool:
@@ -35,7 +44,7 @@ def is_csv(file: File, wanted: Wanted) -> bool:
 def is_tsv(file: File, wanted: Wanted) -> bool:
     """Words between TABs are a column file, unless `predict` wrote them."""
     first = file.head[0].split("\t")
-    if file.suffix == ".tsv" and with_input_header(_top(file, "\t"), wanted, is_sheet=False) is not wanted:
+    if file.suffix == ".tsv" and _with_input_header(_top(file, "\t"), wanted, is_sheet=False) is not wanted:
         return True
     if wanted.words:
         return _is_ours(first)
@@ -50,7 +59,7 @@ def _top(file: File, delimiter: str) -> list[list[str]]:
     return list(islice(filter(None, map(tidy, rows)), 100))
 
 
-def with_input_header(rows: list[list[str]], wanted: Wanted, is_sheet: bool = True) -> Wanted:
+def _with_input_header(rows: list[list[str]], wanted: Wanted, is_sheet: bool = True) -> Wanted:
     """Where no answers are needed, a header may name only the input. `word B-X` is a word with its tag."""
     if wanted.names_input is None or any(map(wanted.is_header, rows[:HEADER_WITHIN])):
         return wanted
@@ -68,13 +77,13 @@ def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
 
     def fitness(delimiter: str) -> tuple[bool, bool, float]:
         rows = _top(file, delimiter) or [[]]
-        headers = filter(with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
+        headers = filter(_with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
         wide = Counter(len(cells) for cells in rows if len(cells) > 1)
         return any(len(cells) > 1 for cells in headers), len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
 
     delimiter = max("\t;,", key=fitness)
     rows = _top(file, delimiter)
-    headers = filter(with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
+    headers = filter(_with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
     if len(next(headers, ())) == 1:
         delimiter = "\x1f"  # one column, so a comma or a TAB is text
     return _tables(file, _csv_grids(file, delimiter), delimiter, wanted)
@@ -97,7 +106,7 @@ def _tab_grids(file: File) -> Iterator[Grid]:
 
 
 def _tables(file: File, grids: Iterator[Grid], delimiter: str, wanted: Wanted) -> Iterator[Table]:
-    return map(unguarded, grid_tables(file.name, grids, with_input_header(_top(file, delimiter), wanted)))
+    return map(_unguarded, grid_tables(file.name, grids, _with_input_header(_top(file, delimiter), wanted)))
 
 
 def _has_open_quote(grid: Grid) -> bool:
@@ -133,7 +142,7 @@ def _is_ours(header: list[str]) -> bool:
     return (header[:3] == _WORD_COLUMNS[:3] and "score" in header) or header[0] == "line"
 
 
-def unguarded(table: Table) -> Table:
+def _unguarded(table: Table) -> Table:
     """A sheet that `predict` wrote, without the apostrophes that keep its cells text."""
     if _is_ours(table.columns) or table.columns[:3] == _WORD_COLUMNS[:3]:
         for cells in table.cells.values():
@@ -174,7 +183,75 @@ def _inert(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _GUARDED.match(cell) else cell
 
 
+def read_xlsx(file: File, wanted: Wanted) -> Iterator[Table]:
+    require_packages(file.name, "openpyxl")
+    from openpyxl import load_workbook
+
+    content = file.read_bytes()
+    with _read_whole(file):
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    check_growth(file.name, len(content), sum(part.file_size for part in parts))
+    with _read_whole(file):
+        sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
+
+    heads = {
+        sheet: [cells for _, cells in next(_sheet_grids(sheet, file), []) if cells][:HEADER_WITHIN] for sheet in sheets
+    }
+    filled = [sheet for sheet, rows in heads.items() if rows]
+    known = [sheet for sheet in filled if any(map(_with_input_header(heads[sheet], wanted).is_header, heads[sheet]))]
+    if len(chosen := known or filled) > 1:
+        titles = ", ".join(sheet.title for sheet in chosen)
+        raise ValueError(f"{file.name} has more than one sheet with data: {titles}. Save each as a file of its own.")
+    for sheet in chosen:
+        if others := [other.title for other in filled if other is not sheet]:
+            text = f"read the sheet {sheet.title} and not {', '.join(others)}"
+            wanted.warnings.add(text, Place(file.name, "from line", 1))
+        tables = grid_tables(file.name, _sheet_grids(sheet, file), _with_input_header(heads[sheet], wanted))
+        yield from map(_unguarded, tables)
+
+
+@contextmanager
+def _read_whole(file: File) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # of the archive, of its XML, or of a missing part
+        raise ValueError(f"{file.name} is not a whole .xlsx workbook ({error}). Open it, and save it as CSV.") from None
+
+
+def _sheet_rows(sheet: Any, file: File) -> Iterator[list[str]]:
+    """Without the empty cells at their ends, which a format on a whole row leaves."""
+    sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be lost
+    with _read_whole(file):
+        for row in sheet.iter_rows(values_only=True):
+            yield [*map(_shown, dropwhile(lambda value: value is None, reversed(row)))][::-1]
+
+
+def _sheet_grids(sheet: Any, file: File) -> Iterator[Grid]:
+    rows, width = enumerate(_sheet_rows(sheet, file), 1), 0
+    while True:
+        grid: Grid = []
+        for line, cells in islice(rows, _SHEET_ROWS):
+            grid.append((line, cells))
+            width, where = max(width, len(cells)), file.place(line)
+            check_cells(len(grid), width, where)
+            if line > _MOST_ROWS:
+                raise past_limit(where, "the sheet", _MOST_ROWS, "rows", "Save it as CSV.")
+        if not grid:
+            return
+        yield [(line, tidy([*cells, *[""] * (width - len(cells))])) for line, cells in grid]
+
+
+def _shown(value: object) -> str:
+    """A cell much as the sheet shows it."""
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    if isinstance(value, bool | float):
+        return str(value).upper() if isinstance(value, bool) else f"{value:.15g}"
+    return "" if value is None else str(value)
+
+
 FORMATS = [
-    Format("csv", (".csv",), is_csv, read_csv, write, generic=True),
-    Format("tsv", (), is_tsv, read_tsv, partial(write, dialect="excel-tab"), generic=True),
+    Format("csv", (".csv",), is_csv, read_csv, write, generic=True, is_guess=True),
+    Format("tsv", (), is_tsv, read_tsv, partial(write, dialect="excel-tab"), generic=True, is_guess=True),
+    Format("xlsx", (".xlsx", ".xlsm"), read=read_xlsx, generic=True),
 ]

@@ -38,4 +38,7 @@ def write(records: Iterable[Record]) -> Iterator[str]:
         written = record["line"]
 
 
-FORMATS = [Format("txt", (), lambda _, wanted: not wanted.answers, read, write), Format("document", read=read_document)]
+FORMATS = [
+    Format("txt", (), lambda _, wanted: not wanted.answers, read, write, is_guess=True),
+    Format("document", read=read_document),
+]

@@ -7,7 +7,7 @@ from itertools import groupby, islice
 from ..base import Format, Wanted, by_record
 from ..corpus import Record
 from ..io.files import File
-from ..io.limits import check_words
+from ..io.limits import past_limit
 from ..tables.table import Numbered
 from ..text.words import MAX_WORDS
 from ..warnings import Place
@@ -80,7 +80,8 @@ def read(file: File, wanted: Wanted) -> Numbered:
     for _, group in groupby(_words(file), lambda item: item[1][1]):
         rows = list(islice(group, MAX_WORDS + 1))
         text, tokens, spans = "", list[Record](), dict[object, Record]()
-        check_words(len(rows), file.place(rows[0][0]))
+        if len(rows) > MAX_WORDS:
+            raise past_limit(file.place(rows[0][0]), "the text", MAX_WORDS, "words")
         _count_unread(rows, others, file, wanted)
         word_start = word_end = 0  # in the file, which counts UTF-16 units
         for line, match in rows:

@@ -13,12 +13,10 @@ from ..text.words import split_text
 from ..warnings import errors_at
 from .base import Reader
 from .labelled import LabelledReader
-from .pairs import PairReader, find_source
-from .prompts import PromptReader, prompt_columns, prompt_row
-from .sentences.base import Sentence
-from .sentences.layout import choose_input, holds_running_text
-from .sentences.span_rows import given_words
-from .sentences.tag_rows import cell_items, normal_words, row_sentence, sentences_of
+from .pairs import PairReader, PromptReader, find_source, prompt_columns, prompt_row
+from .sentences import Sentence
+from .span_rows import given_words
+from .tag_rows import cell_items, choose_input, holds_running_text, normal_words, row_sentence, sentences_of
 from .tagged import TaggedReader
 
 PIECE_ROWS, PIECE_SIZE = 2000, 200_000  # a piece ends at this many rows, or words; but not inside a document

@@ -1,23 +1,31 @@
-"""The reader of tagged text."""
+"""The reader of tagged text, and the way from tags as they were written to legal IOB2."""
 
-from collections.abc import Iterable, Iterator
+import logging
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import chain, islice, tee
 from typing import TYPE_CHECKING
 
 from ...messages import first_few
+from .. import schemes
 from ..base import Wanted
-from ..corpus import Corpus, uncollected
+from ..corpus import Corpus, IllegalTag, Rows, uncollected
 from ..io.files import Paths
 from ..kinds import aligned
+from ..schemes import EITHER, UNKNOWN, looks_like_spans
 from ..tables.table import Tables
-from .sentences.base import Sentence, SentenceReader
-from .sentences.gold_tags import gold_corpus
-from .sentences.layout import choose_columns
-from .sentences.span_rows import span_column, span_sentences, text_columns
-from .sentences.tag_rows import sentences_of
+from ..warnings import Place, warn, warn_of_twins
+from .sentences import Sentence, SentenceReader
+from .span_rows import span_column, span_sentences, text_columns
+from .tag_rows import choose_columns, sentences_of
 
 if TYPE_CHECKING:
     from datasets import Dataset
+
+Trigram = tuple[str, str, str]
 
 
 class TaggedReader(SentenceReader):
@@ -58,3 +66,132 @@ def load_tagged(path: Paths, tag_column: int | str | None = None, **options: obj
     Further columns hold each row's `document` and other fields, where the file has them.
     """
     return read_tagged(path, tag_column, **options).to_dataset()
+
+
+def _trigrams(rows: Iterable[list[str]]) -> Iterator[Trigram]:
+    """Each tag between its neighbours, with an O between rows. A scheme's rules see no further."""
+    before, here, after = tee(chain(["O"], chain.from_iterable(chain.from_iterable((tags, "O") for tags in rows))), 3)
+    return zip(before, islice(here, 1, None), islice(after, 2, None), strict=False)
+
+
+def gold_corpus(sentences: list[Sentence], reader: SentenceReader) -> Corpus:
+    """Find the scheme, and repair and convert span tags. The sentences are used up."""
+    name = sentences[0].origin.file
+    every = Counter(_trigrams(sentence.tags for sentence in sentences))
+    written = Counter({"O": 1 - len(sentences)})  # those between the rows do not count
+    for (_, tag, _), count in every.items():
+        written[tag] += count
+    written = +written
+    known: Counter[str] = Counter()
+    for tag, count in written.items():
+        known.update(dict.fromkeys(reader.choices(tag), count))
+    scheme = "IOB2" if all(sentence.spans is not None for sentence in sentences) else reader.scheme
+    if scheme is None and not _marks_spans(known):
+        _refuse_disguised_spans(known, name)
+        scheme = "IO" if schemes.are_bare_types(known) else "plain"
+        if scheme == "IO":
+            shown = first_few([tag for tag in known if tag != "O"], 3)
+            warn(f"{name}: the tags {shown} are read as entity types. If not, set scheme to plain.", len(known), [])
+    if scheme == "IO" and schemes.lack_prefixes(known):
+        typed = {tag: EITHER.join(map(schemes.as_io, reader.choices(tag))) or tag for tag in written}
+        for sentence in sentences:
+            sentence.tags[:] = map(typed.__getitem__, sentence.tags)
+        return gold_corpus(sentences, replace(reader, scheme="IO"))
+
+    types = (tag if scheme == "plain" else schemes.split_tag(tag)[1] for tag in known)
+    warn_of_twins(dict.fromkeys(chain(types, (span.label for one in sentences for span in one.spans or ()))), name)
+    open_tags = {tag for tag in written if reader.choices(tag) != [tag]}
+    trigrams: Counter[Trigram] = Counter()
+    if scheme != "plain":
+        _refuse_foreign_tags(known, sentences, reader)
+        whole = (sentence.tags for sentence in sentences if open_tags.isdisjoint(sentence.tags))
+        trigrams = Counter(_trigrams(whole)) if open_tags else every
+        scheme = _find_scheme(list(known), trigrams, scheme)
+    broken = {three for three in trigrams if 1 in schemes.illegal_positions(three, scheme)}
+    converted = {three[:2]: sys.intern(schemes.convert(three[:2], scheme, "IOB2")[1]) for three in trigrams}
+    changes = any(tag != new for (_, tag), new in converted.items())
+
+    rows, illegal = Rows(), []
+    several = name != sentences[-1].origin.file
+    sentences.reverse()
+    while sentences:
+        sentence = sentences.pop()
+        tags, lines, origin = sentence.tags, sentence.word_lines(), sentence.origin
+        if (broken or changes) and open_tags.isdisjoint(tags):
+            before = ["O", *tags]
+            if broken and not broken.isdisjoint(zip(before, tags, [*tags[1:], "O"], strict=False)):
+                illegal += [IllegalTag(origin.file, lines[i], tags[i]) for i in schemes.illegal_positions(tags, scheme)]
+            tags = [*map(converted.__getitem__, zip(before, tags, strict=False))] if changes else tags
+        row = {"tokens": sentence.tokens, "tags": tags} | sentence.document_key(several)
+        rows.add(row, lines[0], sentence.fields, origin)
+    if illegal:
+        places = [f"{file + ' ' if several else ''}{origin.unit} {line} ({tag})" for file, line, tag in illegal]
+        logging.getLogger(__name__).warning(
+            f"{illegal[0].file}: {len(illegal)} gold tag(s) break {scheme}; repaired by the conlleval rule: "
+            f"{first_few(places, limit=20)}."
+        )
+    return replace(rows.done(), scheme=scheme, illegal=illegal, partial=bool(reader.partial_labels))
+
+
+def _marks_spans(tags: Counter[str]) -> bool:
+    if any(prefix in "BI" and kind for prefix, kind in map(schemes.split_tag, tags)) and looks_like_spans(tags):
+        return True
+    return set(tags) <= {"O"} or schemes.resolve_scheme(tags) != "plain"
+
+
+def _refuse_disguised_spans(tags: Counter[str], name: str) -> None:
+    """Read as plain tags, these would train with no constraints and be scored with no entities."""
+    labels = list(tags)
+    if all(label.lstrip("-").removesuffix(".0").isdecimal() for label in labels):
+        raise ValueError(
+            f"{name}: the tags are numbers ({first_few(labels, 5)}). Set tag_names to their names, from number 0 on, "
+            "or set scheme to plain if the numbers are the names."
+        )
+    if any(label.startswith("b-") for label in labels) and looks_like_spans(map(str.upper, tags.elements())):
+        raise ValueError(
+            f"{name}: the tags ({first_few(labels, 5)}) look like span tags in lower case. Write the prefixes and O in "
+            "capitals, or set scheme to plain."
+        )
+
+
+def _refuse_foreign_tags(tags: Collection[str], sentences: list[Sentence], reader: SentenceReader) -> None:
+    def place(tag: str) -> Place:
+        return next(
+            sentence.place(word)
+            for sentence in sentences
+            for word, written in enumerate(sentence.tags)
+            if tag in reader.choices(written)
+        )
+
+    is_typed = any(schemes.split_tag(tag)[1] for tag in tags)
+    for tag in tags:
+        prefix, kind = schemes.split_tag(tag)
+        if tag == UNKNOWN or (EITHER in tag and not any(map(schemes.is_foreign, tag.split(EITHER)))):
+            raise ValueError(f"{place(tag)}: the tag {tag!r} leaves the answer open. Set partial_labels to allow that.")
+        if tag != "O" and (prefix == "O" or (is_typed and not kind)):
+            raise ValueError(
+                f"{place(tag)}: {tag!r} is neither O nor a span tag such as B-PER. Correct it, or set scheme to plain "
+                "if the tags mark no spans."
+            )
+
+
+def _find_scheme(labels: list[str], trigrams: Counter[Trigram], given: str | None) -> str:
+    prefixes = {schemes.split_tag(label)[0] for label in labels} - {"O"}
+    if given is not None:
+        return given if given in ("IOB1", "IOB2") and prefixes <= {"B", "I"} else schemes.resolve_scheme(labels, given)
+    if prefixes == {"I"}:
+        return "IO"
+
+    def faults(scheme: str) -> int:
+        # Partly tagged rows cannot be checked, so their labels are counted too.
+        alphabet = set(map(schemes.split_tag, schemes.label_inventory([""], scheme)))
+        return sum(n for three, n in trigrams.items() if 1 in schemes.illegal_positions(three, scheme)) + sum(
+            (prefix, "") not in alphabet for prefix in prefixes
+        )
+
+    if not prefixes <= {"B", "I"}:
+        closed = ("IOBES", "BILOU", "BMES")
+        return next((scheme for scheme in closed if not faults(scheme)), None) or min((*closed, "IOB2"), key=faults)
+    # IOB1 opens entities with I-, and so does a slip in IOB2. It is IOB1 only if B- hardly ever opens one.
+    strays = faults("IOB2")
+    return "IOB1" if strays and strays > 10 * faults("IOB1") else "IOB2"

@@ -7,23 +7,9 @@ from itertools import compress, islice
 import regex
 
 from ..schemes import Span
+from . import word_breaks as breaks
 from .resplitting import SPLIT_BY, UNSPLIT, Row, character_spans, placed
-from .word_breaks import (
-    ABBREVIATIONS,
-    ALPHANUMERIC,
-    CLITIC,
-    CUTS,
-    ELIDED,
-    LETTER,
-    LINK,
-    PUNCTUATION,
-    SIDES,
-    Convention,
-    Splitting,
-    is_unspaced,
-    splitting_of,
-    word_offsets,
-)
+from .word_breaks import CUTS, PUNCTUATION, Convention, Splitting, is_unspaced, splitting_of, word_offsets
 
 MOST_ROWS, MOST_JOINTS = 50_000, 200
 # The share of the gold spans that each finer rule must bring within reach; "" cuts at every mark. A backbone reads
@@ -32,10 +18,11 @@ WORTH = {"": 0.002, "digits": 0.01, "case": 0.01, "hangul": 0.01, "characters": 
 LEAST_GAINED, LEAST_SHOWN = 3, 100
 UNSURE = 3  # a mark on its own counts this much less: it may have stood between spaces, where no joint touches it
 _MARKS = regex.compile(r"[\pP\p{Sm}\p{Sc}\p{Sk}]+")
-_FLAGS, _ABBREVIATIONS = ("abbreviations", "stops", "elision"), frozenset(ABBREVIATIONS.split())
-_ELIDED, _HANGUL = regex.compile(ELIDED), regex.compile(r"\p{Hangul}")
-_BEFORE = {kind: regex.compile(pattern, regex.V1) for kind, pattern in SIDES.items()}
-_CLITIC, _LINK, _LETTER, _ALPHANUMERIC = (regex.compile(p, regex.V1) for p in (CLITIC, LINK, LETTER, ALPHANUMERIC))
+_FLAGS, _ABBREVIATIONS = ("abbreviations", "stops", "elision"), frozenset(breaks.ABBREVIATIONS.split())
+_ELIDED, _HANGUL = regex.compile(breaks.ELIDED), regex.compile(r"\p{Hangul}")
+_BEFORE = {kind: regex.compile(pattern, regex.V1) for kind, pattern in breaks.SIDES.items()}
+_CLITIC, _LINK = regex.compile(breaks.CLITIC, regex.V1), regex.compile(breaks.LINK, regex.V1)
+_LETTER, _ALPHANUMERIC = regex.compile(breaks.LETTER, regex.V1), regex.compile(breaks.ALPHANUMERIC, regex.V1)
 
 
 def _joint(before: str, mark: str, after: str) -> str:

@@ -13,9 +13,8 @@ from typing import Any
 from ..corpus import Corpus, Record
 from ..schemes import UNKNOWN, Span, is_foreign, is_open, is_span_tag, read_spans, write_tags
 from ..trees import as_records, checked_spans, outer_first
-from .character_spans import Offsets
 from .word_breaks import Convention, is_unspaced
-from .words import find_words, split_text
+from .words import Offsets, find_words, split_text
 
 Row = Mapping[str, Any]
 UNSPLIT = "unsplit_text"

@@ -8,15 +8,15 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from ....messages import unknown
-from ...base import Wanted
-from ...corpus import Origin, Record, composed
-from ...schemes import EITHER, UNKNOWN, Span, is_span_tag, scheme_name
-from ...tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
-from ...tables.table import Column, Table, class_name, has_given_names, has_name
-from ...text.word_breaks import splitting_of
-from ...warnings import Place
-from ..base import Reader
+from ...messages import unknown
+from ..base import Wanted
+from ..corpus import Origin, Record, composed
+from ..schemes import EITHER, UNKNOWN, Span, is_span_tag, scheme_name
+from ..tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from ..tables.table import Column, Table, class_name, has_given_names, has_name
+from ..text.word_breaks import splitting_of
+from ..warnings import Place
+from .base import Reader
 
 TagNames = list[str] | dict[object, object] | str | None
 UNITS = ("characters", "utf-16", "words")

@@ -1,4 +1,4 @@
-"""Penn Treebank brackets, with a tree on one line or on many."""
+"""Penn Treebank brackets, with a tree on one line or on many; and TOP's `[IN:INTENT words [SL:SLOT words ] ]`."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -7,22 +7,25 @@ from dataclasses import dataclass, field
 from ..base import Format, Read, Wanted
 from ..corpus import Record, composed
 from ..io.files import File
-from ..io.limits import MAX_BRACKET_DEPTH, past_limit
+from ..io.limits import MAX_BRACKET_DEPTH, check_text, past_limit
 from ..schemes import Span
 from ..tables.table import Numbered, Table, record_tables
 from ..text.words import MAX_WORDS
-from ..trees import ROOTS, as_records, checked_spans, penn_text, unescaped
+from ..trees import ROOTS, as_records, checked_spans, penn_text, top_text, unescaped
 from ..warnings import Place
 from .text import read as read_text
 
-START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*|\d+\s+)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
-_TOKEN = re.compile(r"\([ \t]*[^ \t\r\n()]*|\)|[^ \t\r\n()]+")
+PENN_START = re.compile(r"\s*\(\s*(?:[A-Z][^\s()]*\s*|\d+\s+)?\(\s*[A-Z,.:`'$#(-]|\s*\((?:IN:|ROOT\s|TOP\s)")
+_PENN_TOKEN = re.compile(r"\([ \t]*[^ \t\r\n()]*|\)|[^ \t\r\n()]+")
 _COMMENT = re.compile(r"\s*(#|\*x\*|%%|<)")  # between trees
 _FUNCTION_TAGS = re.compile(r"^([A-Z][A-Z$|]*)[-=].*")
 _EMPTY = "-NONE-"
 _NO_TEXT = ("ID", "CODE", "METADATA")  # in the historical Penn corpora
 
 Parse = Callable[[Iterable[tuple[int, str]], Callable[[int], Place]], Numbered]  # of lines, and how to name one
+
+TOP_START = re.compile(r"\s*\[\s*IN:", re.IGNORECASE)
+_TOP_TOKEN = re.compile(r"\[\s*(IN:|SL:)([^\s\[\]]+)|(\])|((?:(?!\[(?:IN|SL):)[^\s\]])+)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -37,7 +40,7 @@ def _trees(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> I
     nodes: list[_Node] = []
     first = size = 0
     for line, text in lines:
-        for token in _TOKEN.findall(text) if opened or not _COMMENT.match(text) else ():
+        for token in _PENN_TOKEN.findall(text) if opened or not _COMMENT.match(text) else ():
             size = size + (token != ")") if opened else 1
             if size > MAX_WORDS:
                 raise past_limit(place(first), "the tree", MAX_WORDS, "words and brackets")
@@ -64,7 +67,7 @@ def _trees(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> I
         raise ValueError(f"{place(first)}: the tree lacks {len(opened)} ')'.")
 
 
-def _record(root: _Node, tagged: bool) -> Record:
+def _penn_record(root: _Node, tagged: bool) -> Record:
     tokens, pos, spans = list[str](), list[str](), list[Span]()
     waiting: list[_Node | str | int] = [root]  # a number closes the span of that index
     while waiting:
@@ -112,13 +115,13 @@ def penn_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]
     if shared and 2 * len(shared) <= len(trees):
         raise ValueError(f"{place(shared[0])}: a word lacks its part of speech, as in (NN word), or holds a space.")
     for line, nodes in trees:
-        if (record := _record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
+        if (record := _penn_record(nodes[0], not shared and not nodes[0].label.startswith("IN:")))["tokens"]:
             yield line, record
         elif not is_historical:  # where a tree may hold only a page's number
             raise ValueError(f"{place(line)}: the tree has no words.")
 
 
-def bracket_reader(parse: Parse) -> Read:
+def _reader(parse: Parse) -> Read:
     def read(file: File, wanted: Wanted) -> Iterator[Table]:
         if not wanted.words:  # for a generator, brackets are text
             return read_text(file, wanted)
@@ -127,13 +130,52 @@ def bracket_reader(parse: Parse) -> Read:
     return read
 
 
-def write(records: Iterable[Record]) -> Iterator[str]:
+def write_penn(records: Iterable[Record]) -> Iterator[str]:
     return (penn_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
 
 
-def claims(file: File, wanted: Wanted) -> bool:
+def _is_penn(file: File, wanted: Wanted) -> bool:
     head = [line for line in file.head[:50] if not _COMMENT.match(line)]
-    return bool(START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
+    return bool(PENN_START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
 
 
-FORMATS = [Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), claims, bracket_reader(penn_records), write)]
+def _top_record(text: str, where: Place) -> Record:
+    tokens: list[str] = []
+    spans, opened = list[Span](), list[int]()
+    for prefix, name, _, word in _TOP_TOKEN.findall(check_text(text, where)):
+        if not opened and (spans or not prefix):
+            raise ValueError(f"{where}: {word or prefix or ']'!r} stands outside the parse, which is one [IN:… ].")
+        if prefix:
+            opened.append(len(spans))
+            if len(opened) > MAX_BRACKET_DEPTH:
+                raise past_limit(where, "the parse", MAX_BRACKET_DEPTH, "levels of brackets", "")
+            spans.append(Span(prefix.upper() + name, len(tokens), 0))
+        elif word:
+            tokens.append(composed(unescaped(word)))
+        else:
+            index = opened.pop()
+            span = spans[index] = spans[index]._replace(end=len(tokens))
+            if span.start == span.end:
+                raise ValueError(f"{where}: {span.label} holds no words. A span model needs them all in the parse.")
+    if opened:
+        raise ValueError(f"{where}: {spans[opened[-1]].label} lacks its ']'.")
+    return {"tokens": tokens, "spans": as_records(spans)}
+
+
+def top_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> Numbered:
+    return ((line, _top_record(text, place(line))) for line, text in lines if text.strip())
+
+
+def write_top(records: Iterable[Record]) -> Iterator[str]:
+    return (top_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
+
+
+def _is_top(file: File, wanted: Wanted) -> bool:
+    first = next((line for line in file.head if line.strip()), "")
+    return bool(TOP_START.match(first)) and "\t" not in first.strip() and first.rstrip().endswith("]")
+
+
+FORMATS = [
+    Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), _is_penn, _reader(penn_records), write_penn),
+    Format("top", (".top",), _is_top, _reader(top_records), write_top),
+]

@@ -5,19 +5,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from ...corpus import composed
-from ...kinds.doccano import from_utf16
-from ...kinds.prodigy import PARTIAL
-from ...schemes import UNKNOWN, Span, write_tags
-from ...tables.column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
-from ...tables.table import Column, Table, cell_text, is_blank
-from ...text.character_spans import Marked, Offsets, flat_spans, given_spans, in_words, marked_span
-from ...text.resplitting import UNSPLIT
-from ...text.word_breaks import word_offsets
-from ...text.words import find_words
-from ...trees import outer_first
-from ...warnings import Warnings
-from .base import UNITS, Sentence, SentenceReader
+from ..corpus import composed
+from ..kinds.doccano import from_utf16
+from ..kinds.prodigy import PARTIAL
+from ..schemes import UNKNOWN, Span, write_tags
+from ..tables.column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
+from ..tables.table import Column, Table, cell_text, is_blank
+from ..text.resplitting import UNSPLIT
+from ..text.word_breaks import word_offsets
+from ..text.words import Marked, Offsets, find_words, flat_spans, given_spans, in_words, marked_span
+from ..trees import outer_first
+from ..warnings import Warnings
+from .sentences import UNITS, Sentence, SentenceReader
 from .tag_rows import cell_items, normal_words, row_sentence
 
 _WIDE = re.compile("[\U00010000-\U0010ffff]")  # two UTF-16 units
