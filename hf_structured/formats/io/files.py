@@ -1,9 +1,13 @@
-"""Files, local, in an archive or at a URL: which ones a name means, and their lines."""
+"""Files, local, in an archive or at a URL: which ones a name means, and their lines.
+
+Limits hold while they are read, so that a small file cannot fill the memory.
+"""
 
 import glob
 import io
 import lzma
 import os
+import pickle
 import posixpath
 import re
 import sys
@@ -11,7 +15,7 @@ import tarfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
@@ -24,9 +28,13 @@ from fsspec.compression import compr
 from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
-from ..text.words import MAX_CHARACTERS
+from ..corpus import Record
+from ..text.words import MAX_CHARACTERS, MAX_WORDS
 from ..warnings import Place
-from .limits import check_growth, past_limit
+
+MAX_GROWTH, ANY_GROWTH_BELOW = 200, 50_000_000  # of what is packed: times its size; bytes
+MAX_CELLS = 20_000_000  # in some thousand rows of a sheet, once the short ones are filled up
+MAX_JSON_DEPTH, MAX_BRACKET_DEPTH = 100, 1000
 
 UNPACKING_ERRORS = (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
@@ -38,6 +46,36 @@ _COMPRESSIONS = {".gz": "gzip", ".tgz": "gzip", ".bz2": "bz2", ".xz": "xz"}
 _ARCHIVES = (".zip", ".tar")
 _UNREAD = (".xls", ".ods", ".doc", ".docx", ".pdf", ".arrow")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def past_limit(where: Place, what: str, limit: int, unit: str, advice: str = "Split it.") -> ValueError:
+    return ValueError(f"{where}: {what} has more than {limit:,} {unit}, which is the limit. {advice}".rstrip())
+
+
+def check_text(text: str, where: Place) -> str:
+    if len(text) > MAX_CHARACTERS:
+        raise past_limit(where, "the text", MAX_CHARACTERS, "characters")
+    if len(text) > 2 * MAX_WORDS and len(text.split(maxsplit=MAX_WORDS)) > MAX_WORDS:
+        raise past_limit(where, "the text", MAX_WORDS, "words")
+    return text
+
+
+def check_cells(rows: int, columns: int, where: Place) -> None:
+    if rows * columns > MAX_CELLS:
+        what = f"a run of {rows:,} rows in {columns:,} columns"
+        raise past_limit(where, what, MAX_CELLS, "cells", "Delete the columns that are not needed.")
+
+
+def unpacked_limit(packed: int) -> int:
+    return max(MAX_GROWTH * packed, ANY_GROWTH_BELOW)
+
+
+def check_growth(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > unpacked_limit(packed):
+        raise ValueError(
+            f"{name} unpacks to more than {ANY_GROWTH_BELOW:,} bytes and {MAX_GROWTH} times its size, which is the "
+            "limit. If that is right, unpack it yourself, or save it as plain text."
+        )
 
 
 class Archive:
@@ -257,3 +295,15 @@ def matching(paths: Paths) -> list[str | Path]:
     if not found:
         raise ValueError("The list of files is empty.")
     return found
+
+
+def spooled(records: Iterable[Record], key: Callable[[Record], float]) -> Iterator[Record]:
+    """The records by rising `key`, which sees each of them before the first comes back. Ties keep their order."""
+    with TemporaryFile() as spool:
+        places = []
+        for record in records:
+            places.append((key(record), spool.tell()))
+            pickle.dump(record, spool)
+        for _, place in sorted(places):
+            spool.seek(place)
+            yield pickle.load(spool)

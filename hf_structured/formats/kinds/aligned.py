@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ..base import Format, Wanted
 from ..corpus import composed
-from ..io.files import File, Paths, matching
-from ..io.limits import check_text
+from ..io.files import File, Paths, check_text, matching
 from ..tables.grids import split_at_spaces
 from ..tables.table import Numbered, Table, record_tables
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from ..base import Format, Read, Wanted
 from ..corpus import Record, composed
-from ..io.files import File
-from ..io.limits import MAX_BRACKET_DEPTH, check_text, past_limit
+from ..io.files import MAX_BRACKET_DEPTH, File, check_text, past_limit
 from ..schemes import Span
 from ..tables.table import Numbered, Table, record_tables
 from ..text.words import MAX_WORDS

@@ -21,7 +21,6 @@ from ..trees import checked_spans, outer_first
 WORD_ID = re.compile(r"\d+([-.]\d+)?")
 _ENDINGS = (".conll", ".iob", ".iob2", ".bio", ".bmes")
 _DOCSTART = "-DOCSTART-"
-_MARK = re.compile(f"(?:#|{_DOCSTART}).*")
 _NEW_DOCUMENT = re.compile(r"#\s*newdoc(?:\s+id\s*=(.*))?|#begin document(.*)|#\s*doc(?:ument)?_id\s*=(.*)")
 _UNWRITABLE = re.compile(r'[\t\r\n]|\A[ \ufeff]| \Z|\A-DOCSTART-\Z|\A#(begin|end) document|\A".*"".*"\Z')
 _SETTING = re.compile(r"#\s*([\w.]+)\s*=\s(.*)")
@@ -103,11 +102,10 @@ class Lines:
 
 def _marked_lines(lines: list[str]) -> list[int]:
     """The indices of those that may be a comment or start a document."""
-    text, found, index, counted = "\n".join(lines), [], 0, 0
-    for match in _MARK.finditer(text) if "#" in text or _DOCSTART in text else ():
-        index, counted = index + text.count("\n", counted, match.start()), match.start()
-        found.append(index)
-    return found
+    text = "\n".join(lines)
+    if "#" not in text and _DOCSTART not in text:
+        return []
+    return [index for index, line in enumerate(lines) if "#" in line or _DOCSTART in line]
 
 
 def _retyped(cells: list[str]) -> list[str]:

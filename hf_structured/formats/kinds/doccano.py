@@ -5,7 +5,7 @@ from itertools import count
 
 from ..base import Format, Wanted, entities_of, fields_of, input_list
 from ..corpus import Record, beside
-from ..io.spool import spooled
+from ..io.files import spooled
 from .json_rows import write_lines
 
 

@@ -7,8 +7,7 @@ from functools import partial
 
 from ..base import Format, Wanted, by_record
 from ..corpus import Record, as_json
-from ..io.files import BLOCK, File
-from ..io.limits import MAX_JSON_DEPTH, past_limit
+from ..io.files import BLOCK, MAX_JSON_DEPTH, File, past_limit
 from ..tables.table import Numbered
 from ..text.words import MAX_CHARACTERS
 

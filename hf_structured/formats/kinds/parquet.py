@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 
 from ..base import Format, Wanted
-from ..io.files import File
-from ..io.limits import check_growth
+from ..io.files import File, check_growth
 from ..tables.table import RECORDS, Table, record_tables
 
 

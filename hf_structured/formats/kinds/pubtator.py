@@ -4,8 +4,7 @@ import re
 
 from ..base import Format, Wanted, by_record
 from ..corpus import Record
-from ..io.files import File
-from ..io.limits import check_text
+from ..io.files import File, check_text
 from ..tables.table import Numbered
 
 _PASSAGE = re.compile(r"([^\s|]+)\|([ta])\|(.*)")

@@ -16,9 +16,7 @@ from typing import Any
 from ...messages import require_packages
 from ..base import Format, Wanted, fields_of
 from ..corpus import Record, as_json, beside
-from ..io.files import File
-from ..io.limits import check_cells, check_growth, past_limit
-from ..io.spool import spooled
+from ..io.files import File, check_cells, check_growth, past_limit, spooled
 from ..schemes import is_span_tag
 from ..tables import column_names as names
 from ..tables.grids import HEADER_WITHIN, Grid, grid_tables, has_tabs, is_rectangle, tab_grid, tidy, usual_width

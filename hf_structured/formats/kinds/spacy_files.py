@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from ...messages import require_packages
 from ..base import Format, Wanted, by_record
-from ..io.files import File
-from ..io.limits import check_growth, unpacked_limit
+from ..io.files import File, check_growth, unpacked_limit
 from ..tables.table import Numbered
 from ..warnings import Place
 from .json_rows import json_values, starts_with

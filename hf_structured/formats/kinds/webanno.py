@@ -6,8 +6,7 @@ from itertools import groupby, islice
 
 from ..base import Format, Wanted, by_record
 from ..corpus import Record
-from ..io.files import File
-from ..io.limits import past_limit
+from ..io.files import File, past_limit
 from ..tables.table import Numbered
 from ..text.words import MAX_WORDS
 from ..warnings import Place

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..base import Wanted
 from ..corpus import Corpus, Origin, Record, Rows, beside, composed
-from ..io.files import Paths
-from ..io.limits import check_text
+from ..io.files import Paths, check_text
 from ..registry import file_tables, listed
 from ..tables import column_names as names
 from ..tables.table import Column, Table, Tables, cell_text, has_name, is_blank

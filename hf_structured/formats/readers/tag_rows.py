@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..corpus import Record, composed
-from ..io.limits import past_limit
+from ..io.files import past_limit
 from ..kinds.conll import is_numeric
 from ..schemes import is_foreign, is_open, looks_like_spans, split_tag
 from ..tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
@@ -320,7 +320,7 @@ def _word_sentences(
         warnings.add(text, whole_file)
 
     sentence = document = None
-    count, has_blanks = 0, False
+    count = 0
     columns: list[str] = []  # those that become a sentence's fields
     judged = {tokens, tags}
     for table in tables:
@@ -330,7 +330,6 @@ def _word_sentences(
         starts = breaks.starts(table)
         columns += _sentence_fields(table, starts, judged)
         judged |= {*table.filled_columns()}
-        has_blanks = has_blanks or "" in words
         origin, lines, notes = table.origin, table.lines, table.notes
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
@@ -342,7 +341,7 @@ def _word_sentences(
                     raise past_limit(sentence.place(), "the sentence", MAX_WORDS, "words", advice)
                 continue
             if sentence is not None:
-                yield from _without_blanks(sentence, warnings) if has_blanks else (sentence,)
+                yield from _without_blanks(sentence, warnings)
             fields = NO_FIELDS
             if columns or start in notes:
                 fields = {column: table.values(column)[start] for column in columns} | notes.get(start, NO_FIELDS)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...messages import first_few
 from ..base import Wanted
-from ..io.limits import check_cells
+from ..io.files import check_cells
 from ..schemes import is_span_tag
 from ..warnings import Place
 from .table import Table

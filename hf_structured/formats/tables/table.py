@@ -15,7 +15,7 @@ from typing import Any
 
 from ...messages import first_few
 from ..corpus import Origin, Record, Row, composed
-from ..io.limits import check_text, past_limit
+from ..io.files import check_text, past_limit
 from ..warnings import Place
 from .column_names import DOCUMENT_NAMES
 
