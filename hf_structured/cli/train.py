@@ -1,17 +1,11 @@
 """`hf-structured train`."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
-from typing import TYPE_CHECKING
 
 from ..tasks import TASKS
 from .flags import read_settings
 from .terminal import score_table
-
-if TYPE_CHECKING:
-    from ..workflows.train import Training
 
 HELP = "train a model from a YAML recipe or from flags"
 TAKES_SETTINGS = True
@@ -61,10 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     scores = [name for name in scores if not name.endswith(("_runtime", "_second", "_time"))]
     if scores:
         print("", *(f"{name:20} {results[name]:.4f}" for name in scores), sep="\n")
-    print(f"\n{_next_steps(training)}")
 
-
-def _next_steps(training: Training) -> str:
     folder, repo = training.trainer.args.output_dir, training.trainer.hub_model_id
     recipe, sources = training.recipe, training.recipe.sources
     commands = [["predict", folder, "YOUR_TEXTS.txt"]]
@@ -72,4 +63,4 @@ def _next_steps(training: Training) -> str:
     if isinstance(sources.validation_file, str) and is_plain:  # or it needs further flags
         commands.insert(0, ["evaluate", folder, sources.validation_file, "--report", "errors.html"])
     lines = [f"  hf-structured {shlex.join(command)}" for command in commands]
-    return "\n".join([f"The model is in {folder}{f', and on the Hub as {repo}' if repo else ''}. Next:", *lines])
+    print("\n".join([f"\nThe model is in {folder}{f', and on the Hub as {repo}' if repo else ''}. Next:", *lines]))

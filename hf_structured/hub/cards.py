@@ -171,19 +171,12 @@ def card(run: Run, details: CardDetails) -> ModelCard:
     base = details.finetuned_from or (str(head.name_or_path or "") if run.step or adapter_of(head) else "")
     data = ", ".join(_listed(details.dataset) or _listed(details.dataset_tags))
     location, example = repr(run.location), repr(details.example or task.example)
+    facts: Options = {"run": run, "details": details, "task": task, "head": head, "adapter": adapter_of(head)}
+    facts |= {"data": data, "location": location, "example": example, "plain": plain, "plot": record and PLOT_FILE}
     return ModelCard.from_template(
         _metadata(run, details, base, data),
         str(Path(__file__).with_name("card_template.md")),
-        run=run,
-        details=details,
-        task=task,
-        head=head,
-        adapter=adapter_of(head),
-        data=data,
-        location=location,
-        example=example,
-        plain=plain,
-        plot=record and PLOT_FILE,
+        **facts,
         base=base if not base or is_hub_id(base) else f"{public_name(base)} (a local folder)",
         fence="`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", location + example))]),
         score_names=list(dict.fromkeys(name for scores in run.scores.values() for name in scores.values)),

@@ -57,14 +57,15 @@ def _checksum(value: object) -> str:
     return f"{zlib.crc32(yaml.safe_dump(value).encode()):08x}"
 
 
-def checksums(unedited: str) -> str:
-    """A hidden comment for the end of a pushed card, by which any folder can tell our lines from the user's.
+def with_checksums(card: str, unedited: str) -> str:
+    """The card with a hidden comment at its end, by which any folder can tell our lines from the user's.
 
     The unedited card itself is not pushed, since it holds whatever the user has deleted.
     """
     metadata, text = _split(unedited)
     keys = " ".join(f"{key}={_checksum(value)}" for key, value in metadata.items())
-    return f"\n<!-- hf_structured checksums: {keys}; {' '.join(map(_checksum, text.splitlines()))} -->\n"
+    lines = " ".join(map(_checksum, text.splitlines()))
+    return _CHECKSUMS.sub("", card) + f"\n<!-- hf_structured checksums: {keys}; {lines} -->\n"
 
 
 def with_hub_edits(on_hub: str, last_pushed: str, new: str) -> str | None:

@@ -1,15 +1,12 @@
-"""Pushes that hold the model's files and nothing else. The stock trainer uploads whatever lies in its folder."""
+"""Which files are a model's, and so are pushed. The stock trainer uploads whatever lies in its folder."""
 
 from __future__ import annotations
 
 import json
-import shutil
 import tempfile
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from huggingface_hub import CommitInfo, HfApi
 from transformers import utils as names
 
 from ..models.locating import ADAPTER_FILES
@@ -24,9 +21,6 @@ if TYPE_CHECKING:
 WEIGHT_FILES = (names.SAFE_WEIGHTS_NAME, names.SAFE_WEIGHTS_INDEX_NAME, "model-?????-of-?????.safetensors")
 MODEL_FILES = (*WEIGHT_FILES, names.CONFIG_NAME, STUB_FILE, *ADAPTER_FILES)
 """Patterns of the files that a new model must not leave behind: an adapter beside a full model opens as neither."""
-
-Files = Mapping[str, Path | str]
-"""By its name in a repository, each file's path or its text."""
 
 
 def adapter_of(head: Head) -> PeftConfig | None:
@@ -53,31 +47,3 @@ def model_files(head: Head, processor: PreTrainedTokenizerBase | None, folder: P
             processor.save_pretrained(scratch)
             files += files_under(Path(scratch))
     return {file: folder / file for file in files if (folder / file).is_file()}
-
-
-def staged_upload(
-    api: HfApi, repo: str, files: Files, beside: Path, revision: str | None, message: str | None
-) -> Callable[[], CommitInfo]:
-    """A function that commits `files`. It sends copies, as training may move on."""
-    scratch = tempfile.TemporaryDirectory(prefix=".upload-", dir=beside)
-    for name, source in files.items():
-        copy = Path(scratch.name, name)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(source, Path):
-            shutil.copyfile(source, copy)
-        else:
-            copy.write_text(source, "utf-8")
-
-    def upload() -> CommitInfo:
-        with scratch as folder:
-            if revision is not None and not revision.startswith("refs/pr"):
-                api.create_branch(repo, branch=revision, exist_ok=True)
-            return api.upload_folder(
-                repo_id=repo,
-                folder_path=folder,
-                commit_message=message,
-                revision=revision,
-                delete_patterns=list(MODEL_FILES),
-            )
-
-    return upload

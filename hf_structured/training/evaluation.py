@@ -12,20 +12,19 @@ import torch
 from accelerate.utils import gather_object, recursively_apply, send_to_device
 from torch import Tensor
 from transformers.trainer_pt_utils import find_batch_size
+from transformers.trainer_utils import EvalLoopOutput
 
 from ..formats.references import References
+from ..models.head import Batch
 from ..objectives.base import Likelihood
 from ..spaces.outputs import to_lists
+from ..tasks.base import Answer
 from ..tasks.collator import ANSWERS
 from ..tasks.counts import Scores, figures
 from .data.batches import REAL_ROWS
 from .part import TrainerPart
 
 if TYPE_CHECKING:
-    from transformers.trainer_utils import EvalLoopOutput
-
-    from ..models.head import Batch
-    from ..tasks.base import Answer
     from .trainer import StructuredTrainer
 
 logger = logging.getLogger(__name__)

@@ -11,16 +11,16 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from ...models.head import Batch
 from ...models.sharding import is_sharded
 from ...objectives.base import one_for_each_row
 from ...objectives.costs import Cost
+from ...spaces.base import Space
 from ...spaces.context import Context
 from ...tasks.collator import ANSWERS
 from ..data.batches import REAL_ROWS
 
 if TYPE_CHECKING:
-    from ...models.head import Batch
-    from ...spaces.base import Space
     from ..trainer import StructuredTrainer
 
 

@@ -15,10 +15,10 @@ from transformers import PrinterCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 
 from ...hub.cards import name_of
+from ...models.head import Options
 from ..part import TrainerPart
 
 if TYPE_CHECKING:
-    from ...models.head import Options
     from ..trainer import StructuredTrainer
 
 SILENT_SECONDS = 60

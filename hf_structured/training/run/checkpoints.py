@@ -16,13 +16,13 @@ from safetensors.torch import load_file
 from transformers.trainer_callback import ExportableState, TrainerState
 
 from ...hub.privacy import short_path
+from ...models.head import Options
 from ...models.sharding import load_whole_weights, local_part
 from ..data.batches import changed
 from ..ranks import on_writers
 from . import run_folder
 
 if TYPE_CHECKING:
-    from ...models.head import Options
     from ..trainer import StructuredTrainer
 
 

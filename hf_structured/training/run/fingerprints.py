@@ -12,9 +12,6 @@ from transformers.utils import ADAPTER_CONFIG_NAME, CONFIG_NAME
 from ...models.locating import find_file
 from ..data.batches import rows_of
 
-Fingerprints = dict[str, str | None]
-"""By what they are of. None where one cannot be taken."""
-
 _LENGTH = 16
 _READ_TWICE = 8  # rows, to find a data set that draws them anew at each reading
 

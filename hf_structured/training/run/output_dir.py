@@ -4,26 +4,39 @@ A run that does not resume from its own folder refuses a finished run or a model
 aside. `overwrite_output_dir` deletes them instead. Nothing that the run itself reads is ever replaced.
 """
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from transformers.trainer import TRAINING_ARGS_NAME
+from transformers.trainer_utils import has_length
 from transformers.utils import CONFIG_NAME
 
 from ...formats.io.staging import finish_save, replacing_files
 from ...hub import cards, pushes
 from ...hub.privacy import redacted
-from ...models.head import Options
+from ...messages import first_few
+from ...models.head import Head, Options
+from ...models.locating import HEAD_CONFIG_FILE
+from ...models.relabel import are_names
 from ..part import TrainerPart
-from ..plan.resuming import kept_arguments, read_plan
+from ..plan.resuming import differs, kept_arguments, read_plan
 from ..ranks import on_writers, tell
-from . import fingerprints, run_folder, same_run
+from . import fingerprints, run_folder
 from .checkpoints import is_loaded_sharded
 
 logger = logging.getLogger(__name__)
 
+_DEFINING = (  # with another value for one of these, it is another run
+    *("objective", "mle_objective", "mle_weight", "mle_steps"),
+    *("adversarial_step", "word_masking", "token_loss_weight"),
+)
+_COMPARED = (  # a change is only reported
+    *("seed", "learning_rate", "crf_learning_rate", "lr_scheduler_type", "warmup_steps", "reset_optimizer_at_switch"),
+    *("structured_learning_rate", "structured_lr_scheduler_type", "structured_warmup_steps"),
+)
 _WRITTEN = (
     *(*pushes.MODEL_FILES, cards.CARD_FILE, cards.PLOT_FILE, run_folder.STATE, TRAINING_ARGS_NAME, "all_results.json"),
     *("generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"),
@@ -52,6 +65,22 @@ def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
         raise ValueError(f"This run reads {source}, and would replace it. Choose another output_dir.")
 
 
+def _refuse_other_labels(checkpoint: Path, head: Head) -> None:
+    """With other labels its weights would load all the same, and each label would get another's."""
+    now = list(head.labels)
+    for file in filter(Path.exists, (checkpoint / CONFIG_NAME, checkpoint / HEAD_CONFIG_FILE)):
+        named = json.loads(file.read_bytes()).get("id2label") or {}
+        then = [str(named[key]) for key in sorted(named, key=int)]
+        if then != now and are_names(then):
+            lost = [name for name in then if name not in now]
+            new = [name for name in now if name not in then]
+            changes = [f"{first_few(names)} {how}" for names, how in ((lost, "gone"), (new, "new")) if names]
+            raise ValueError(
+                f"The labels have changed since {checkpoint} ({'; '.join(changes) or 'in their order'}), so the run "
+                "cannot resume. Start afresh with overwrite_output_dir, or in another output_dir."
+            )
+
+
 class OutputDir(TrainerPart):
     """Decides where a run goes on from, and guards what other runs have left."""
 
@@ -61,7 +90,7 @@ class OutputDir(TrainerPart):
         self.resumed_from: Path | None = None
         self.saved_plan: Options = {}  # of that checkpoint
         self.source_rows: object = None  # the training rows as they were read, if a model has added to them since
-        self.inputs: fingerprints.Fingerprints = {}
+        self.inputs: dict[str, str | None] = {}  # their fingerprints
 
     def begin(self, folder: Path, resume: str | Path | bool | None) -> str | None:
         """Make `folder` ready, and return the checkpoint to resume from."""
@@ -71,38 +100,14 @@ class OutputDir(TrainerPart):
         self.saved_plan = read_plan(checkpoint)
         self.inputs = self._fingerprints(checkpoint)
         if checkpoint is not None:
-            saved = self.saved_plan.get("inputs", {})
-            same_run.check_inputs(checkpoint, saved, self.inputs)
-            self.inputs = {name: now or saved.get(name) for name, now in self.inputs.items()}
+            self._refuse_other_inputs(checkpoint)
         if not _lies_in(folder, checkpoint) and any(on_writers(self.args, lambda: self._make_room(folder))):
             self.foreign_model = folder.resolve()
         self.own_folder = None if self.foreign_model else folder
         self.resumed_from = checkpoint
         return None if checkpoint is None else str(checkpoint)
 
-    @contextmanager
-    def saving(self, folder: Path) -> Iterator[Path]:
-        """Yields the folder to write a model to, which then replaces the one in `folder`."""
-        if folder.resolve() == self.foreign_model and not self.args.overwrite_output_dir:
-            raise ValueError(
-                f"{folder} holds another run's model. Save to another folder, or set overwrite_output_dir."
-            )
-        if not self.args.should_save:  # this rank only helps to gather the weights
-            yield folder
-            return
-        with ExitStack() as stack:
-            draft = folder
-            if folder.name != run_folder.STAGING:  # a checkpoint is a draft already
-                draft = stack.enter_context(replacing_files(folder, self._stale_files(folder)))
-                stack.enter_context(run_folder.explaining_failure(folder))
-            yield draft
-            (draft / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
-
-    def _stale_files(self, folder: Path) -> tuple[str, ...]:
-        """Patterns of an earlier model's files that must not stay beside this one."""
-        if self.args.overwrite_output_dir and folder == Path(self.args.output_dir):
-            return pushes.MODEL_FILES
-        return () if pushes.adapter_of(self.trainer.head) else pushes.WEIGHT_FILES
+    # Resuming: from which checkpoint, and what must be as it was there.
 
     def _last_checkpoint(self, folder: Path) -> Path | None:
         def usable_steps() -> set[int]:
@@ -131,7 +136,7 @@ class OutputDir(TrainerPart):
         if not run_folder.is_whole(checkpoint):
             raise ValueError(f"{checkpoint} is no whole checkpoint. resume_from_checkpoint=True finds the last one.")
         if getattr(self.trainer.head, "has_labels", False):
-            same_run.check_labels(checkpoint, self.trainer.head)
+            _refuse_other_labels(checkpoint, self.trainer.head)
         if not run_folder.has_optimizer(checkpoint):
             logger.warning("%s holds only the model, so the optimizer and the schedule start afresh.", checkpoint)
         return checkpoint
@@ -141,7 +146,7 @@ class OutputDir(TrainerPart):
         """The model that the run starts from. Under `model_init` it may have been released."""
         return getattr(self.trainer.head, "name_or_path", "") or ""
 
-    def _fingerprints(self, checkpoint: Path | None) -> fingerprints.Fingerprints:
+    def _fingerprints(self, checkpoint: Path | None) -> dict[str, str | None]:
         trainer, tokenizer = self.trainer, self.trainer.text_tokenizer
         revision = getattr(getattr(trainer.head, "config", None), "_commit_hash", None)
         # A model that was loaded from the run itself is no other base.
@@ -152,6 +157,54 @@ class OutputDir(TrainerPart):
             "tokenizer": tokenizer and fingerprints.of_values(sorted(tokenizer.get_vocab().items())),
             "base model": None if is_own else fingerprints.of_model(self._base, revision=revision),
         }
+
+    def _refuse_other_inputs(self, checkpoint: Path) -> None:
+        """Checkpoints of formats 1 and 2 have no fingerprints."""
+        then = self.saved_plan.get("inputs", {})
+        if changed := [name for name, now in self.inputs.items() if now and then.get(name) not in (None, now)]:
+            raise ValueError(
+                f"The run cannot resume: since {checkpoint}, there is a change in the {' and the '.join(changed)}. "
+                "Undo it, or start afresh with overwrite_output_dir or in another output_dir. To train on from those "
+                "weights, load the checkpoint as the model of a new run."
+            )
+        self.inputs = {name: now or then.get(name) for name, now in self.inputs.items()}
+
+    def _settings(self) -> Options:
+        """Those that a resumed run is compared by."""
+        trainer = self.trainer
+        settings = redacted(trainer.phases.record(self.state.max_steps))
+        settings |= {name: getattr(self.args, name) for name in _COMPARED}
+        return settings | {
+            "mle_steps": None if trainer.phases.mle_steps is None else settings["mle_steps"],
+            "training rows": len(trainer.train_dataset) if has_length(trainer.train_dataset) else None,
+            "rows in a step": trainer.get_total_train_batch_size(self.args),
+        }
+
+    def record(self) -> Options:
+        """What a checkpoint says of its run."""
+        arguments = redacted(kept_arguments(vars(self.args)))
+        return self._settings() | {
+            "inputs": self.inputs,
+            "arguments": arguments,
+            "speedups": vars(self.trainer.speedups),
+        }
+
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        """A run may branch off a checkpoint that the user has named, but not off one that it found by itself."""
+        if self.trainer.is_branch or not self.saved_plan:
+            return
+        then, now = redacted(self.saved_plan), json.loads(json.dumps(self._settings()))
+        changed = [key for key in now if key in then and differs(then[key], now[key])]
+        changes = "; ".join(f"{key} was {json.dumps(then[key])} and is {json.dumps(now[key])}" for key in changed)
+        if self.resumes_last and any(key in _DEFINING for key in changed):
+            raise ValueError(
+                f"{self.resumed_from} belongs to a run with other settings: {changes}. To go on from it all the same, "
+                "give its path as resume_from_checkpoint. To start afresh, choose another output_dir."
+            )
+        if changed:
+            tell(self.args, f"Resuming from {self.resumed_from} with other settings: {changes}.")
+
+    # Replacing what an earlier run left.
 
     def _make_room(self, folder: Path) -> bool:
         """Deal with what an earlier run left, and say whether its model is still there to protect."""
@@ -173,17 +226,31 @@ class OutputDir(TrainerPart):
             logger.warning("%s holds another run's model, so this one cannot be saved there. %s", folder, _ELSEWHERE)
         return protected
 
-    def record(self) -> Options:
-        """What a checkpoint says of its run."""
-        return same_run.settings_of(self.trainer) | {
-            "inputs": self.inputs,
-            "arguments": redacted(kept_arguments(vars(self.args))),
-            "speedups": vars(self.trainer.speedups),
-        }
+    @contextmanager
+    def saving(self, folder: Path) -> Iterator[Path]:
+        """Yields the folder to write a model to, which then replaces the one in `folder`."""
+        if folder.resolve() == self.foreign_model and not self.args.overwrite_output_dir:
+            raise ValueError(
+                f"{folder} holds another run's model. Save to another folder, or set overwrite_output_dir."
+            )
+        if not self.args.should_save:  # this rank only helps to gather the weights
+            yield folder
+            return
+        with ExitStack() as stack:
+            draft = folder
+            if folder.name != run_folder.STAGING:  # a checkpoint is a draft already
+                draft = stack.enter_context(replacing_files(folder, self._stale_files(folder)))
+                stack.enter_context(run_folder.explaining_failure(folder))
+            yield draft
+            (draft / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
 
-    def on_train_begin(self, *_: object, **__: object) -> None:
-        if self.resumed_from and self.saved_plan and not self.trainer.is_branch:
-            same_run.check_settings(self.resumed_from, self.saved_plan, self.trainer, is_named=not self.resumes_last)
+    def _stale_files(self, folder: Path) -> tuple[str, ...]:
+        """Patterns of an earlier model's files that must not stay beside this one."""
+        if self.args.overwrite_output_dir and folder == Path(self.args.output_dir):
+            return pushes.MODEL_FILES
+        return () if pushes.adapter_of(self.trainer.head) else pushes.WEIGHT_FILES
+
+    # A command's run, which resumes when the command is repeated.
 
     def _mark_unfinished(self, folder: Path, starts: bool) -> bool:
         """Returns whether an interrupted command had left the mark."""

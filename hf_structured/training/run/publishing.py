@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from dataclasses import asdict, replace
 from numbers import Real
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from huggingface_hub import CommitInfo, HfApi, ModelCard
@@ -20,9 +21,10 @@ from transformers.utils import PushInProgress
 from ...formats.io.staging import replacing_files
 from ...hub import cards, plots, pushes
 from ...hub.cards import CardDetails, Run, Scores
-from ...hub.edits import checksums, with_edits, with_hub_edits
+from ...hub.edits import with_checksums, with_edits, with_hub_edits
 from ...hub.privacy import redacted
 from ...models.adapters import check_pushable
+from ...models.head import Options
 from ...models.locating import find_file
 from ...models.sharding import is_sharded
 from ..callbacks import refresh
@@ -87,11 +89,17 @@ class Publisher(TrainerPart):
                 merged = with_edits(unedited.read_text("utf-8"), written.read_text("utf-8"), new)
                 (staged / cards.CARD_FILE).write_text(merged, "utf-8")
 
-    def _take_hub_edits(self, last_pushed: Path, token: str | None, revision: str | None) -> str:
+    def _last_pushed(self, revision: str | None) -> Path:
+        """A copy of the card that this folder last pushed there."""
+        place = fingerprints.of_values([self.trainer.hub_model_id, revision])
+        return Path(self.args.output_dir, f".README.pushed-{place}.md")
+
+    def _take_hub_edits(self, token: str | None, revision: str | None) -> str:
         """Merge into the written card what was edited on the Hub, and return the text to push."""
         folder = Path(self.args.output_dir)
         text = (folder / cards.CARD_FILE).read_text("utf-8")
         if remote := find_file(self.trainer.hub_model_id, cards.CARD_FILE, {"token": token, "revision": revision}):
+            last_pushed = self._last_pushed(revision)
             base = last_pushed.read_text("utf-8") if last_pushed.exists() else ""
             if merged := with_hub_edits(Path(remote).read_text("utf-8"), base, text):
                 text = merged
@@ -99,7 +107,7 @@ class Publisher(TrainerPart):
             else:
                 aside = shutil.copyfile(remote, run_folder.unused_name(folder, _EARLIER_CARD))
                 logger.warning("The card replaces one on the Hub whose edits it cannot tell. That is now %s.", aside)
-        return text + checksums((folder / cards.UNEDITED_FILE).read_text("utf-8"))
+        return with_checksums(text, (folder / cards.UNEDITED_FILE).read_text("utf-8"))
 
     def public_arguments(self) -> dict[str, object]:
         """Stand-ins for the training arguments that would save a secret or a local path."""
@@ -164,11 +172,35 @@ class Publisher(TrainerPart):
         processor = self.trainer.processing_class or self.trainer.text_tokenizer
         return pushes.model_files(self.trainer.head, processor, folder)
 
-    def _send(self, upload: Callable[[], CommitInfo], blocking: bool) -> CommitInfo | Future[CommitInfo]:
+    def _upload(
+        self, files: Mapping[str, Path | str], message: str | None, token: str | None, revision: str | None
+    ) -> Callable[[], CommitInfo]:
+        """A function that commits `files`, which are paths or texts. It sends copies, as training may move on."""
+        api, repo = HfApi(token=token), self.trainer.hub_model_id
+        scratch = TemporaryDirectory(prefix=".upload-", dir=self.args.output_dir)
+        for name, source in files.items():
+            copy = Path(scratch.name, name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(source, Path):
+                shutil.copyfile(source, copy)
+            else:
+                copy.write_text(source, "utf-8")
+
+        def upload() -> CommitInfo:
+            with scratch as folder:
+                if revision is not None and not revision.startswith("refs/pr"):
+                    api.create_branch(repo, branch=revision, exist_ok=True)
+                options: Options = {"commit_message": message, "delete_patterns": list(pushes.MODEL_FILES)}
+                commit = api.upload_folder(repo_id=repo, folder_path=folder, revision=revision, **options)
+                if cards.CARD_FILE in files:
+                    shutil.copyfile(Path(folder, cards.CARD_FILE), self._last_pushed(revision))
+            return commit
+
         if running := getattr(self.trainer, "push_in_progress", None):
             running.wait_until_done()  # commits must arrive in order
-        if blocking:
-            return upload()
+        return upload
+
+    def _in_background(self, upload: Callable[[], CommitInfo]) -> Future[CommitInfo]:
         future = HfApi().run_as_future(upload)
         future.add_done_callback(_report_failure)
         self.trainer.push_in_progress = PushInProgress([future])
@@ -188,25 +220,13 @@ class Publisher(TrainerPart):
         if not trainer.is_world_process_zero():
             return None
         self.check_push()
-        return self._send(self._final_upload(message, token or self.args.hub_token, revision), blocking)
-
-    def _final_upload(self, message: str | None, token: str | None, revision: str | None) -> Callable[[], CommitInfo]:
-        """Of the model and its card. It notes the card that it has pushed, to tell later edits from."""
-        folder, repo = Path(self.args.output_dir), self.trainer.hub_model_id
-        revision = revision or self.args.hub_revision
-        last_pushed = folder / f".README.pushed-{fingerprints.of_values([repo, revision])}.md"
-        card = self._take_hub_edits(last_pushed, token, revision)
-        files: dict[str, Path | str] = {**self._model_files(folder), cards.CARD_FILE: card}
+        folder = Path(self.args.output_dir)
+        token, revision = token or self.args.hub_token, revision or self.args.hub_revision
+        files = {cards.CARD_FILE: self._take_hub_edits(token, revision)} | self._model_files(folder)
         if self.state.global_step:
             files[cards.PLOT_FILE] = folder / cards.PLOT_FILE
-        upload = pushes.staged_upload(HfApi(token=token), repo, files, folder, revision, message)
-
-        def upload_and_note() -> CommitInfo:
-            commit = upload()
-            last_pushed.write_text(card, "utf-8")
-            return commit
-
-        return upload_and_note
+        upload = self._upload(files, message, token, revision)
+        return upload() if blocking else self._in_background(upload)
 
     def push_checkpoint(self, folder: Path) -> None:
         trainer, args = self.trainer, self.args
@@ -222,9 +242,7 @@ class Publisher(TrainerPart):
             wanted = set(pushes.files_under(folder)) - {TRAINING_ARGS_NAME, cards.CARD_FILE, refresh.FILE}
             files |= {f"{target}/{file}": folder / file for file in wanted}
         message = f"Training in progress, step {self.state.global_step}"
-        api = HfApi(token=args.hub_token)
-        upload = pushes.staged_upload(api, trainer.hub_model_id, files, folder.parent, args.hub_revision, message)
-        self._send(upload, blocking=False)
+        self._in_background(self._upload(files, message, args.hub_token, args.hub_revision))
 
 
 def _report_failure(future: Future[CommitInfo]) -> None:

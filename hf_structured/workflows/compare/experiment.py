@@ -28,7 +28,6 @@ from ..recipes.recipe import Recipe
 from ..recipes.settings import UNATTENDED, digest, typed
 from ..train import build_trainer, card_details
 from . import bootstrap
-from .report import BranchFigures, Figures
 
 BASELINE = "mle"
 _HELD_OUT = ("validation", "test")
@@ -217,7 +216,7 @@ class Comparison:
         with replacing(file) as draft:
             draft.write_text(json.dumps(result), encoding="utf-8")
 
-    def run(self) -> Figures:
+    def run(self) -> Options:
         """Train what is missing, and return the figures."""
         self.folder.mkdir(parents=True, exist_ok=True)
         jobs = [(name, seed) for seed in self.seeds for name in self.branches]
@@ -243,7 +242,7 @@ class Comparison:
             for run in runs
         ]
 
-    def _figures(self) -> Figures:
+    def _figures(self) -> Options:
         task, gold = self.task, self.task.gold_answers(self.splits[self.split])
 
         def points(counts: Counts) -> float:
@@ -251,7 +250,7 @@ class Comparison:
 
         rows = {n: [task.scored_rows(run, gold, self.scheme) for run in self.predictions(n)] for n in self.branches}
         resampled = {name: bootstrap.resampled_scores(runs, points) for name, runs in rows.items()}
-        branches: dict[str, BranchFigures] = {}
+        branches = {}
         for name in self.branches:
             results = self._results(name)
             branches[name] = {

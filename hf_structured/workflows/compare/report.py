@@ -1,39 +1,17 @@
 """A comparison's table and plot."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, TypedDict
 
 from tabulate import tabulate
 
 from ...hub.cards import plain
 from ...hub.plots import save_figure
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from ...models.head import Options
 
 
-class BranchFigures(TypedDict):
-    scores: list[float]  # one for each seed
-    interval: tuple[float, float]  # of the difference from the baseline
-    seconds_per_step: float
-    training: dict[str, object]  # its resolved settings
-    models: list[str]  # the folders of those that were kept
-
-
-class Figures(TypedDict):
-    metric: str
-    split: str
-    rows: int
-    seeds: list[int]
-    baseline: str
-    branches: dict[str, BranchFigures]
-
-
-def _table(figures: Figures) -> str:
+def _table(figures: Options) -> str:
     branches, base = figures["branches"], figures["baseline"]
     baseline = fmean(branches[base]["scores"])
     rows = []
@@ -52,7 +30,7 @@ def _table(figures: Figures) -> str:
     )
 
 
-def _plot(figures: Figures) -> Figure:
+def _plot(figures: Options, path: Path) -> None:
     from matplotlib.figure import Figure
 
     branches = figures["branches"]
@@ -68,13 +46,13 @@ def _plot(figures: Figures) -> Figure:
     panel.set_yticks(range(len(branches)), list(branches), parse_math=False)
     panel.set(xlabel=f"{figures['split']} {figures['metric']}", ylim=(len(branches) - 0.5, -0.5))
     figure.legend(handles=panel.lines[:3], loc="outside upper center", ncols=3, frameon=False)
-    return figure
+    save_figure(figure, path)
 
 
-def write_report(folder: Path, figures: Figures) -> str:
+def write_report(folder: Path, figures: Options) -> str:
     """Write comparison.json, .md and .png, and return the table."""
     table = _table(figures)
     (folder / "comparison.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")
     (folder / "comparison.md").write_text(table + "\n", encoding="utf-8")
-    save_figure(_plot(figures), folder / "comparison.png")
+    _plot(figures, folder / "comparison.png")
     return table

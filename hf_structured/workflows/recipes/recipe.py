@@ -1,5 +1,6 @@
 """A recipe's keys, sorted to the parts that take them: the data, its reader, the model and the trainer."""
 
+import difflib
 import typing
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
-from ...formats.corpus import Corpus, Row
+from ...formats.corpus import Corpus
 from ...formats.held_out import hold_out
 from ...formats.splits import Sources
 from ...hub.cards import CardDetails
@@ -20,7 +21,6 @@ from ...tasks.loading import load
 from ...tasks.words.open_types import ANNOTATED, annotated_for
 from ...training.arguments import StructuredTrainingArguments
 from ...training.run.output_dir import refuse_to_lose
-from .other_keys import refuse_other_keys
 from .settings import typed
 
 _READER_KEYS = {"scheme": "file_scheme"}  # `scheme` is the model's
@@ -32,6 +32,34 @@ _OWN_KEYS: dict[str, object] = {
     "validation_split": float | None,
     ANNOTATED: list[str],
 }
+# For keys that are not ours: older names, and the flags of Transformers' example scripts.
+_RENAMED = {
+    "evaluation_strategy": ["eval_strategy"],
+    "warmup_ratio": ["warmup_steps"],
+    "model": ["model_name_or_path"],
+    "num_beams": ["generation_num_beams"],
+    "target_path": ["train_target_file"],
+    "tokenizer_name": ["tokenizer"],
+    "label_column_name": ["tag_column", "label_column"],  # the first that the task has
+    "text_column_name": ["token_column", "text_column", "source_column"],
+    "max_seq_length": ["window", "max_source_length"],
+    "max_target_length": ["generation_max_length"],
+    "max_predict_samples": ["max_eval_samples"],
+    "validation_split_percentage": ["validation_split"],
+}
+_NOTES = {
+    "max_seq_length": "by default the model's own limit applies",
+    "validation_split_percentage": "a share, such as 0.05",
+    "task_name": "the data says which labels there are",
+    "config_name": "the config is the model's",
+    "label_all_tokens": "a word has one tag, whatever its pieces",
+    "return_entity_level_metrics": "scores by type are always shown",
+    "pad_to_max_length": "a batch is padded to its longest row",
+    "ignore_mismatched_sizes": "new labels get new weights, and known ones keep theirs",
+    "trust_remote_code": "code from a checkpoint is never run",
+    **dict.fromkeys(("overwrite_cache", "preprocessing_num_workers"), "rows are tokenized as they are read"),
+}
+_FOR_THE_MODEL = {"model_revision": "revision", "cache_dir": "cache_dir", "token": "token", "use_auth_token": "token"}
 
 
 @dataclass
@@ -57,7 +85,9 @@ class Recipe:
         task = task_named(settings.pop("task"))
         card = _card(settings.pop("card", {}))
         parts = _key_types(task)
-        refuse_other_keys(settings, [name for part in parts for name in part], task.name)
+        known = [name for part in parts for name in part]
+        if others := [key for key in settings if key not in known]:  # all at once: a copied command has several
+            raise ValueError(f"For {task.name}: {' '.join(_advice(key, known) for key in others)}")
         if isinstance(settings.get("scheme"), str) and settings["scheme"].lower() == "none":
             raise ValueError("scheme: none is ambiguous. Write plain for no constraints, or leave the key out.")
         own, sources, reader_options, model_options, training_options = (_taken(settings, part) for part in parts)
@@ -75,7 +105,8 @@ class Recipe:
         if self.validation_split:
             if "validation" in splits or "train" not in splits:
                 raise ValueError("validation_split takes the place of validation data, and draws on the training data")
-            train, validation = hold_out(splits.pop("train"), self.validation_split, self._input)
+            rows = splits.pop("train")
+            train, validation = hold_out(rows, self.validation_split, lambda row: tuple(self.task.words(row)))
             splits = {"train": train, "validation": validation, **splits}
         splits = self.task.as_model_reads(splits, self.model_name_or_path, self.model_options)
         return splits if self.annotated_types is None else annotated_for(self.task, splits, self.annotated_types)
@@ -96,9 +127,6 @@ class Recipe:
         if overwrites or not options.get("resume_from_checkpoint"):  # a run may go on with its own checkpoint as model
             for name in (name for name in (self.model_name_or_path, self.tokenizer) if isinstance(name, str)):
                 refuse_to_lose(Path(name).expanduser(), folder, overwrites)
-
-    def _input(self, row: Row) -> tuple[str, ...]:
-        return tuple(self.task.words(row))
 
     def load_model(self, splits: dict[str, Corpus], weights: bool = True) -> tuple[Head, PreTrainedTokenizerBase]:
         """The model, with the labels of these splits, and its tokenizer."""
@@ -132,3 +160,17 @@ def _card(given: object) -> Options:
     hints = typing.get_type_hints(CardDetails)
     check_known("card key", given, hints)
     return {key: typed(key, value, hints[key]) for key, value in given.items()}
+
+
+def _advice(key: str, known: list[str]) -> str:
+    """What to write in place of an unknown key."""
+    if key in ("cost", "search", "roll_in"):
+        return f"{key} is a setting of the objective: write objective_kwargs: {{{key}: …}}"
+    if key in _FOR_THE_MODEL:
+        return f"For {key}, write model_kwargs.{_FOR_THE_MODEL[key]}."
+    meant = [name for name in _RENAMED.get(key, ()) if name in known]
+    if key in _NOTES and not meant:
+        return f"Leave out {key}: {_NOTES[key]}."
+    if meant := meant or difflib.get_close_matches(key.lower(), known, n=1):
+        return f"Unknown key {key!r}. Did you mean {meant[0]!r}{f' ({_NOTES[key]})' if key in _NOTES else ''}?"
+    return f"Unknown key {key!r}; `hf-structured train --help` lists the main ones."
