@@ -30,13 +30,13 @@ def summary(trainer: StructuredTrainer, task: Task, name: str | None, splits: di
         lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
     batch_size = trainer.get_total_train_batch_size(args)
     lines["steps"] = f"{steps:,} of {batch_size} rows, at a rate of {args.learning_rate:g}"
+    if any(vars(trainer.speedups).values()):
+        lines["speed-ups"] = str(trainer.speedups)
     record = trainer.phases.record(steps)
     first, second = phase_names(record)
     switch = record["mle_steps"]
     both = f"{first}, then {second} after step {switch:,}"
     lines["objective"] = second if switch == 0 else both if switch < steps else first
-    if any(vars(trainer.speedups).values()):
-        lines["speed-ups"] = str(trainer.speedups)
     return "\n".join(f"{key:10}  {text}" for key, text in lines.items())
 
 

@@ -18,9 +18,9 @@ from ...formats.io.staging import finish_save, replacing_files
 from ...hub import cards, pushes
 from ...hub.privacy import redacted
 from ...messages import first_few
+from ...models.auto import are_names
 from ...models.head import Head, Options
 from ...models.locating import HEAD_CONFIG_FILE
-from ...models.relabel import are_names
 from ..part import TrainerPart
 from ..plan.resuming import differs, kept_arguments, read_plan
 from ..ranks import on_writers, tell

@@ -1,1 +1,0 @@
-from .auto import are_names as are_names
