@@ -1,6 +1,6 @@
 """Seconds for every command and pipeline of every task, on a small file and on a large one.
 
-    python -m benchmarks.commands [--rows 100 10000] [--tasks token-classification ...] [--commands predict ...]
+    python -m benchmarks.commands [--rows 100 5000] [--tasks token-classification ...] [--commands predict ...]
 
 The encoders are BERT-tiny and the generators have one layer. Each is trained for a moment on synthetic rows, since an
 untrained model finds spans everywhere and never ends a text. The figures are CPU seconds on one thread; they include
@@ -125,7 +125,7 @@ def seconds(command):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100, 10_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100, 5000])
     parser.add_argument("--tasks", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--commands", nargs="+", help="default: all")
     parser.add_argument("--folder", type=Path, help="keep the trained models here, for the next run")
