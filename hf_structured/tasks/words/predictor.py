@@ -15,7 +15,7 @@ from ...formats.text.words import Words
 from ...messages import check_known
 from ..analysis.calibration import Calibration
 from ..analysis.errors.base import Analysis, lines_of
-from ..analysis.errors.spans import THRESHOLDS, span_errors
+from ..analysis.errors.entities import THRESHOLDS, span_errors
 from ..analysis.errors.suspects import Dispute, disputes
 from ..analysis.evidence import Evidence
 from ..inference.predictor import EXAMINED, Option, Predictor, Record
