@@ -19,7 +19,7 @@ from benchmarks.timing import hardware, megabytes, milliseconds, peak_bytes
 from hf_structured.objectives.base import Likelihood
 from hf_structured.spaces.outputs import to_lists
 from hf_structured.tasks import collator_for
-from hf_structured.tasks.generation.causal import tree
+from hf_structured.tasks.generation.causal import prompted
 
 MODEL, BEAMS, NEW_TOKENS = "distilbert/distilgpt2", 4, 24
 
@@ -94,7 +94,7 @@ class Bench:
                 return megabytes(peak_bytes(partial(self.step(name, {"search": {"k": k}}), batch)))
 
             row = [length, *(peak(name, k) for name in ("hinge", "minimum_risk") for k in (4, 16))]
-            with mock.patch.object(tree, "FAMILIES", ()):
+            with mock.patch.object(prompted, "FAMILIES", ()):
                 table.append([*row, peak("minimum_risk", 4)])
         show(
             "Memory of a step on one row",

@@ -24,6 +24,13 @@ def _rows_at_once(logits: Tensor) -> int:
     return max(_CACHED_LOGITS // logits.shape[1] if logits.is_cpu else len(logits), 1)
 
 
+def log_normalizers_of(logits: Tensor) -> Tensor:
+    """`logits.logsumexp(1)` in at least float32, on a CPU with no copy of the whole."""
+    blocks = map(at_least_float32, logits.split(_rows_at_once(logits)))
+    # Read at the largest logit, since another may be -inf.
+    return torch.cat([block.amax(-1) - block.log_softmax(-1).amax(-1) for block in blocks])
+
+
 class PickAndNormalize(torch.autograd.Function):
     """`(logits.gather(targets), logits.logsumexp())` in at least float32, for `logits` `[steps, size]` of any type.
 
@@ -32,11 +39,8 @@ class PickAndNormalize(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: FunctionCtx[None], logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        blocks = map(at_least_float32, logits.split(_rows_at_once(logits)))
-        # Read the normaliser at the largest logit: a target's own may be -inf.
-        log_normalizers = [block.amax(-1) - block.log_softmax(-1).amax(-1) for block in blocks]
         ctx.save_for_backward(logits, targets)
-        return at_least_float32(logits.gather(-1, targets)), torch.cat(log_normalizers)
+        return at_least_float32(logits.gather(-1, targets)), log_normalizers_of(logits)
 
     @staticmethod
     @torch.autograd.function.once_differentiable

@@ -8,8 +8,7 @@ import torch
 
 import hf_structured as hs
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.lattice.slots import Choices, connect, place
-from hf_structured.spaces.lattice.space import Lattice
+from hf_structured.spaces.lattice.space import Choices, Lattice, connect, place
 from tests import tiny
 
 PAD = -100

@@ -10,7 +10,7 @@ import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.spaces.context import Context
 from hf_structured.tasks.generation import small_matmuls
-from hf_structured.tasks.generation.causal import tree
+from hf_structured.tasks.generation.causal import prompted
 from tests import decoders, tiny
 from tests.decoders import END, SOURCES, listed
 from tests.models.test_seq2seq import CANDIDATES, GOLD, RISK, assert_same, candidates, rows_seen, with_gradient
@@ -72,7 +72,7 @@ def test_a_global_model_has_one_likelihood_with_or_without_an_objective():
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        *((kind, {}) for kind in tree.FAMILIES),
+        *((kind, {}) for kind in prompted.FAMILIES),
         *WINDOWED.items(),
         *((kind, {"attn_implementation": "eager"}) for kind in ("gpt2", "llama")),
         *((kind, {}) for kind in ("bloom", "cohere", "gptj")),  # no tree: ALiBi, scaled logits
@@ -82,7 +82,7 @@ def test_a_global_model_has_one_likelihood_with_or_without_an_objective():
 def test_rescoring_and_search_agree_with_the_stock_forward(kind, settings):
     model = decoders.model(kind, **settings, **({"rotary_dim": 8} if kind == "gptj" else {}))
     model = model.float() if kind in ("qwen3_moe", "gemma2", "bloom") else model  # whose stock code lacks float64
-    assert tree.reads_trees(model) == (kind in tree.FAMILIES)
+    assert prompted.reads_trees(model) == (kind in prompted.FAMILIES)
     space, expected = decoders.space(model, [6, 3, 5]), with_gradient(model, stock_scores(model))
     tolerance = {"atol": 1e-3, "rtol": 1e-4}  # several of them take norms or softmaxes in float32
     torch.testing.assert_close(with_gradient(model, space.score(candidates())), expected, **tolerance)
@@ -101,7 +101,7 @@ def test_a_model_outside_the_known_families_gets_the_same_results(kind, monkeypa
         return with_gradient(model, torch.stack(losses))
 
     fast = results()
-    monkeypatch.setattr(tree, "FAMILIES", ())
+    monkeypatch.setattr(prompted, "FAMILIES", ())
     assert_same(results(), fast)
 
 

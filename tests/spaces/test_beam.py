@@ -9,9 +9,8 @@ import torch
 
 import hf_structured as hs
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.decoder.beam import beam_search
-from hf_structured.spaces.decoder.prefixes import prefix_ids
-from hf_structured.spaces.decoder.vocabulary import best_tokens
+from hf_structured.spaces.decoder.beam import beam_search, best_tokens
+from hf_structured.spaces.decoder.space import prefix_ids
 from tests import decoders
 from tests.decoders import END, SOURCES, listed
 

@@ -1,16 +1,61 @@
-"""Cached beam search, right for log-probabilities, raw scores and added costs."""
+"""What a search needs from a model, and a cached beam search for log-probabilities, raw scores and added costs."""
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from ..base import TokenCosts
 from ..outputs import PAD, lengths, pad_to, trim
-from .backbone import Backbone
-from .vocabulary import best_tokens, log_normalizers_
+from ..steps import log_normalizers_of
+
+BLOCK = 128
+
+
+class DecoderState(Protocol):
+    """A cached decoder over some hypotheses; at first, one empty hypothesis for each source."""
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        """Append `tokens` `[hypotheses]` (None at the start) and return the next logits `[hypotheses, vocabulary]`.
+
+        The caller may overwrite them.
+        """
+
+    def select(self, parents: Tensor) -> None:
+        """Go on with the hypotheses at the indices `parents`, which may repeat."""
+
+    def close(self) -> None: ...
+
+
+class Backbone(Protocol):
+    end_tokens: list[int]
+    max_length: int | Tensor  # of an output: for all rows, or `[batch]`
+
+    def start(self) -> DecoderState: ...
+
+    def hidden(self, history: Tensor, withheld: Tensor | None = None) -> Tensor:
+        """`[steps, width]`: the state that predicts each unpadded position of `history` `[batch, k, length]`."""
+
+    def project(self, hidden: Tensor) -> Tensor:
+        """Logits `[steps, vocabulary]`, in the type that the model computes them in."""
+
+    def ordinary_tokens(self, tokenizer: object) -> Tensor:
+        """Boolean `[vocabulary]`: the tokens that are text, not markers or unused rows."""
+
+
+def best_tokens(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k)`, several times faster on a CPU: the k best lie in the k blocks with the highest maxima."""
+    size = scores.shape[-1]
+    if size < 4 * k * BLOCK or not scores.is_cpu:
+        return scores.topk(k)
+    whole = size - size % BLOCK
+    blocks = scores[..., :whole].unflatten(-1, (-1, BLOCK)).amax(-1).topk(k).indices
+    tokens = (blocks[..., None] * BLOCK + torch.arange(BLOCK)).flatten(-2)
+    tokens = torch.cat([tokens, torch.arange(whole, size).expand(*tokens.shape[:-1], -1)], -1)
+    values, index = scores.gather(-1, tokens).topk(k)
+    return values, tokens.gather(-1, index)
 
 
 class Beams(NamedTuple):
@@ -73,12 +118,12 @@ def _extend(
     position: int,
     choices: int,
 ) -> _Hypotheses:
-    """Each live hypothesis with its `choices` best next tokens. Overwrites `logits` `[rows, n, size]`."""
+    """Each live hypothesis with its `choices` best next tokens. `logits` are `[rows, n, size]`."""
     gains = logits if ruled is None else ruled
     gains, tokens = best_tokens(gains if added is None else gains + added[:, None], choices)
     scores = logits.gather(-1, tokens)
     if normalized:
-        log_normalizers = log_normalizers_(logits)
+        log_normalizers = log_normalizers_of(logits.flatten(0, 1)).view(len(logits), -1, 1)
         gains, scores = gains - log_normalizers if ruled is None else gains, scores - log_normalizers
     outputs = live.outputs.repeat_interleave(choices, 1)
     outputs[..., position] = tokens.flatten(1)

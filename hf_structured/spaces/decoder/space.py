@@ -10,18 +10,27 @@ from torch.utils.checkpoint import checkpoint
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
 from ..outputs import PAD, draw, lengths, same_length, trim
-from ..repeats import distinct
+from ..repeats import distinct, distinct_rows
 from ..steps import PickAndNormalize, StepScores, at_least_float32, spread_steps
 from . import edits
-from .backbone import Backbone
-from .beam import beam_search
-from .prefixes import prefix_ids
+from .beam import Backbone, beam_search
 
 SELF_NORMALIZATION = 0.1
 """Weight of Σ (log Zₜ)² in a globally normalised decoder's likelihood."""
-
 HELD_CANDIDATES, HELD_IN_HALF_PRECISION = 2, 5
 """The longest list whose logits are kept whole. They then take about the memory of the stock cross-entropy."""
+
+
+def prefix_ids(history: Tensor) -> Tensor:
+    """For `history` `[batch, k, length]`, ids of that shape, equal just where the row and the earlier tokens are."""
+    batch, k, length = history.shape
+    rows = torch.arange(batch, device=history.device)[:, None, None].expand(-1, k, 1)
+    # Sorted, the candidates that share a prefix are neighbours.
+    ordered, places = distinct_rows(torch.cat([rows, history[..., :-1]], -1).flatten(0, 1))
+    is_new = torch.ones_like(ordered)
+    is_new[1:] = (ordered[1:] != ordered[:-1]).cumsum(1) > 0
+    ids = (is_new.cumsum(0) - 1) * length + torch.arange(length, device=history.device)
+    return ids[places].view_as(history)
 
 
 def search_limits(gold: Tensor) -> Tensor:

@@ -1,16 +1,73 @@
 """A Transformers model and a batch of its inputs, as the `Backbone` that the decoder's space works on."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack, nullcontext
+from functools import cache
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.cache_utils import DynamicLayer
 
 from ...models.head import Batch, Head
-from .configs import decoder_config, end_tokens, special_ids, token_ids
+from ...models.sharding import is_sharded, on_any_rank
+from ...spaces.decoder.beam import Backbone, DecoderState
 from .hooks import evaluating, without_projection
-from .steps import CachedSteps
+from .small_matmuls import step_mode
+
+MAX_POSITIONS = 4096  # for a backbone that states no limit; its attention still grows with the square
+_STATED = ("max_position_embeddings", "max_target_positions", "max_encoder_position_embeddings", "max_seq_len")
+
+
+def position_limit(config: PreTrainedConfig) -> int:
+    """The most tokens on either side of the model: what it can number, or else the head's `max_positions`."""
+    options = getattr(config, "structured", None) or {}
+    kept = (options.get("max_source_length") or 0, (options.get("max_prompt_length") or 0) + MAX_POSITIONS)
+    stated = (getattr(config, name, None) for name in _STATED)
+    return next(filter(None, stated), options.get("max_positions") or max(kept))
+
+
+def limit_advice(config: PreTrainedConfig) -> str:
+    """The end of a refusal, where the limit is ours."""
+    return "" if any(getattr(config, name, None) for name in _STATED) else " max_positions raises this limit."
+
+
+def decoder_config(model: Head) -> PreTrainedConfig:
+    # For a flat config `get_text_config` makes a deep copy, which takes milliseconds.
+    return model.config.get_text_config(decoder=True) if model.config.sub_configs else model.config
+
+
+def takes_any_mask(config: PreTrainedConfig) -> bool:
+    """Whether attention follows a mask of four dimensions, as the fused kernels do not."""
+    return config._attn_implementation in ("eager", "sdpa")
+
+
+def token_ids(model: Head, *names: str) -> list[int]:
+    """The ids of these special tokens in order, each from the config or else the generation config."""
+    configs = model.config, model.generation_config, decoder_config(model)
+    ids = []
+    for name in names:
+        values = (getattr(config, f"{name}_token_id", None) for config in configs)
+        ids += listed_ids(next((value for value in values if value is not None), None))
+    return ids
+
+
+def listed_ids(value: int | Iterable[int] | None) -> list[int]:
+    return [] if value is None else [value] if isinstance(value, int) else [int(token) for token in value]
+
+
+def end_tokens(model: Head) -> list[int]:
+    """Every token that ends an output by the config, the generation config or the head's own record."""
+    further = listed_ids(model.generation_config.eos_token_id) + listed_ids(model.options.get("end_tokens"))
+    return list(dict.fromkeys(token_ids(model, "eos") + further))
+
+
+def special_ids(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    """The tokenizer's named special tokens, and those that only its chat template uses."""
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return [*tokenizer.all_special_ids, *(index for index, token in added.items() if token.special)]
 
 
 def other_inputs(inputs: Batch, known: Collection[str]) -> list[str]:
@@ -27,8 +84,7 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return visible.new_zeros(visible.shape, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)[:, None]
 
 
-class ModelBatch(ABC):
-    max_length: int | Tensor
+class ModelBatch(Backbone):
     usual_limits: Tensor  # [batch]: how long an output may grow where nothing else says
     openings: Tensor  # [batch, length], padded: what the decoder has read before an output, a start token or the prompt
     source_ids: Tensor | None  # [batch, length], padded; None if the input is no tokens
@@ -40,17 +96,11 @@ class ModelBatch(ABC):
         self._ordinary: Tensor | None = None
 
     @abstractmethod
-    def start(self) -> CachedSteps: ...
-
-    @abstractmethod
-    def hidden(self, history: Tensor, withheld: Tensor | None = None) -> Tensor: ...
-
-    @abstractmethod
     def check_trainable(self, gold: Tensor) -> None:
         """Refuse a model whose rescoring would disagree with its search or with its own loss."""
 
     @abstractmethod
-    def _probe_inputs(self) -> Batch:
+    def probe_inputs(self) -> Batch:
         """The arguments of a forward pass over one position."""
 
     def read(self, inputs: Batch) -> Tensor:
@@ -77,7 +127,7 @@ class ModelBatch(ABC):
         known = self.model.__dict__
         if "_plain_projection" not in known:
             with torch.no_grad(), evaluating(self.model):
-                states, logits = without_projection(self.model, self._probe_inputs())
+                states, logits = without_projection(self.model, self.probe_inputs())
                 plain = states.dim() == 3 and self._plain_projection(states).equal(logits)
             known["_plain_projection"] = plain
         return known["_plain_projection"]
@@ -92,3 +142,47 @@ class ModelBatch(ABC):
             ordinary[[token for token in special if token < len(ordinary)]] = False
             self._ordinary = ordinary
         return self._ordinary
+
+
+@cache
+def cache_argument(forward: Callable[..., object]) -> str:
+    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
+
+
+class CachedSteps(DecoderState):
+    """Runs on the model's cache, without dropout until it is closed, and keeps sharded ranks in step."""
+
+    def __init__(self, batch: ModelBatch) -> None:
+        self.batch = batch
+        self.in_step_with_ranks = is_sharded(batch.model)
+        self.matmuls = nullcontext() if self.in_step_with_ranks else step_mode(batch.model, batch.device)
+        self.mode = ExitStack()
+        self.mode.enter_context(evaluating(batch.model))
+
+    @abstractmethod
+    def _advance(self, tokens: Tensor | None) -> Tensor: ...
+
+    def _idle(self) -> None:
+        """Call the layers that a step calls, for the sake of a rank that is still decoding."""
+        self.batch.model.stock_forward(**self.batch.probe_inputs())
+
+    def step(self, tokens: Tensor | None) -> Tensor:
+        if self.in_step_with_ranks:
+            on_any_rank(True, self.batch.device)
+        with nullcontext() if tokens is None else self.matmuls:  # the first step reads the whole input
+            return self._advance(tokens)
+
+    def close(self) -> None:
+        while self.in_step_with_ranks and on_any_rank(False, self.batch.device):
+            self._idle()
+        self.mode.close()
+
+
+class ContinuedLayer(DynamicLayer):
+    """A cache layer that starts from another's keys and values, and leaves them as they are."""
+
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, layer: DynamicLayer) -> None:
+        self.__dict__.update(vars(layer))

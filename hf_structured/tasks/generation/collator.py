@@ -14,7 +14,7 @@ from ...models.head import Head
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import Collator
-from .configs import limit_advice, position_limit
+from .batch import limit_advice, position_limit
 
 logger = logging.getLogger(__name__)
 

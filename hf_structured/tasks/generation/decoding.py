@@ -13,8 +13,7 @@ from ...models.head import Head, Options
 from ...spaces.decoder.beam import Beams, Rules, beam_search
 from ...spaces.decoder.space import has_ended
 from ...spaces.outputs import PAD, lengths, trim
-from .batch import ModelBatch
-from .configs import listed_ids
+from .batch import ModelBatch, listed_ids
 
 logger = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
-"""The head of a model that writes one token after another."""
+"""The heads that write text, and what the objectives' names mean on them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,15 +11,32 @@ from transformers.utils import ModelOutput
 from ...messages import check_count
 from ...models.head import Batch, Head, Options, StructuredOutput
 from ...objectives.base import Loss, Mixture
+from ...objectives.presets import EXACT_PRESETS, Presets
 from ...spaces.context import Context, Traits
 from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized_likelihood
 from ...spaces.outputs import PAD, lengths, trim
 from ...spaces.steps import pick_steps
-from .batch import ModelBatch
-from .configs import decoder_config
+from .batch import ModelBatch, decoder_config
 from .decoding import SETTINGS, Decoding, learnt_limit
 from .hooks import sparse_lookups
-from .presets import PRESETS
+
+_LIST = {"search": {"name": "beam", "k": 4, "normalize_length": True}, "mle_weight": 0.3}
+# A step of risk is dear, and a few suffice. An adversarial step gains nothing on a generator.
+_AUTO = {"objective": "minimum_risk", "objective_kwargs": {"cost": "bleu"}, "mle_steps": 0.9, "adversarial_step": 0.0}
+PRESETS: Presets = {
+    "auto": _AUTO,
+    "global_likelihood": _LIST,
+    "perceptron": {**_LIST, "mle_weight": 0.7},
+    "summed_perceptron": {**_LIST, "mle_weight": 0.7},
+    "token_hinge": {"mle_weight": 0.3},
+    "hinge": {**_LIST, "cost": "edit_distance"},
+    "softmax_margin": {**_LIST, "cost": "edit_distance"},
+    "minimum_risk": {**_LIST, "cost": "edit_distance"},
+    "ranking": {**_LIST, "cost": "edit_distance", "mle_weight": 0.9},  # its sum over pairs drowns a share of 0.3
+    "reinforce": {"cost": "edit_distance", "mle_weight": 0.3},
+    "raml": {"corruption_rate": 0.02},
+}
+ONE_PASS_PRESETS: Presets = {**EXACT_PRESETS, "auto": _AUTO}
 
 
 class NBest(NamedTuple):
@@ -38,6 +55,30 @@ class GeneratorOutput(StructuredOutput):
     scores: Tensor | None = None
     confidences: Tensor | None = None
     truncated: Tensor | None = None  # [batch, k], or [batch, 1] without `k`: the outputs that reached the limit
+
+
+class EncoderDecoderHead(Head):
+    task = "seq2seq"
+    stock_auto = "AutoModelForSeq2SeqLM"
+    our_auto = "hf_structured.AutoStructuredModelForSeq2SeqLM"
+    has_labels = False
+    _keys_to_ignore_on_save: set[str]
+    defaults: ClassVar[Options] = {
+        "source_prefix": "",
+        "max_source_length": None,
+        "max_positions": None,
+        "src_lang": "",
+        "tgt_lang": "",
+        "add_characters": True,
+    }
+
+    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+        # Marian leaves out its position tables as constants, but they load as trainable, and so change.
+        unsaved, self._keys_to_ignore_on_save = self._keys_to_ignore_on_save, set()
+        try:
+            super().save_pretrained(*args, **kwargs)
+        finally:
+            self._keys_to_ignore_on_save = unsaved
 
 
 class StepwiseHead(Head):

@@ -1,6 +1,6 @@
 """A decoding step multiplies a few rows by large weights, so its time goes into reading and casting those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from transformers import PreTrainedModel
 
 MIN_WEIGHTS = 2**17
 """Below this, the call costs more than it saves."""
@@ -28,39 +27,33 @@ def _suits(rows: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 class SmallMatmuls(TorchFunctionMode):
-    """Inside, in this thread and without gradients, float32 linear layers run on oneDNN, up to twice as fast."""
+    """For the steps of one search, in this thread.
 
-    def __torch_function__(
-        self, function: Callable[..., object], _: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        if not kwargs and not torch.is_grad_enabled():
-            if function is nn.functional.linear and len(args) == 3 and _suits(*args):
-                return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
-            if function is torch.addmm and _suits(args[1], args[2], args[0]):  # GPT-2's Conv1D
-                return torch.ops.mkldnn._linear_pointwise(args[1], args[2].T, args[0], "none", [], "")
-        return function(*args, **(kwargs or {}))
+    Under autocast it keeps the casts of the `frozen` weights, as autocast does only for those that train. Otherwise
+    float32 linear layers run on oneDNN, up to twice as fast.
+    """
 
-
-class CastOnce(TorchFunctionMode):
-    """Keeps the casts of frozen matmul weights. Autocast keeps only those of the weights that train."""
-
-    def __init__(self, weights: list[Tensor], dtype: torch.dtype) -> None:
+    def __init__(self, frozen: Collection[Tensor] = ()) -> None:
         super().__init__()
-        self.frozen = set(weights)
-        self.cast = cache(lambda weight: weight.to(dtype))
+        self.frozen = set(frozen)
+        self.cast = cache(lambda weight: weight.to(torch.get_autocast_dtype(weight.device.type)))
 
     def __torch_function__(
         self, function: Callable[..., object], _: object, args: Any = (), kwargs: Any = None
     ) -> object:
-        if function is nn.functional.linear or function is torch.addmm:
-            args = [self.cast(part) if part in self.frozen else part for part in args]
+        is_linear, is_addmm = function is nn.functional.linear, function is torch.addmm  # GPT-2's Conv1D
+        if (is_linear or is_addmm) and len(args) == 3 and not kwargs and not torch.is_grad_enabled():
+            if self.frozen:
+                return function(*(self.cast(part) if part in self.frozen else part for part in args))
+            rows, weight, bias = args if is_linear else (args[1], args[2].T, args[0])
+            if _suits(rows, weight, bias):
+                return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return function(*args, **(kwargs or {}))
 
 
-def step_mode(model: PreTrainedModel, device: torch.device) -> AbstractContextManager[object]:
-    """The context in which each step of one search runs."""
+def step_mode(model: nn.Module, device: torch.device) -> AbstractContextManager[object]:
     large = [weight for weight in model.parameters() if weight.numel() >= MIN_WEIGHTS and weight.dtype == torch.float32]
     frozen = [weight for weight in large if not weight.requires_grad]
     if frozen and torch.is_autocast_enabled(device.type):
-        return CastOnce(frozen, torch.get_autocast_dtype(device.type))
+        return SmallMatmuls(frozen)
     return SmallMatmuls() if large and has_small_matmuls(device) else nullcontext()

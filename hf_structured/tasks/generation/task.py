@@ -6,7 +6,9 @@ import copy
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +19,6 @@ from ...messages import first_few
 from ..base import Answer, Report, Task
 from ..counts import Counts, Scores
 from ..inference.predictor import Option, Predictor, Record
-from .columns import with_columns
 from .text_metrics import Truncated, text_counts, text_summary
 
 if TYPE_CHECKING:
@@ -27,9 +28,32 @@ if TYPE_CHECKING:
     from ...objectives.rewards import Reward
     from .pipeline import GeneratorPipeline, Output
 
+OTHER_COLUMNS = "other_columns"
+"""A row's entry for them. Beside its own keys, one named `target` or `prompt` would be taken for those."""
 logger = logging.getLogger(__name__)
-
 _MILLION = 10**6  # counts are whole numbers
+
+
+def with_columns(corpus: Corpus) -> Corpus:
+    pairs = zip(corpus.rows, corpus.fields, strict=True)
+    return replace(corpus, rows=[{**row, OTHER_COLUMNS: fields} if fields else row for row, fields in pairs])
+
+
+def keeping_columns(reader: Callable[..., Corpus]) -> Callable[..., Corpus]:
+    return wraps(reader)(lambda *args, **options: with_columns(reader(*args, **options)))
+
+
+def columns_of(row: Row) -> Row:
+    return {key: value for key, value in row.items() if key != OTHER_COLUMNS} | (row.get(OTHER_COLUMNS) or {})
+
+
+def reference_texts(row: Row) -> list[str]:
+    """The row's `references`, after its `target` unless that is one of them."""
+    target, references = row.get("target"), row.get("references")
+    references = [] if references is None else references
+    if isinstance(references, str) or not all(isinstance(text, str) for text in [*references, target or ""]):
+        raise ValueError("'target' must be a text and 'references' a list of texts")
+    return list(references) if target is None or target in references else [target, *references]
 
 
 class GeneratorPredictor(Predictor):

@@ -1,17 +1,119 @@
-"""Prompts and their completions as batches."""
+"""Prompts and their completions as token ids, and as batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 
 from ....formats import chats
+from ....formats.chats import Message, chat_column, in_setting, with_setting
 from ....formats.corpus import Row
-from ....models.head import Batch, Head
+from ....formats.text.words import checked_text
+from ....models.head import Batch, Head, Options
 from ....spaces.outputs import PAD
+from ..batch import decoder_config, end_tokens, special_ids
 from ..collator import GeneratorCollator
-from ..configs import decoder_config, end_tokens
+from ..task import columns_of
 from .examples import COLUMNS, gold_of, prompt_column, references_of
-from .prompts import PromptEncoder
+from .template import PLAIN_TEMPLATE, ChatTemplate
+
+CHAT, PLACE = "chat", "{prompt}"
+
+
+def check_format(prompt_format: object) -> None:
+    if not isinstance(prompt_format, str) or (prompt_format not in ("", CHAT) and PLACE not in prompt_format):
+        raise ValueError(f"prompt_format must be 'chat' or a text with {PLACE} in it, not {prompt_format!r}")
+
+
+class PromptEncoder:
+    """A prompt is always tokenized alone, as it will be in use, so that no token spans its end."""
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, options: Options, end_tokens: Collection[int]) -> None:
+        self.tokenizer = tokenizer
+        self.prompt_format, self.cut = options["prompt_format"], options["max_prompt_length"]
+        given = options["chat_template"]
+        self.template = PLAIN_TEMPLATE if given == "plain" else given or None
+        self.has_template = bool(self.template or getattr(tokenizer, "chat_template", None))
+        self.chat, self.model_ends = ChatTemplate(tokenizer, self.template), list(end_tokens)
+
+    def format_for(self, row: Row) -> str:
+        """A `prompt` is written to be continued. A source or an instruction needs something after it."""
+        if self.prompt_format:
+            return self.prompt_format
+        if chat_column(row):
+            return CHAT
+        return PLACE if prompt_column(row) == "prompt" else CHAT if self.has_template else f"{PLACE}\n"
+
+    def _ids(self, text: str) -> list[int]:
+        return self.tokenizer(checked_text(text), add_special_tokens=False, verbose=False)["input_ids"]
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        """What the tokenizer puts before a text. What it puts after one, such as an end token, a prompt must lack."""
+        encoded = self.tokenizer("a", return_special_tokens_mask=True)
+        return encoded["input_ids"][: [*encoded["special_tokens_mask"], 0].index(0)]
+
+    @cached_property
+    def turn_end(self) -> int | None:
+        """The token that ends the assistant's turn, if the template has one."""
+        markers = {*special_ids(self.tokenizer), *self.model_ends} - {self.tokenizer.unk_token_id} | {*self.text_end}
+        return next((token for token in self._ids(self.chat.closing) if token in markers), None)
+
+    @property
+    def text_end(self) -> list[int]:
+        own = self.tokenizer.eos_token_id
+        return self.model_ends[:1] if own is None else [own]
+
+    def encode(
+        self, prompt: str | list[Message], row: Row, replies: Sequence[str | Message]
+    ) -> tuple[list[int], list[list[int]]]:
+        """The ids of the prompt, and of each reply, a text or a message, with its end token."""
+        columns = columns_of(row)
+        if isinstance(prompt, str) and (shape := self.format_for(row)) != CHAT:
+            text = shape.replace(PLACE, in_setting(prompt, columns))
+            ids = self._ids(text)
+            outputs = [self._ended(self._following(text, ids, str(reply)), self.text_end) for reply in replies]
+            return self._shortened(ids if ids[: len(self._opening)] == self._opening else self._opening + ids), outputs
+        if not self.has_template:
+            raise ValueError(
+                "A conversation needs a chat template, and the tokenizer has none. Use the model's instruction-tuned "
+                "version, or set chat_template to plain or to a Jinja template."
+            )
+        messages = with_setting([{"role": "user", "content": prompt}], columns) if isinstance(prompt, str) else prompt
+        text = self.chat.prompt(messages, columns)
+        ids, end = self._ids(text), self.text_end if self.turn_end is None else [self.turn_end]
+        written = (self._within_turn(self.chat.reply(messages, columns, text, reply)) for reply in replies)
+        return self._shortened(ids), [self._ended(self._following(text, ids, reply), end) for reply in written]
+
+    def _within_turn(self, text: str) -> str:
+        if self.turn_end is not None and (marker := self.tokenizer.convert_ids_to_tokens(self.turn_end)) in text:
+            return text.rpartition(marker)[0]
+        return text.removesuffix(self.chat.closing)
+
+    def _following(self, prompt: str, ids: list[int], completion: str) -> list[int]:
+        """The completion's tokens after the prompt's. Alone, some tokenizers would begin it with a space."""
+        for before, known in ((prompt, ids), ("\n", None), ("=", None)):
+            known = self._ids(before) if known is None else known
+            if (joined := self._ids(before + completion))[: len(known)] == known:
+                return joined[len(known) :]
+        return self._ids(completion)
+
+    def _ended(self, ids: list[int], end: list[int]) -> list[int]:
+        if not end:
+            raise ValueError("Neither the tokenizer nor the config has an end token. Set the tokenizer's eos_token.")
+        ends = {*self.model_ends, *end}
+        if inside := [token for token in ids[:-1] if token in ends]:
+            marker = self.tokenizer.convert_ids_to_tokens(inside[0])
+            raise ValueError(f"The completion holds {marker} before its end, where the model would stop. Remove it.")
+        return ids if ids and ids[-1] in ends else ids + end
+
+    def _shortened(self, ids: list[int]) -> list[int]:
+        if not ids and self.tokenizer.bos_token_id is None:
+            raise ValueError("The prompt is empty, and the model needs a token to continue from")
+        if not self.cut or len(ids) <= self.cut:
+            return ids or [self.tokenizer.bos_token_id]
+        kept = int(ids[0] == self.tokenizer.bos_token_id or [ids[0]] == self._opening)
+        return ids[:kept] + ids[kept - self.cut :]
 
 
 class PromptCollator(GeneratorCollator):

@@ -4,7 +4,7 @@ from ....formats import chats
 from ....formats.chats import Message, first_of
 from ....formats.corpus import Row
 from ....formats.references import References
-from ..columns import OTHER_COLUMNS, columns_of, reference_texts
+from ..task import OTHER_COLUMNS, columns_of, reference_texts
 
 PROMPT_COLUMNS = (*chats.CHAT_COLUMNS, "prompt", "instruction", "source")
 _INPUTS, _OUTPUTS = ("input", "context"), ("output", "response", "chosen")  # of an instruction

@@ -11,9 +11,8 @@ from ....models.head import Batch, Options
 from ....spaces.outputs import PAD, pack, trim
 from ..batch import other_inputs, real_tokens
 from ..head import StepwiseHead
-from .prompted import USUAL_NEW_TOKENS, PromptedBatch
-from .prompts import check_format
-from .tree import TreeBatch, reads_trees
+from .collator import check_format
+from .prompted import USUAL_NEW_TOKENS, PromptedBatch, TreeBatch, reads_trees
 
 # Positions follow from the attention mask, and tokenizers add token types whatever the model reads.
 _READ_OR_IDLE = ("input_ids", "attention_mask", "position_ids", "token_type_ids", "use_cache")

@@ -12,8 +12,7 @@ from ....formats.references import References
 from ...analysis.findings import finding
 from ...base import Report, lazily
 from ...inference.predictor import Option, Record
-from ..columns import keeping_columns
-from ..task import Generator, GeneratorPredictor
+from ..task import Generator, GeneratorPredictor, keeping_columns
 from .examples import WRITTEN, gold_of, references_of, reply_of
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ class TextGeneration(Generator):
 
     def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
         """The form of a prompt, and the tokens that end a completion. An adapter saves no generation config."""
-        from ..configs import listed_ids
+        from ..batch import listed_ids
 
         if tokenizer is None:
             return

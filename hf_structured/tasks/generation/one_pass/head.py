@@ -1,34 +1,35 @@
 """The one-pass head for encoder-decoders: the decoder runs once, and a CRF over its slots chooses the output."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedConfig
 from transformers.generation import GenerateBeamEncoderDecoderOutput
 
-from ....messages import check_count
+from ....formats.corpus import Row
+from ....messages import check_count, first_few
 from ....models.head import Batch, Options
 from ....models.sharding import is_sharded
 from ....objectives.base import Loss
 from ....spaces.context import Context, Traits
 from ....spaces.lattice.space import KBest, lattice_traits
 from ....spaces.outputs import PAD, lengths, pack, trim
-from ..batch import other_inputs, real_tokens
-from ..configs import decoder_config, position_limit, token_ids
+from ...collator import Collator
+from ..batch import decoder_config, other_inputs, position_limit, real_tokens, token_ids
 from ..decoding import warn_of_ignored_settings
-from ..head import GeneratorOutput
-from ..presets import ONE_PASS_PRESETS
-from ..seq2seq.autoregressive import EncoderDecoderHead
+from ..head import ONE_PASS_PRESETS, EncoderDecoderHead, GeneratorOutput
 from ..seq2seq.encoded import EncodedBatch
-from .crf import SlotCRF, Transitions
-from .fit import remedy, slots_needed
-from .scored_slots import ScoredSlots, decoder_states
+from .scored_slots import ScoredSlots, SlotCRF, Transitions, decoder_states
 
 logger = logging.getLogger(__name__)
 
+LEAST_COPIED = 0.4  # of the target tokens; below that, slots tied to the source help little
+Count = TypeVar("Count", int, Tensor)
 # Stock collators derive the first two from the labels, so they must not reach the decoder.
 _UNREAD_INPUTS = ("decoder_input_ids", "decoder_attention_mask", "use_cache")
 _GENERATION_SETTINGS = (
@@ -37,6 +38,34 @@ _GENERATION_SETTINGS = (
 )
 MOST_CHOSEN_SLOTS = 8
 """The most that training chooses by itself. The lattice grows with the cube of this number."""
+
+
+def slots_needed(source_length: Count, target_length: Count) -> Count:
+    """The least number of slots for each source token that holds the target."""
+    return -(-target_length // source_length)
+
+
+def remedy(needed: int) -> str:
+    return (
+        f"A new one-pass head with slots_per_token={needed} fits them all, and so does decoder='autoregressive'. "
+        "Or set skip_long_targets to train without them."
+    )
+
+
+def pair_of(features: Row) -> tuple[list[int], list[int]]:
+    """A row's source and target tokens, without padding."""
+    tokens = torch.as_tensor(features.get("input_ids", []))
+    source = tokens[torch.as_tensor(features.get("attention_mask", [1] * len(tokens))).bool()].tolist()
+    if not source:
+        raise ValueError("There are no source tokens, which the one-pass head needs. Use decoder='autoregressive'.")
+    return source, [token for token in torch.as_tensor(features.get("labels", [])).tolist() if token != PAD]
+
+
+def _numbered_pairs(collator: Collator, rows: Sequence[Row]) -> Iterator[tuple[int, list[int], list[int]]]:
+    for number, row in enumerate(rows):
+        with suppress(ValueError):  # the survey reports it, with the row's number
+            for part in collator.training_rows(row):
+                yield number, *pair_of(collator.features(part))
 
 
 class OnePassHead(EncoderDecoderHead):
@@ -95,12 +124,34 @@ class OnePassHead(EncoderDecoderHead):
         can_grow = self._can_grow and not self.options["skip_long_targets"] and not is_sharded(self)
         return MOST_CHOSEN_SLOTS if can_grow else self.options["slots_per_token"]
 
-    def grow_slots(self, per_token: int) -> None:
-        if per_token > self.options["slots_per_token"]:
-            self.options["slots_per_token"] = per_token
+    def fit_slots(self, collator: Collator, rows: Sequence[Row]) -> None:
+        """Give the model the slots that every target needs, or refuse the rows."""
+        from rapidfuzz.distance import LCSseq
+
+        needs = [0] * len(rows)
+        copied = written = 0
+        for number, source, target in _numbered_pairs(collator, rows):
+            needs[number] = max(needs[number], slots_needed(len(source), len(target)))
+            # The last token is the end marker, which any pair shares.
+            copied += LCSseq.similarity(source[:-1], target[:-1])
+            written += len(target[:-1])
+        unfit = [number for number, need in enumerate(needs) if need > self.most_slots]
+        if unfit and (len(unfit) == len(rows) or not self.options["skip_long_targets"]):
+            raise ValueError(
+                f"In the training data, {len(unfit)} of {len(rows)} targets do not fit "
+                f"slots_per_token={self.most_slots} (rows {first_few(unfit, 5)}). {remedy(max(needs))}"
+            )
+        if not unfit and max(needs) > self.options["slots_per_token"]:
+            self.options["slots_per_token"] = max(needs)
             for module in self.modules():  # an adapter trains a copy
                 if isinstance(module, SlotCRF):
-                    module.restart(per_token)
+                    module.restart(max(needs))
+        if copied < LEAST_COPIED * written:
+            logger.warning(
+                "Only %.0f%% of the target tokens can be copied from their source, and the one-pass head is for "
+                "outputs that stay close to their input. Use decoder='autoregressive' for this task.",
+                100 * copied / written,
+            )
 
     def modules_read_directly(self) -> list[nn.Module]:
         return [self.crf, self.get_output_embeddings()]

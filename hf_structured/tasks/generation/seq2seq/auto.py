@@ -1,15 +1,32 @@
-"""The choice between the two decoders."""
+"""The autoregressive head for encoder-decoders, and the choice between it and the one-pass head."""
 
 import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+
+from torch import Tensor
 
 from ....models.auto import AutoHead
-from ....models.head import Head, Options
+from ....models.head import Batch, Head, Options
 from ....models.locating import HUB_OPTIONS, saved_config
+from ....spaces.outputs import trim
+from ..head import EncoderDecoderHead, StepwiseHead
 from ..one_pass.head import OnePassHead
-from .autoregressive import Seq2SeqHead
-from .embeddings import grow_embeddings, set_vocabulary_size, vocabulary_size
+from .characters import grow_embeddings, set_vocabulary_size, vocabulary_size
+from .encoded import EncodedBatch
+
+
+class Seq2SeqHead(StepwiseHead, EncoderDecoderHead):
+    head_name = "autoregressive"
+    defaults: ClassVar[Options] = {
+        "decoder": "autoregressive",
+        "normalization": "local",
+        "longest_target": None,
+        **EncoderDecoderHead.defaults,
+    }
+
+    def read_batch(self, inputs: Batch, labels: Tensor | None) -> tuple[EncodedBatch, Tensor | None]:
+        return EncodedBatch(self, inputs), None if labels is None else trim(labels)
 
 
 class AutoStructuredModelForSeq2SeqLM(AutoHead):

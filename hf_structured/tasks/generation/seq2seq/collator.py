@@ -8,10 +8,10 @@ from ....formats.corpus import Row
 from ....formats.references import References
 from ....models.head import Head
 from ....spaces.outputs import PAD
+from ..batch import token_ids
 from ..collator import GeneratorCollator
-from ..columns import columns_of, reference_texts
-from ..configs import token_ids
-from ..one_pass.fit import pair_of, slots_needed
+from ..one_pass.head import pair_of, slots_needed
+from ..task import columns_of, reference_texts
 from .characters import refuse_lost
 from .languages import adopt_languages, require_languages, set_languages, start_in_language
 

@@ -10,8 +10,8 @@ from ....formats.text.words import checked_text
 from ....models.head import Options
 from ...inference.predictor import Record
 from ...pipeline import Encoded
-from ..columns import columns_of
 from ..pipeline import GeneratorPipeline, Output, Written
+from ..task import columns_of
 from .languages import require_languages
 
 _KEYS = {"translation": "translation_text", "summarization": "summary_text"}

@@ -13,8 +13,7 @@ from ....formats.references import References
 from ...analysis.findings import finding, input_fit, token_ids, with_examples
 from ...base import Report, lazily
 from ...inference.predictor import Option
-from ..columns import columns_of, keeping_columns, reference_texts
-from ..task import Generator, GeneratorPredictor
+from ..task import Generator, GeneratorPredictor, columns_of, keeping_columns, reference_texts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -52,13 +51,11 @@ class Seq2Seq(Generator):
 
     def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
         """The languages, the characters that the tokenizer lacks, and the one-pass decoder's slots."""
-        from ..one_pass.fit import fit_slots
-
         rows = list(rows)
         if tokenizer is not None:
             self._fit_tokenizer(model, tokenizer, rows)
         if model.traits.exact and rows:
-            fit_slots(model, self.collator(model, tokenizer), rows)
+            model.fit_slots(self.collator(model, tokenizer), rows)
 
     def _fit_tokenizer(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: list[Row]) -> None:
         from .characters import add_characters
@@ -83,8 +80,8 @@ class Seq2Seq(Generator):
         return References(reference_texts(row), row["source"], columns_of(row))
 
     def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
-        from ..configs import position_limit
-        from ..one_pass.fit import slots_needed
+        from ..batch import position_limit
+        from ..one_pass.head import slots_needed
         from .languages import require_languages, set_languages
 
         self.record_conventions(model, tokenizer, ())

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ....models.head import Batch, Head
 from ....models.sharding import is_sharded
 from ....spaces.repeats import distinct
-from ..configs import takes_any_mask
+from ..batch import takes_any_mask
 from ..hooks import in_this_thread, is_compiled, recomputes_layers
 
 FAMILIES = ("t5", "mt5", "bart", "mbart", "plbart", "marian", "pegasus", "m2m_100", "blenderbot", "blenderbot-small")
