@@ -8,6 +8,7 @@ from typing import Any
 
 from ..corpus import Record, composed
 from ..io.files import past_limit
+from ..kinds import aligned
 from ..kinds.conll import is_numeric
 from ..schemes import is_foreign, is_open, looks_like_spans, split_tag
 from ..tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
@@ -207,9 +208,19 @@ def sentences_of(
 ) -> Iterator[Sentence]:
     """Without a tag column, the tags are empty lists and a blank row is kept."""
     first, every = tables
+    if first.format == aligned.NAME:
+        return _aligned_sentences(every, named)
     if not has_sentence_rows(first, tokens, tags):
         return _word_sentences(first, every, tokens, tags, sentence_column, warnings, named)
     return (sentence for table in every for sentence in _row_sentences(table, tokens, tags, warnings, named))
+
+
+def _aligned_sentences(tables: Iterable[Table], named: Namer | None) -> Iterator[Sentence]:
+    """Their format has checked the rows, so they are read much faster than a table's."""
+    for table in tables:
+        for index, record in enumerate(table.records or ()):
+            tags = named(record["tags"], table, index) if named else []
+            yield Sentence(normal_words(record["tokens"]), tags, table.lines[index], table.origin, NO_FIELDS)
 
 
 def _row_sentences(
