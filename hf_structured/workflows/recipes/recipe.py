@@ -9,8 +9,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ...formats.corpus import Corpus
-from ...formats.held_out import hold_out
-from ...formats.splits import Sources
+from ...formats.splits import Sources, hold_out
 from ...hub.cards import CardDetails
 from ...messages import check_known
 from ...models.head import Head, Options
