@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ....formats.corpus import Corpus, Row
-from ....formats.readers.prompts import read_prompts
+from ....formats.readers.pairs import read_prompts
 from ....formats.references import References
 from ...analysis.findings import finding
 from ...base import Report, lazily
