@@ -61,7 +61,7 @@ class Corpus:
     fields: list[Record] = field(default_factory=list)  # each row's other columns
     files: list[str] = field(default_factory=list)  # each row's file, if there are several
     format: str | None = None
-    warnings: list[ReaderWarning] = field(default_factory=list, compare=False)  # of its readers, if it is a run's split
+    warnings: list[ReaderWarning] = field(default_factory=list, compare=False)
 
     def __post_init__(self) -> None:
         self.fields = self.fields or [{}] * len(self.rows)

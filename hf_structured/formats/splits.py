@@ -9,7 +9,6 @@ from typing import Any
 
 from .corpus import Corpus, Record, Row
 from .io.files import is_url
-from .warnings import gathered
 
 SPLITS = ("train", "validation", "test")
 
@@ -50,12 +49,8 @@ class Sources:
                 for split, (source, target) in files.items()
                 if source
             }
-        splits = {}
-        for split, read in readers.items():
-            with gathered() as warnings:
-                corpus = _sample(read(**options), self.max_train_samples if split == "train" else self.max_eval_samples)
-            splits[split] = replace(corpus, warnings=warnings)
-        return splits
+        limits = dict.fromkeys(SPLITS, self.max_eval_samples) | {"train": self.max_train_samples}
+        return {split: _sample(read(**options), limits[split]) for split, read in readers.items()}
 
     def _datasets(self) -> dict[str, Iterable[Row]]:
         from datasets import load_dataset

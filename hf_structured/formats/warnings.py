@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple, TypedDict
 
 logger = logging.getLogger(__name__)
@@ -37,46 +36,17 @@ class ReaderWarning(TypedDict):
     lines: list[int]
 
 
-_gathered: ContextVar[list[ReaderWarning] | None] = ContextVar("warnings", default=None)
-
-
-@contextmanager
-def gathered() -> Iterator[list[ReaderWarning]]:
-    """What the readers warn of meanwhile, with every line."""
-    found: list[ReaderWarning] = []
-    token = _gathered.set(found)
-    try:
-        yield found
-    finally:
-        _gathered.reset(token)
-
-
-def warn(text: str, count: int, lines: list[int]) -> None:
-    logger.warning(text)
-    warning = ReaderWarning(text=text, count=count, lines=lines)
-    if (found := _gathered.get()) is not None and warning not in found:  # each level of tags is a reading of its own
-        found.append(warning)
-
-
-def warn_of_twins(labels: Iterable[str], file: str) -> None:
-    """`LOC` beside `loc` or `LOC.` is most likely a slip, which would train as a label of its own."""
-    spellings = defaultdict(list)
-    for label in labels:
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".,;")].append(label)
-    if twins := [" and ".join(map(repr, some)) for key, some in spellings.items() if len(key) > 1 and len(some) > 1]:
-        text = f"{file}: these labels are spelt almost alike, and count as different: {'; '.join(twins[:SHOWN])}."
-        warn(text, len(twins), [])
-
-
 class Warnings:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.places: dict[str, list[Place]] = defaultdict(list)
+        self.keeps_all = True  # every place, and not only those shown
+        self.reported: list[ReaderWarning] = []
 
     def add(self, text: str, place: Place) -> None:
         """`{}` in the text stands for the count."""
         self.counts[text] += 1
-        if self.counts[text] <= SHOWN or _gathered.get() is not None:
+        if self.counts[text] <= SHOWN or self.keeps_all:
             self.places[text].append(place)
 
     def unread(self, kind: str, place: Place, count: int = 1) -> None:
@@ -100,6 +70,20 @@ class Warnings:
 
     def warn(self) -> None:
         for (text, count), message in zip(self.counts.items(), self.messages(), strict=True):
-            warn(message, count, [line for _, _, line in self.places[text]])
+            self.report(message, count, [line for _, _, line in self.places[text]])
         self.counts.clear()
         self.places.clear()
+
+    def report(self, text: str, count: int, lines: Iterable[int] = ()) -> None:
+        logger.warning(text)
+        self.reported.append(ReaderWarning(text=text, count=count, lines=list(lines)))
+
+    def check_twins(self, labels: Iterable[str], file: str) -> None:
+        """`LOC` beside `loc` or `LOC.` is most likely a slip, which would train as a label of its own."""
+        spellings = defaultdict(list)
+        for label in labels:
+            spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(".,;")].append(label)
+        twins = [" and ".join(map(repr, some)) for key, some in spellings.items() if len(key) > 1 and len(some) > 1]
+        if twins:
+            shown = "; ".join(twins[:SHOWN])
+            self.report(f"{file}: these labels are spelt almost alike, and count as different: {shown}.", len(twins))

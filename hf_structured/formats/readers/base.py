@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from inspect import Signature, signature
 from typing import TypeGuard
 
@@ -50,7 +50,7 @@ class Reader(ABC):
         with uncollected():
             corpus = self.corpus(self.tables(source, wanted), wanted)
         wanted.warnings.warn()
-        return corpus
+        return replace(corpus, warnings=wanted.warnings.reported)
 
     def files(self, paths: Paths, wanted: Wanted) -> list[File]:
         if self.target_path:

@@ -30,6 +30,7 @@ def _pieces(
     paths: Paths, reader: Reader, wanted: Wanted, inputs: Callable[[Tables, bool], Iterator[Input]]
 ) -> Iterator[Corpus]:
     """`inputs` is given each file's tables, and whether rows must name their file."""
+    wanted.warnings.keeps_all = False
     files = listed(paths, reader.encoding)
     is_named = files[0].is_piped or files[0].name == str(paths) or files[0].stem == "seq"
     several = len(files) > 1 or not is_named

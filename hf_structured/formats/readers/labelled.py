@@ -9,7 +9,6 @@ from ..corpus import Corpus, Row, Rows
 from ..kinds import aligned
 from ..tables.column_names import CLASS_NAMES, CLASSIFIED_NAMES
 from ..tables.table import Column, Table, Tables, class_name, has_given_names, has_name, is_blank
-from ..warnings import warn_of_twins
 from .base import Reader
 
 
@@ -48,7 +47,7 @@ class LabelledReader(Reader):
         if all(re.fullmatch(r"-?\d+(\.0)?", row["label"]) for row in corpus.rows):
             for row in corpus.rows:
                 row["label"] = row["label"].removesuffix(".0")  # pandas writes 1.0 in one split and 1 in another
-        warn_of_twins(dict.fromkeys(row["label"] for row in corpus.rows), sample.name)
+        wanted.warnings.check_twins(dict.fromkeys(row["label"] for row in corpus.rows), sample.name)
         return corpus
 
     def _columns(self, table: Table) -> tuple[str, str]:

@@ -140,7 +140,7 @@ class NestedReader(TaggedReader):
         """The spans of one column."""
         sentences = self.sentences(files, wanted)
         name, given = sentences[0].origin.file, [sentence.spans for sentence in sentences]
-        corpus = gold_corpus(sentences, self)
+        corpus = gold_corpus(sentences, self, wanted.warnings)
         if corpus.scheme == "plain":
             raise ValueError(f"{name}: the tags mark no spans. Set tag_column to a column that does.")
         for row, spans in zip(corpus.rows, given, strict=True):
@@ -156,6 +156,7 @@ class NestedReader(TaggedReader):
         for index, row in enumerate(corpus.rows):
             spans = [span for level in levels for span in checked_spans(level.rows[index]["spans"])]
             row["spans"] = as_records(outer_first(spans))
+        corpus.warnings += (one for level in inner for one in level.warnings if one not in corpus.warnings)
         fields = [{key: value for key, value in row.items() if key not in columns} for row in corpus.fields]
         return replace(corpus, illegal=[tag for level in levels for tag in level.illegal], fields=fields)
 

@@ -17,7 +17,7 @@ from ..io.files import Paths
 from ..kinds import aligned
 from ..schemes import EITHER, UNKNOWN, looks_like_spans
 from ..tables.table import Tables
-from ..warnings import Place, warn, warn_of_twins
+from ..warnings import Place, Warnings
 from .sentences import Sentence, SentenceReader
 from .span_rows import span_column, span_sentences, text_columns
 from .tag_rows import choose_columns, sentences_of
@@ -32,7 +32,7 @@ class TaggedReader(SentenceReader):
     """Rows of `tokens` and `tags`, with span tags repaired and in IOB2, and `document` where the file has documents."""
 
     def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
-        return gold_corpus(self.sentences(files, wanted), self)
+        return gold_corpus(self.sentences(files, wanted), self, wanted.warnings)
 
     def sentences(self, files: Iterable[Tables], wanted: Wanted) -> list[Sentence]:
         names, sentences = [], list[Sentence]()
@@ -74,7 +74,7 @@ def _trigrams(rows: Iterable[list[str]]) -> Iterator[Trigram]:
     return zip(before, islice(here, 1, None), islice(after, 2, None), strict=False)
 
 
-def gold_corpus(sentences: list[Sentence], reader: SentenceReader) -> Corpus:
+def gold_corpus(sentences: list[Sentence], reader: SentenceReader, warnings: Warnings) -> Corpus:
     """Find the scheme, and repair and convert span tags. The sentences are used up."""
     name = sentences[0].origin.file
     every = Counter(_trigrams(sentence.tags for sentence in sentences))
@@ -91,15 +91,17 @@ def gold_corpus(sentences: list[Sentence], reader: SentenceReader) -> Corpus:
         scheme = "IO" if schemes.are_bare_types(known) else "plain"
         if scheme == "IO":
             shown = first_few([tag for tag in known if tag != "O"], 3)
-            warn(f"{name}: the tags {shown} are read as entity types. If not, set scheme to plain.", len(known), [])
+            text = f"{name}: the tags {shown} are read as entity types. If not, set scheme to plain."
+            warnings.report(text, len(known))
     if scheme == "IO" and schemes.lack_prefixes(known):
         typed = {tag: EITHER.join(map(schemes.as_io, reader.choices(tag))) or tag for tag in written}
         for sentence in sentences:
             sentence.tags[:] = map(typed.__getitem__, sentence.tags)
-        return gold_corpus(sentences, replace(reader, scheme="IO"))
+        return gold_corpus(sentences, replace(reader, scheme="IO"), warnings)
 
     types = (tag if scheme == "plain" else schemes.split_tag(tag)[1] for tag in known)
-    warn_of_twins(dict.fromkeys(chain(types, (span.label for one in sentences for span in one.spans or ()))), name)
+    listed = (span.label for sentence in sentences for span in sentence.spans or ())
+    warnings.check_twins(dict.fromkeys(chain(types, listed)), name)
     open_tags = {tag for tag in written if reader.choices(tag) != [tag]}
     trigrams: Counter[Trigram] = Counter()
     if scheme != "plain":
