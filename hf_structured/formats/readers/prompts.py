@@ -1,5 +1,0 @@
-"""Moved."""
-
-from .pairs import read_prompts
-
-__all__ = ["read_prompts"]
