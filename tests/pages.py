@@ -24,6 +24,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "model_cards/README.m
 TOLERANCE = 0.03
 ELISION = "…"
 
+_PROGRAMS = ("hf-structured", "python", "echo", "head", "grep")  # nothing that installs or launches
 _FENCE = re.compile(
     r"^(?:<!-- (?:file: (?P<file>\S+)|not run: (?P<reason>.+?)) -->\n)?```(?P<language>\w*)\n(?P<code>.*?)^```\n"
     r"(?:\n```text\n(?P<output>.*?)^```\n)?",
@@ -61,6 +62,7 @@ def blocks_of(text):
 
 def run_command(command):
     program, *words = shlex.split(command)
+    assert program in _PROGRAMS and "--push_to_hub" not in words, f"Mark it as not run: {command}"
     if program == "hf-structured":
         assert main(words) == 0, command
     elif program == "python":

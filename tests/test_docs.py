@@ -1,15 +1,18 @@
 """The manual's links lead somewhere, and its reference matches the code."""
 
+import argparse
+import dataclasses
 import inspect
 import re
-from pathlib import Path
 
 import pytest
+import transformers
 
 import hf_structured as hs
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "model_cards" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from hf_structured.cli.main import COMMANDS
+from hf_structured.formats.splits import Sources
+from hf_structured.tasks import TASKS
+from tests.pages import PAGES, ROOT
 
 
 def anchors(page):
@@ -40,3 +43,25 @@ def test_the_reference_gives_each_name_with_its_arguments_and_defaults(name):
         (p.name, p.kind, fields[p.name].default_factory() if repr(p.default) == "<factory>" else p.default)
         for p in actual
     ]
+
+
+def field_names(cls):
+    return {field.name for field in dataclasses.fields(cls) if field.init}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_gives_each_flag(command):
+    parser = argparse.ArgumentParser(add_help=False)
+    COMMANDS[command].add_arguments(parser)
+    documented = re.findall(r"--\w+", (ROOT / "docs" / "commands.md").read_text(encoding="utf-8"))
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^  --([\w-]+)", parser.format_help(), re.MULTILINE)}
+    assert not {f"--{flag}" for flag in flags if flag != "compare"} - set(documented)
+
+
+def test_the_manual_gives_each_key():
+    keys = field_names(hs.StructuredTrainingArguments) - field_names(transformers.TrainingArguments)
+    keys |= field_names(Sources)
+    for task in TASKS.values():
+        keys |= {*task.auto_class.option_defaults(), *inspect.signature(task.read_file).parameters} - {"path"}
+    manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    assert not keys - set(re.findall(r"`(\w+)", manual))

@@ -31,11 +31,12 @@ def encoder(folder):
 def test_the_page_goes_round_the_loop(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page, printed = PAGE.replace("google/bert_uncased_L-2_H-128_A-2", encoder("encoder")), {}
+    page, names = page.replace("epochs 10", "epochs 20"), {}  # random weights need longer
     for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         if language == "python":
-            exec(code, {})
+            exec(code, names)
             continue
-        _, *words = shlex.split(code.replace("\\\n", " "))
+        _, *words = shlex.split(code.replace("\\\n", " ").splitlines()[0])
         printed[words[-1]] = output_of(capsys, *words)
         if words[0] == "predict":  # what a person does in the tool
             rows = [json.loads(line) for line in Path(words[-1]).read_text().splitlines()]
