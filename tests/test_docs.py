@@ -17,7 +17,7 @@ from tests.pages import PAGES, ROOT
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+    return {re.sub(r"\]\(.*?\)|[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -64,4 +64,4 @@ def test_the_manual_gives_each_key():
     for task in TASKS.values():
         keys |= {*task.auto_class.option_defaults(), *inspect.signature(task.read_file).parameters} - {"path"}
     manual = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    assert not keys - set(re.findall(r"`(\w+)", manual))
+    assert sorted(keys - set(re.findall(r"`(\w+)", manual))) == []
