@@ -39,7 +39,9 @@ def tutorial_folder(tmp_path_factory):
 @each([TUTORIAL, *(page for page in PAGES if page != TUTORIAL and any(block.runs for block in blocks(page)))])
 def test_a_page_prints_what_it_shows(page, tutorial_folder, tmp_path, monkeypatch, capsys, request):
     """The other pages go on in the folder that the tutorial leaves."""
-    faults, update = [], request.config.getoption("--update-pages", False)
+    faults, update = [], request.config.getoption("--update-pages")
+    # The pages show float32 runs, which every processor can repeat.
+    monkeypatch.setattr("hf_structured.training.plan.speedups.has_bf16", lambda device: False)
     if page == TUTORIAL or not any(tutorial_folder.iterdir()):
         with contextlib.chdir(tutorial_folder):
             faults = run_page(TUTORIAL, capsys, update)
@@ -71,7 +73,7 @@ def check_settings(settings):
 
 
 def check_arguments(arguments):
-    if hasattr(arguments, "settings"):
+    if arguments.settings:
         # A recipe that an earlier command saved is there only when the page is run.
         check_settings(read_settings([word for word in arguments.settings if not word.endswith("_recipe.yaml")]))
 
@@ -100,8 +102,8 @@ def check_python(code):
 def test_names_flags_and_keys_exist(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("recipes").symlink_to(ROOT / "recipes")
-    for module in COMMANDS.values():
-        monkeypatch.setattr(module, "run", check_arguments)
+    for name, command in COMMANDS.items():
+        monkeypatch.setitem(COMMANDS, name, command._replace(run=check_arguments, report=None))
     for block in [*blocks(TUTORIAL), *blocks(page)]:
         if block.file:
             Path(block.file).write_text(block.code, encoding="utf-8")
