@@ -8,8 +8,7 @@ from typing import Any, TextIO
 
 from ..formats.base import OWN_KEYS, Format, certainty
 from ..formats.corpus import Corpus, Record, beside
-from ..formats.io.files import STANDARD_INPUT
-from ..formats.io.spool import spooled
+from ..formats.io.files import STANDARD_INPUT, spooled
 from ..formats.io.staging import replacing
 from ..formats.kinds.predictions import checksum
 from ..formats.registry import FORMATS, check_lines
