@@ -52,6 +52,8 @@ SAMPLED = {
 CASES = DETERMINISTIC | SAMPLED
 SHARDED = [name for name in CASES if re.search("exact|decoder-beam|causal-beam|decoder-reinforce|decoder-oracle", name)]
 DISTURBED = {"adversarial_step": 0.2, "word_masking": 0.2, "average_weights": 0.75}
+SPARSE = {"optim": "adamw_torch", "adam_epsilon": 1e-2, "weight_decay": 0.1, "max_grad_norm": 0.5}
+SPARSE |= {"sparse_embeddings": True, "alternate_adversarial": True, **DISTURBED}
 DISTURBED_CASES = ("tagger-exact", "decoder-beam", "causal-beam")
 SHORT = {"generation_max_length": 6, "per_device_eval_batch_size": 2}
 
@@ -336,6 +338,7 @@ SCENARIOS = {
         f"invariance/disturbed/{case}": partial(invariance, case, micro_batches=2, **DISTURBED)
         for case in DISTURBED_CASES
     },
+    "invariance/sparse/tagger-exact": partial(invariance, "tagger-exact", micro_batches=2, **SPARSE),
     "fsdp/resumed/disturbed": partial(resumed, "tagger-exact", added=DISTURBED, cls=FsdpOnCpu),
     "fsdp/disturbed": disturbed_and_sharded,
     "fsdp/own_objective": own_objective,

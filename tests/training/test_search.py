@@ -28,9 +28,12 @@ TRIALS = [
     {"word_masking": 0.5},
     {"average_weights": 0.5},
     {"token_loss_weight": 0.9},
+    {"fast_dropout": True},
+    {"adversarial_step": 0.5, "alternate_adversarial": True},
     {},  # nothing is left from the trials before
 ]
 TESTED_APART = {"generation_num_beams", "generation_max_length", "early_stopping_patience", "overwrite_output_dir"}
+TESTED_APART |= {"fast_attention", "sparse_embeddings"}  # they do not change the result
 
 
 class Ends(TrainerCallback):
