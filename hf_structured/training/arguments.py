@@ -28,7 +28,7 @@ class StructuredTrainingArguments(CompatibleArguments):
     """
 
     objective: str = _setting("mle", "The objective after the switch, such as auto, hinge or raml.")
-    objective_kwargs: dict | str | None = _setting(  # noqa: RUF009
+    objective_kwargs: dict | str | None = _setting(  # type: ignore[type-arg]  # noqa: RUF009
         None, "Its settings, such as {cost: bleu, search: {name: beam, k: 8}}. The rest come from the head's preset."
     )
     mle_objective: str = _setting("mle", "The warm-up's objective: mle, teacher_forcing or global_likelihood.")
@@ -103,6 +103,11 @@ class StructuredTrainingArguments(CompatibleArguments):
     def eval_batch_size(self) -> int:
         rows = self.per_device_eval_batch_size or max(STOCK_BATCH_SIZE, self.per_device_train_batch_size)
         return rows * max(1, self.n_gpu)
+
+    @property
+    def objective_settings(self) -> dict[str, Any]:
+        """`objective_kwargs`, which is text only until the arguments are built."""
+        return self.objective_kwargs if isinstance(self.objective_kwargs, dict) else {}
 
     @property
     def is_reentrant(self) -> bool:

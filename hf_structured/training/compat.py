@@ -1,28 +1,22 @@
 """Every private name of the Transformers trainer that we use. Each override says why no public hook serves."""
 
-from __future__ import annotations
-
 import inspect
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import transformers
+from torch import Tensor
+from torch.utils.data import Sampler
 from transformers import Trainer, TrainingArguments
+from transformers.trainer_utils import TrainOutput
 
+from ..formats.corpus import Row
+from ..models.head import Batch
 from ..models.sharding import embeddings_in_root, reshard
 from .data import batches
 from .run import checkpoints
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from torch import Tensor
-    from torch.utils.data import Sampler
-    from transformers.trainer_utils import TrainOutput
-
-    from ..formats.corpus import Row
-    from ..models.head import Batch
 
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
@@ -125,11 +119,11 @@ class CompatibleTrainer(Trainer):
             checkpoints.find_best(self.state, Path(checkpoint), self.output.saved_plan)
         if self.state.global_step >= max_steps:  # the stock loop would take one more step
             return epochs, 0
-        return batches.stream_position(self, checkpoint) or position
+        return (batches.stream_position(self, checkpoint) if checkpoint else None) or position
 
     def _prepare_for_training(self, *args: object, **kwargs: object) -> object:
         """No callback runs before the model is wrapped."""
-        own = vars(self.model)
+        own = self.model.__dict__
         unwrapped = self.accelerator.num_processes > 1 and self.model_wrapped is self.model and not self.is_fsdp_enabled
         # Accelerate takes a model that it prepared for an evaluation as ready to train, and would leave out DDP.
         if unwrapped and own.pop("_is_accelerate_prepared", False) and "_original_forward" in own:

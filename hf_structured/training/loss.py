@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..models.head import Batch, StructuredOutput
 from ..spaces.context import Context
 from ..tasks.collator import ANSWERS
 from .data.batches import REAL_ROWS
 
 if TYPE_CHECKING:
-    from ..models.head import Batch, StructuredOutput
     from .trainer import StructuredTrainer
 
 

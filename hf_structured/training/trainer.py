@@ -1,17 +1,19 @@
 """A Trainer that switches from likelihood to a structured objective."""
 
-from __future__ import annotations
-
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader
 from transformers import Trainer
 from transformers.trainer_utils import BestRun, EvalLoopOutput, TrainOutput, has_length, unwrap_peft_model
 
+from ..formats.corpus import Row
 from ..hub.cards import CardDetails
 from ..hub.pushes import adapter_of
 from ..models.adapters import check_pushable, check_trainable
@@ -19,6 +21,7 @@ from ..models.head import Batch, Head, StructuredOutput
 from ..models.sharding import embeddings_in_root, is_sharded
 from ..objectives.base import Loss
 from ..objectives.presets import reward_of
+from ..objectives.rewards import Reward
 from ..spaces.context import Traits
 from ..tasks import Task, task_of
 from ..tasks.collator import Collator
@@ -31,7 +34,6 @@ from .callbacks.early_stopping import EarlyStopping
 from .callbacks.perturbation import Perturbation
 from .callbacks.refresh import Refresh
 from .callbacks.sparse_embeddings import SparseEmbeddings
-from .callbacks.start import Start
 from .callbacks.step_statistics import StepStatistics
 from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
@@ -42,20 +44,10 @@ from .loss import batch_loss
 from .plan.auto import keep_best_model
 from .plan.resuming import resumed_phases
 from .plan.schedule import TwoSchedules, has_two_schedules, scheduler_settings
-from .plan.speedups import choose_speedups
 from .ranks import tell
 from .run.output_dir import OutputDir
 from .run.publishing import Publisher
 from .search import Search
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from torch.optim import Optimizer
-    from torch.utils.data import DataLoader
-
-    from ..formats.corpus import Row
-    from ..objectives.rewards import Reward
 
 
 class StructuredTrainer(CompatibleTrainer):
@@ -117,7 +109,7 @@ class StructuredTrainer(CompatibleTrainer):
         self.statistics, self.evaluation = StepStatistics(self), Evaluation(self)
         self.sparse_embeddings = SparseEmbeddings(self)
         self.callback_handler.callbacks.insert(0, self.sparse_embeddings)  # the others see the whole table
-        callbacks = [self.early_stopping, self.output, self.refresh, Start(self), self.switch, self.collapse]
+        callbacks = [self.early_stopping, self.output, self.refresh, devices.Start(self), self.switch, self.collapse]
         for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self.micro_step = 0
@@ -137,7 +129,7 @@ class StructuredTrainer(CompatibleTrainer):
         """Work out from the arguments what each step will do, and refuse what cannot work."""
         args, saved = self.args, {} if self.is_branch else self.output.saved_plan
         self.phases = resumed_phases(args, self._given_objective, self._traits, self.text_tokenizer, saved)
-        self.speedups = choose_speedups(self)
+        self.speedups = devices.choose_speedups(self)
         self.perturbation.prepare()
         self.early_stopping.prepare()
         keep_best_model(self)
@@ -185,7 +177,7 @@ class StructuredTrainer(CompatibleTrainer):
     @property
     def reward(self) -> Reward | None:
         """The `Reward` that the objective has as its cost, or None."""
-        return reward_of(self._given_objective or self.args.objective, self.args.objective_kwargs)
+        return reward_of(self._given_objective or self.args.objective, self.args.objective_settings)
 
     @property
     def task(self) -> Task:
@@ -368,11 +360,11 @@ class StructuredTrainer(CompatibleTrainer):
 
     # Saving and publishing.
 
-    def save_model(self, output_dir: str | None = None, *args: object, **kwargs: object) -> None:
+    def save_model(self, output_dir: str | None = None, *args: bool, **kwargs: bool) -> None:
         self.averaging.show()
         super().save_model(output_dir, *args, **kwargs)
 
-    def create_model_card(self, *args: object, **details: Any) -> None:
+    def create_model_card(self, *args: Any, **details: Any) -> None:
         """Write README.md and its plot to `output_dir`.
 
         Takes the stock arguments, `data_credit` and `example` (the text in the usage example); later cards keep them.

@@ -8,9 +8,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 import hf_structured as hs
-from hf_structured.training import cpu_kernels
-from hf_structured.training.plan import speedups
-from hf_structured.training.plan.speedups import Speedups
+from hf_structured.training import cpu_kernels, devices
+from hf_structured.training.devices import Speedups
 from tests import tiny
 from tests.runs import PLAIN_SGD, After, Stream, relative_error, trained, trainer_for, weights, with_dropout
 
@@ -27,7 +26,7 @@ def wide(**settings):
 
 @pytest.fixture
 def with_bf16(monkeypatch):
-    monkeypatch.setattr(speedups, "has_bf16", lambda device: True)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: True)
 
 
 def logit_types(trainer):
@@ -71,7 +70,7 @@ def test_every_head_learns_the_same_with_everything_on(tmp_path, head, with_bf16
     plain = trainer_for(tmp_path, head, **settings)
     start = weights(plain.model)
     plain.train()
-    monkeypatch.setattr(speedups, "_NARROWEST", 0)
+    monkeypatch.setattr(devices, "_NARROWEST", 0)
     fast = trained(tmp_path, head, **settings)
     assert 0 < relative_error(weights(fast.model) - start, weights(plain.model) - start) < 0.1
 
@@ -81,7 +80,7 @@ def test_a_run_resumes_with_what_it_chose(tmp_path, with_bf16, monkeypatch):
     whole = trained(tmp_path / "whole", model=wide(hidden_dropout_prob=0.1), **settings)
     checkpoint = tmp_path / "whole" / "checkpoint-3"
     assert all(json.loads((checkpoint / "training_plan.json").read_text())["speedups"].values())
-    monkeypatch.setattr(speedups, "_NARROWEST", 1024)
+    monkeypatch.setattr(devices, "_NARROWEST", 1024)
     resumed = trained(tmp_path / "resumed", model=wide(hidden_dropout_prob=0.1), resume=str(checkpoint), **settings)
     assert resumed.speedups == whole.speedups
     assert weights(resumed.model).equal(weights(whole.model))

@@ -12,16 +12,15 @@ import torch
 from accelerate.utils import send_to_device
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+from transformers import PreTrainedTokenizerBase
 
+from ...models.head import Batch
 from ...models.input_places import CURRENT
 from ..loss import batch_loss
 from ..part import TrainerPart
 
 if TYPE_CHECKING:
-    from torch.utils.hooks import RemovableHandle
-    from transformers import PreTrainedTokenizerBase
-
-    from ...models.head import Batch
     from ..trainer import StructuredTrainer
 
 _SPACE_MARKS = ("▁", "Ġ")
@@ -78,7 +77,7 @@ class AdversarialStep:
         self.probes: dict[Hashable, tuple[Tensor, Tensor]] | None = None  # a zero that takes g, and each token's ‖E‖
         self.shifts: dict[Hashable, Tensor] = {}
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, _: nn.Module, args: tuple[Tensor, ...], embedded: Tensor) -> Tensor:
         if not self.shifts and (self.probes is None or not torch.is_grad_enabled()):
             return embedded
@@ -183,9 +182,8 @@ class Perturbation(TrainerPart):
         adversary, alternates = self.adversary, trainer.speedups.alternate_adversarial
         if adversary is None or (alternates and state.global_step % 2):
             return run(model, inputs, count)
-        is_shared = isinstance(model, nn.parallel.DistributedDataParallel)
         with adversary.probing():
-            with model.no_sync() if is_shared else nullcontext():
+            with model.no_sync() if isinstance(model, nn.parallel.DistributedDataParallel) else nullcontext():
                 if alternates:  # the next step is the clean half, so this pass need not give the weights' gradients
                     loss, _ = batch_loss(trainer, model.train(), send_to_device(inputs, trainer.args.device), count)
                     scaler = trainer.accelerator.scaler

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +35,8 @@ def _with_rows(table: Tensor, places: Tensor, values: Tensor) -> Tensor:
 
 
 def _spread(values: Tensor, places: Tensor, rows: int) -> Tensor:
-    return _with_rows(values.new_zeros(rows, values.shape[1]), places, values)
+    zeros = np.zeros((rows, values.shape[1]), np.float32)  # unlike torch, it writes no page before that is used
+    return _with_rows(torch.from_numpy(zeros).to(values.dtype), places, values)
 
 
 class SparseEmbeddings(TrainerPart):

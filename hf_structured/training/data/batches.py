@@ -17,12 +17,12 @@ from transformers import TrainerState
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import has_length
 
+from ...formats.corpus import Row
+from ...models.head import Batch
 from ...tasks.collator import Collator
 from ..run.run_folder import STATE
 
 if TYPE_CHECKING:
-    from ...formats.corpus import Row
-    from ...models.head import Batch
     from ..trainer import StructuredTrainer
 
 Rows = Any

@@ -11,6 +11,7 @@ from transformers import DataCollatorForSeq2Seq, DataCollatorForTokenClassificat
 from transformers.trainer_utils import has_length
 from transformers.utils import CONFIG_NAME
 
+from ...models.head import Batch, Options
 from ...models.locating import HEAD_CONFIG_FILE
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
@@ -23,7 +24,6 @@ from ..run.run_folder import checkpoints, is_whole
 from .batches import Rows, rows_of
 
 if TYPE_CHECKING:
-    from ...models.head import Batch, Options
     from ..trainer import StructuredTrainer
 
 _PADDERS = (DataCollatorForSeq2Seq, DataCollatorForTokenClassification)  # stock collators that only pad

@@ -44,14 +44,14 @@ def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: 
         del settings["mle_steps"]
     args = copy.copy(args)
     args.objective = settings.pop("objective")
-    own, given = settings.pop("objective_kwargs", {}), args.objective_kwargs or {}
+    own, given = settings.pop("objective_kwargs", {}), args.objective_settings
     if given and args.objective == "mle":
         raise ValueError(
             f"Here auto trains with the likelihood, which has no setting {', '.join(given)}. "
             "Name an objective that takes it, such as hinge or minimum_risk."
         )
     args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
-    vars(args).update({name: value for name, value in settings.items() if getattr(args, name) is None})
+    args.__dict__.update({name: value for name, value in settings.items() if getattr(args, name) is None})
     return args
 
 

@@ -1,12 +1,9 @@
 """The rate, batch and length of a run that names none: enough to converge, by the size of the model and the data."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig
 
 
 class _Size(NamedTuple):

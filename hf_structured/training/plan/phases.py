@@ -62,7 +62,7 @@ class Phases:
         args = with_auto(args, traits, tokenizer is not None)
         chosen, mle_weight = args.objective if objective is None else objective, 0.0
         if isinstance(chosen, str):
-            chosen, mle_weight = resolve(chosen, args.objective_kwargs or {}, traits)
+            chosen, mle_weight = resolve(chosen, args.objective_settings, traits)
         if isinstance(chosen, Cost | RollIn | Search):
             example = "TeacherForcing(roll_in=…)" if isinstance(chosen, RollIn) else "Hinge(cost=…, search=…)"
             raise ValueError(f"{type(chosen).__name__} is a setting of an objective, as in {example}")

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from transformers.trainer import TRAINING_ARGS_NAME
 
@@ -22,9 +22,6 @@ from ...spaces.context import Traits
 from ..arguments import StructuredTrainingArguments
 from ..run import run_folder
 from .phases import Phases
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
 
 _NOT_KEPT = (  # how names begin
     *("output_dir", "overwrite_output_dir", "resume_from_checkpoint", "push_to_hub", "hub_"),  # where files go
@@ -55,7 +52,7 @@ class _InertUnpickler(pickle.Unpickler):
         return found if isinstance(found, type) and issubclass(found, Enum) else _Inert
 
 
-def kept_arguments(given: Mapping[str, object]) -> dict[str, Any]:
+def kept_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     """Those that decide what a run learns, as JSON. A name such as `module:Class` is left out: it would be imported."""
     names = {field.name for field in fields(StructuredTrainingArguments) if field.init}
     kept = {name: value for name, value in given.items() if name in names and not name.startswith(_NOT_KEPT)}
@@ -86,7 +83,7 @@ def checkpoint_for(options: Mapping[str, Any]) -> Path | None:
     return own[-1] if own else Path(named) if isinstance(named, str) else None
 
 
-def resumed_arguments(options: Mapping[str, object], saved: Mapping[str, object]) -> StructuredTrainingArguments:
+def resumed_arguments(options: Mapping[str, Any], saved: Mapping[str, Any]) -> StructuredTrainingArguments:
     unset = {name: value for name, value in saved.items() if name not in options}
     for names in _DECIDED_TOGETHER:
         if any(options[name] != saved.get(name) for name in names if name in options):
@@ -110,7 +107,7 @@ def resumed_phases(
     args: StructuredTrainingArguments,
     objective: Loss | None,
     traits: Traits,
-    tokenizer: "PreTrainedTokenizerBase | None",
+    tokenizer: object,
     plan: Mapping[str, Any],
 ) -> Phases:
     """The phases, with `plan` in the place of the presets, unless the run goes on with another objective."""
@@ -128,7 +125,7 @@ def resumed_phases(
             setattr(args, key, plan.get(key, 0))  # what a plan does not name came later, and was off
     if objective is None and name in NAMES["objective"]:
         settings = {key: value for key, value in saved.items() if key not in NAMES or _is_built_in(key, value)}
-        for key, value in (args.objective_kwargs or {}).items():
+        for key, value in args.objective_settings.items():
             settings[key] = refined(settings.get(key), value) if key in NAMES else value
         args.objective, args.objective_kwargs = name, settings
     presets = {key: value for key, value in traits.presets.items() if key not in NAMES["objective"]}

@@ -1,17 +1,13 @@
 """A learning-rate schedule for each phase."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import SchedulerType, get_scheduler
 
-if TYPE_CHECKING:
-    from ..arguments import StructuredTrainingArguments
+from ..arguments import StructuredTrainingArguments
 
 
 def has_two_schedules(args: StructuredTrainingArguments) -> bool:
