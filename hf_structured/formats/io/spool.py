@@ -1,5 +1,0 @@
-"""Moved."""
-
-from .files import spooled
-
-__all__ = ["spooled"]
