@@ -128,6 +128,8 @@ def choose_speedups(trainer: StructuredTrainer) -> Speedups:
     wanted["group_by_length"] = gains and has_lengths(trainer)
     if plan:
         wanted |= plan.get("speedups", vars(Speedups()))  # formats 1 and 2 had none
+    if not plan.get("adversarial_step"):  # a warm-up without one says nothing of a branch that adds it
+        wanted["alternate_adversarial"] = gains
     wanted |= {name: getattr(args, name) for name in wanted if getattr(args, name, None) is not None}
     wanted["bf16"] |= trainer.accelerator.mixed_precision == "bf16"
     if args.train_sampling_strategy is not None:

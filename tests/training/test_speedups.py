@@ -93,6 +93,12 @@ def test_a_run_from_before_there_were_any_resumes_with_none(tmp_path, with_bf16)
     assert trained(tmp_path / "resumed", model=wide(), resume=str(file.parent)).speedups == Speedups()
 
 
+def test_a_branch_that_adds_the_adversarial_step_alternates_as_a_whole_run_does(tmp_path):
+    trained(tmp_path, model=wide(), **SAVING)
+    branch = trained(tmp_path / "branch", model=wide(), resume=str(tmp_path / "checkpoint-3"), objective="auto")
+    assert branch.speedups.alternate_adversarial
+
+
 def test_rows_are_tokenized_once_a_run(tmp_path, monkeypatch):
     trainer, calls = trainer_for(tmp_path, rows=200, per_device_train_batch_size=100, max_steps=6), []
     encode = trainer.data_collator.encode
