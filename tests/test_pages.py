@@ -41,7 +41,7 @@ def test_a_page_prints_what_it_shows(page, tutorial_folder, tmp_path, monkeypatc
     """The other pages go on in the folder that the tutorial leaves."""
     faults, update = [], request.config.getoption("--update-pages")
     # The pages show float32 runs, which every processor can repeat.
-    monkeypatch.setattr("hf_structured.training.plan.speedups.has_bf16", lambda device: False)
+    monkeypatch.setattr("hf_structured.training.devices.has_bf16", lambda device: False)
     if page == TUTORIAL or not any(tutorial_folder.iterdir()):
         with contextlib.chdir(tutorial_folder):
             faults = run_page(TUTORIAL, capsys, update)
