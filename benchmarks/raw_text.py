@@ -24,7 +24,8 @@ def cached(token_scores, known):
     def scores(input_ids, attention_mask):
         keys = [ids[mask.astype(bool)].tobytes() for ids, mask in zip(input_ids, attention_mask, strict=True)]
         if new := [index for index, key in enumerate(keys) if key not in known]:
-            for index, row in zip(new, token_scores(input_ids[new], attention_mask[new]), strict=True):
+            found = token_scores(input_ids=input_ids[new], attention_mask=attention_mask[new])
+            for index, row in zip(new, found, strict=True):
                 known[keys[index]] = row[: attention_mask[index].sum()]
         return np.stack([np.pad(known[key], ((0, input_ids.shape[1] - len(known[key])), (0, 0))) for key in keys])
 
@@ -48,7 +49,7 @@ def main(known):
     }
     types = {entity[1] for entity in gold}
     pipe = hs.pipeline("token-classification", arguments.model, batch_size=32)
-    pipe.token_scores = cached(pipe.token_scores, known)
+    pipe.model.scores = cached(pipe.model.scores, known)
 
     def line(name, results, words):
         found = {(n, e["entity_group"], e["start"], e["end"]) for n, row in enumerate(results) for e in row}

@@ -1,6 +1,7 @@
 """Batches of rows of like lengths, which need little padding. It needs no torch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -39,3 +40,15 @@ def map_by_length(
     for batch in batches_by_length(lengths, max_rows, max_tokens):
         results.update(zip(batch, run([items[index] for index in batch]), strict=True))
     return [results[index] for index in range(len(items))]
+
+
+def map_pieces(
+    run: Callable[[list[Item]], Iterable[Result]],
+    rows: Sequence[Collection[Item]],
+    length: Callable[[Item], int],
+    max_tokens: int | None,
+) -> list[list[Result]]:
+    """For each row, the results of its pieces. The pieces of all rows are batched together."""
+    pieces = [piece for row in rows for piece in row]
+    results = iter(map_by_length(run, pieces, [*map(length, pieces)], max_tokens=max_tokens))
+    return [list(islice(results, len(row))) for row in rows]

@@ -1,9 +1,10 @@
 """Where the windows of a long row lie, and rows of ids read through them. It needs no torch."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 
 import numpy as np
+
+from .by_length import map_pieces
 
 TOKENS_AT_ONCE = 8192  # windows go through the backbone in groups of about this size
 
@@ -31,6 +32,25 @@ def plan(length: int, window: int) -> tuple[np.ndarray, np.ndarray]:
     return windows, owner * window + tokens - starts[owner] + 1
 
 
+def windows_of(is_marker: np.ndarray, window: int) -> np.ndarray:
+    """The tokens of each window, `[windows, at most window]`, for a row whose markers `[length]` part its texts.
+
+    A single text has those of `plan`. Each window of a pair holds all the markers and a piece of both texts, which
+    advance in step. A text that takes at most half the room is whole in each.
+    """
+    words = np.flatnonzero(~is_marker)
+    texts = np.split(words, np.flatnonzero(np.diff(words) > 1) + 1)
+    room = window - int(is_marker.sum())
+    if len(is_marker) <= window or len(texts) != 2 or room < 2:
+        return plan(len(is_marker), window)[0]
+    first = min(len(texts[0]), max(room // 2, room - len(texts[1])))
+    sides = list(zip(texts, (first, room - first), strict=True))
+    steps = max(-((size - len(text)) // stride(size)) for text, size in sides)
+    numbers = np.arange(steps + 1)[:, None]
+    pieces = [text[numbers * (len(text) - size) // steps + np.arange(size)] for text, size in sides]
+    return np.sort(np.hstack([*pieces, np.tile(np.flatnonzero(is_marker), (steps + 1, 1))]))
+
+
 def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows, padded on the right, and their attention mask: both int64 `[rows, longest]`."""
     lengths = np.array([len(row) for row in rows])
@@ -41,19 +61,17 @@ def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> tuple[np.nd
 
 
 def read_in_windows(
-    run: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    rows: Sequence[Sequence[int] | np.ndarray],
-    window: int,
-    pad_id: int,
+    run: Callable[..., np.ndarray], rows: Sequence[Sequence[int]], window: int, pad_id: int
 ) -> list[np.ndarray]:
     """`[tokens, scores]` for each row of ids, where `run(input_ids, attention_mask)` reads at most `window` tokens."""
+
+    def read(some: Sequence[Sequence[int] | np.ndarray]) -> np.ndarray:
+        input_ids, attention_mask = padded(some, pad_id)
+        return run(input_ids=input_ids, attention_mask=attention_mask)
+
     if max(map(len, rows)) <= window:
-        return [scores[: len(row)] for scores, row in zip(run(*padded(rows, pad_id)), rows, strict=True)]
+        return [scores[: len(row)] for scores, row in zip(read(rows), rows, strict=True)]
     plans = [plan(len(row), window) for row in rows]
-    pieces = [piece for row, (windows, _) in zip(rows, plans, strict=True) for piece in np.asarray(row)[windows]]
-    ids, mask = padded(pieces, pad_id)
-    size = max(1, TOKENS_AT_ONCE // window)
-    scores = np.concatenate([run(ids[at : at + size], mask[at : at + size]) for at in range(0, len(ids), size)])
-    scores = scores.reshape(len(ids) * window, -1)
-    firsts = accumulate((len(windows) * window for windows, _ in plans), initial=0)
-    return [scores[first + places] for first, (_, places) in zip(firsts, plans, strict=False)]
+    pieces = [np.asarray(row)[windows] for row, (windows, _) in zip(rows, plans, strict=True)]
+    scores = map_pieces(read, pieces, len, TOKENS_AT_ONCE)
+    return [np.concatenate(parts)[places] for parts, (_, places) in zip(scores, plans, strict=True)]

@@ -87,8 +87,6 @@ def open_session(file: Path, threads: int | None = None) -> InferenceSession:
 class ExportedModel:
     """What a task's pipeline reads of a model: its `options`, `labels`, `window` and `scores`."""
 
-    decoding_options = ()
-
     def __init__(self, folder: Path, config: ExportConfig, threads: int | None = None) -> None:
         self.folder, self.config = folder, config
         self.options, self.record = config.structured, config.export

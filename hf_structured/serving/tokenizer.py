@@ -23,31 +23,26 @@ class ExportedTokenizer:
         self._truncation_side = record["truncation_side"]
         self._lock = threading.Lock()  # a call's options are settings of the backend
 
-    def __call__(
+    def __call__(self, text: str | list[str], verbose: bool = False, **options: bool) -> Record:
+        if isinstance(text, str):
+            return {"input_ids": self.encoding(text, **options).ids}
+        return {"input_ids": [self.encoding(one, **options).ids for one in text]}
+
+    def encoding(
         self,
-        text: str | list[str],
+        text: str,
+        pair: str | None = None,
+        max_length: int | None = None,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,
-        max_length: int | None = None,
-        verbose: bool = False,
-    ) -> Record:
+    ) -> Encoding:
         with self._lock:
-            self._set(split_special_tokens, max_length)
-            texts = [text] if isinstance(text, str) else text
-            ids = [self.backend.encode(one, add_special_tokens=add_special_tokens).ids for one in texts]
-        return {"input_ids": ids[0] if isinstance(text, str) else ids}
-
-    def encoding(self, text: str, pair: str | None, max_length: int | None) -> Encoding:
-        with self._lock:
-            self._set(False, max_length)
-            return self.backend.encode(text, pair)
-
-    def _set(self, split_special_tokens: bool, max_length: int | None) -> None:
-        self.backend.encode_special_tokens = split_special_tokens
-        if max_length is None:
-            self.backend.no_truncation()
-        else:
-            self.backend.enable_truncation(max_length, direction=self._truncation_side)
+            self.backend.encode_special_tokens = split_special_tokens
+            if max_length is None:
+                self.backend.no_truncation()
+            else:
+                self.backend.enable_truncation(max_length, direction=self._truncation_side)
+            return self.backend.encode(text, pair, add_special_tokens=add_special_tokens)
 
     def save_pretrained(self, save_directory: str | Path) -> None:
         with self._lock:

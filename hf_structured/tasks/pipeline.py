@@ -25,6 +25,7 @@ class BatchedPipeline(Batching, Pipeline):
         require_layout(model.layout_inputs)
         Pipeline.__init__(self, model, tokenizer, **kwargs)
         self.collator = collator_for(model, tokenizer)
+        self.pad_id = self.collator.pad_id
 
     def outputs(
         self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object

@@ -58,10 +58,10 @@ def test_a_text_with_too_large_a_chart_is_refused():
 
 def test_a_large_chart_is_scored_alone(monkeypatch):
     pipe = hs.pipeline("span-classification", tiny.span_model(), tiny.tokenizer())
-    texts, shapes, scores = ["ann", "bob lee " * 5, "rome city", ""], [], pipe.span_scores
+    texts, shapes, scores = ["ann", "bob lee " * 5, "rome city", ""], [], pipe.model.scores
     together = [[(e["start"], e["end"]) for e in row] for row in pipe(texts, threshold=0.02)]
     monkeypatch.setattr("hf_structured.tasks.spans.pipeline.MAX_SCORES", 1000)
-    pipe.span_scores = lambda *arrays: shapes.append(arrays[0].shape) or scores(*arrays)
+    pipe.model.scores = lambda **arrays: shapes.append(arrays["input_ids"].shape) or scores(**arrays)
     assert [[(e["start"], e["end"]) for e in row] for row in pipe(texts, threshold=0.02)] == together
     assert any(together) and shapes == [(1, 11), (2, 3)]
 

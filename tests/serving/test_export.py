@@ -11,7 +11,7 @@ import transformers
 import hf_structured as hs
 from hf_structured import messages
 from hf_structured.serving.conversion import convert, graphs
-from hf_structured.tasks.tagging import graph
+from hf_structured.tasks.tagging.exporter import TaggerExporter
 from tests import lookup, tiny
 from tests.commands import column_file, mistake_of, output_of, written
 from tests.serving.models import TEXTS, approximately, random_batch, randomised, session_of
@@ -108,8 +108,8 @@ def test_an_export_that_fails_its_check_replaces_nothing(tagger, untraced, tmp_p
     earlier = shutil.copytree(tagger[1], tmp_path / "earlier")
     other = lookup.saved(randomised(seed=1), tmp_path / "other")
     assert "scores are" in mistake_of(capsys, "export", other, earlier)
-    constants = graph.constants
-    monkeypatch.setattr(graph, "constants", lambda *given: constants(*given) | {"moves": np.zeros((6, 6), np.float32)})
+    constants, wrong = TaggerExporter.constants, {"moves": np.zeros((6, 6), np.float32)}
+    monkeypatch.setattr(TaggerExporter, "constants", lambda exporter: constants(exporter) | wrong)
     assert "answers differ" in mistake_of(capsys, "export", tagger[0], tmp_path / "new")
     assert not (tmp_path / "new").exists()
     assert {f.name: f.read_bytes() for f in earlier.iterdir()} == {f.name: f.read_bytes() for f in tagger[1].iterdir()}

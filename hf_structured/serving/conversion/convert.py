@@ -1,13 +1,9 @@
 """Write a model's export, and check it against the model before anything is replaced."""
 
-import copy
 import logging
 import math
 import zlib
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +13,6 @@ from tokenizers import Tokenizer
 from ...formats.io.staging import replacing_files
 from ...models.windows import MIN_WINDOW
 from ...tasks.export.exporter import Exporter
-from ...tasks.export.window_graph import WINDOWS
 from ..folder import FORMAT_VERSION, MODEL, README, SCORES, export_config, network_file, open_session, write_config
 from ..tokenizer import TOKENIZER, ExportedTokenizer
 from . import graphs
@@ -32,6 +27,8 @@ _ROUNDING = 20  # times the error on short rows
 _LEAST_SCALE = 1e-3
 _UNWRITTEN = "Nothing was written."
 _AWKWARD_TEXTS = ["Ada Lovelace visited Zu\u0308rich.", " don't  e-mail\t1.50\n", "東京 👍🏽 [SEP] </s>", ""]
+
+_Case = tuple[dict[str, np.ndarray], np.ndarray]  # a batch, and the model's scores for it
 
 _README = """# A {noun} in ONNX
 
@@ -62,14 +59,14 @@ def write(exporter: Exporter, folder: Path, int8: bool) -> dict[str, float]:
     earlier = export_config(folder)
     with replacing_files(folder, stale=earlier.export["file_sizes"] if earlier else ()) as draft:
         files = graphs.save(networks, exporter, draft)
-        differences = _score_differences(expected, draft)
+        differences = _score_differences(exporter, expected, draft)
         _check_scores(differences, longest)
         _check_decoding(exporter, draft)
         report = {"difference": max(differences.values())}
         if int8:
             quantize(networks[SCORES], f"model.{exporter.model.base_model_prefix}")
             files = graphs.save(networks, exporter, draft)
-            report["int8_difference"] = max(_score_differences(expected, draft).values())
+            report["int8_difference"] = max(_score_differences(exporter, expected, draft).values())
         _describe(exporter, draft, files, int8)
         report["bytes"] = sum(file.stat().st_size for file in draft.iterdir())
         readme = folder / README
@@ -106,41 +103,29 @@ def _describe(exporter: Exporter, draft: Path, graph_files: list[str], int8: boo
         raise ValueError(f"{type(tokenizer).__name__} does more to a text than tokenizer.json can hold. {_UNWRITTEN}")
 
 
-class _Case(NamedTuple):
-    inputs: dict[str, np.ndarray]
-    scores: np.ndarray
-    read: Callable[[np.ndarray], np.ndarray]  # those of the scores that mean anything
-
-
 @torch.no_grad()
 def _expected_scores(exporter: Exporter) -> list[_Case]:
-    """The model's, on padded batches from the window's length down, halved each time.
-
-    One short row turns BigBird's sparse attention off for good. So the longest comes first, and a twin reads them.
-    """
-    twin = copy.deepcopy(exporter.model, {id(weight): weight for weight in exporter.model.parameters()})
-    exporter = type(exporter)(twin, exporter.tokenizer)
+    """Padded batches from the window's length down, halved each time, with the model's scores."""
     lengths = [min(exporter.model.window, MOST_CHECKED)]
     while lengths[-1] > 3:
         lengths.append(lengths[-1] // 2 + 1)
-    cases, names = [], exporter.networks()[SCORES].inputs
+    cases = []
     for length in lengths:
         batch = exporter.batch([length, length // 3 + 2] if length > 3 else [length])
-        inputs = {name: batch[name] for name in names}
-        scores = exporter.scores(*map(torch.from_numpy, inputs.values())).numpy()
-        cases.append(_Case(inputs, scores, partial(exporter.read, batch=batch)))
+        scores = exporter.scores(*(torch.from_numpy(batch[name]) for name in exporter.inputs))
+        cases.append((batch, exporter.read(scores.numpy(), batch)))
     return cases
 
 
-def _score_differences(cases: list[_Case], draft: Path) -> dict[int, float]:
+def _score_differences(exporter: Exporter, cases: list[_Case], draft: Path) -> dict[int, float]:
     """By length: the largest error of a score, as a share of the largest score."""
     session, differences = open_session(draft / network_file(SCORES)), {}
-    for case in cases:
-        expected, found = case.read(case.scores), case.read(_run(session, case.inputs)[0])
+    for batch, expected in cases:
+        found = exporter.read(_run(session, batch)[0], batch)
         error = np.abs(found - expected).max() / max(_LEAST_SCALE, np.abs(expected).max())
         if not np.isfinite(error):
             raise FloatingPointError(f"The model's scores are not finite. Check its weights. {_UNWRITTEN}")
-        differences[case.inputs["input_ids"].shape[1]] = float(error)
+        differences[batch["input_ids"].shape[1]] = float(error)
     return differences
 
 
@@ -166,16 +151,16 @@ def _advice(window: int) -> str:
 def _check_decoding(exporter: Exporter, draft: Path) -> None:
     session, window = open_session(draft / MODEL), exporter.model.window
     batches = [exporter.batch([min(window, 20), 9, 3])]
-    if WINDOWS in exporter.graph and window <= MOST_CHECKED:
+    if window <= MOST_CHECKED:
         batches.append(exporter.batch([window + window // 2, 9]))
     for batch in batches:
-        outputs = _run(session, {value.name: batch[value.name] for value in session.get_inputs()})
-        if not exporter.agrees({name: torch.from_numpy(array) for name, array in batch.items()}, *outputs):
+        inputs = {value.name: torch.from_numpy(batch[value.name]) for value in session.get_inputs()}
+        if not exporter.agrees(inputs, *_run(session, batch)):
             raise ValueError(f"The export's answers differ from the model's. {_UNWRITTEN}")
 
 
-def _run(session: InferenceSession, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+def _run(session: InferenceSession, batch: dict[str, np.ndarray]) -> list[np.ndarray]:
     try:
-        return session.run(None, inputs)
+        return session.run(None, {value.name: batch[value.name] for value in session.get_inputs()})
     except Exception as error:  # ONNX Runtime's classes have no narrower base
         raise ValueError(f"The export does not run on inputs of every shape. {_UNWRITTEN} {error}") from None

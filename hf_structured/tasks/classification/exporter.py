@@ -58,10 +58,6 @@ class ClassifierExporter(Exporter):
     graph, example, notes = _GRAPH, _EXAMPLE, _NOTES
     inputs = ("input_ids", "attention_mask", "token_type_ids")
 
-    def batch(self, lengths: list[int]) -> dict[str, np.ndarray]:
-        batch = super().batch(lengths)
-        return batch | {"token_type_ids": np.zeros_like(batch["input_ids"])}
-
     def _inputs(self, input_ids: Tensor, attention_mask: Tensor, types: Tensor | None) -> dict[str, Tensor | None]:
         typed = {"token_type_ids": types} if "token_type_ids" in self.tokenizer.model_input_names else {}
         return {"input_ids": input_ids, "attention_mask": attention_mask, **typed}
@@ -74,7 +70,7 @@ class ClassifierExporter(Exporter):
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         label, scores = outputs
-        inputs = self._inputs(batch["input_ids"], batch["attention_mask"], batch["token_type_ids"])
+        inputs = self._inputs(batch["input_ids"], batch["attention_mask"], 0 * batch["input_ids"])
         expected = self.model(**inputs, return_dict=True).logits.softmax(1).numpy()
         chosen = expected[np.arange(len(label)), label]
         return np.allclose(scores, expected, atol=1e-2) and np.allclose(chosen, expected.max(1), atol=1e-2)

@@ -10,10 +10,9 @@ from transformers.modeling_outputs import SequenceClassifierOutput
 from transformers.utils import ModelOutput
 
 from ...models.auto import AutoHead
-from ...models.head import Batch, Head, Options, StructuredOutput
-from ...models.sharding import is_sharded
-from ...models.window_plan import TOKENS_AT_ONCE
-from ...models.windows import check_window, native_window, read_windows
+from ...models.head import Batch, Options, StructuredOutput
+from ...models.window_plan import windows_of
+from ...models.windows import WindowedHead, unpadded
 from ...objectives.base import Loss
 from ...objectives.presets import Presets
 from ...spaces.base import ExactSpace
@@ -21,7 +20,6 @@ from ...spaces.chain.kernels import reference
 from ...spaces.chain.space import LinearChain
 from ...spaces.context import Context, Traits
 from ...spaces.outputs import PAD, draw
-from .windows import windows_of
 
 
 class Choice(LinearChain):
@@ -80,7 +78,7 @@ class Choice(LinearChain):
         return gold[..., None]
 
 
-class ClassifierHead(Head):
+class ClassifierHead(WindowedHead):
     """Adds no weights. `labels` and the result of `decode` are `[batch]`.
 
     The logits of a row longer than `window` are the mean of its windows'. Only a pair's windows need to know where its
@@ -92,20 +90,12 @@ class ClassifierHead(Head):
     stock_auto = "AutoModelForSequenceClassification"
     our_auto = "hf_structured.AutoStructuredModelForSequenceClassification"
     presets: ClassVar[Presets] = {"perceptron": {"mle_weight": 0.5}, "summed_perceptron": {"mle_weight": 0.5}}
-    defaults: ClassVar[Options] = {"window": None}
     extra_inputs = ("special_tokens_mask",)
 
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
             raise ValueError("The classifier picks one of two or more labels; a binary task has two in id2label")
         super().__init__(config, *args, **kwargs)
-        if self.options["window"] is not None:
-            check_window(self, self.options["window"])
-
-    @property
-    def window(self) -> int:
-        """The most tokens that the backbone reads at once."""
-        return self.options["window"] or native_window(self)
 
     @property
     def traits(self) -> Traits:
@@ -113,31 +103,22 @@ class ClassifierHead(Head):
             "classifier", len(self.labels), exact=True, history=False, labels=self.labels, presets=self.presets
         )
 
-    def _pooled_logits(self, tokens: Tensor, special: Tensor | None, inputs: Batch) -> Tensor:
-        mask, types = inputs.get("attention_mask"), inputs.get("token_type_ids")
-        pieces, length = [], tokens.shape[1]
-        for row, kept in enumerate(np.ones(tokens.shape[:2], bool) if mask is None else mask.bool().cpu().numpy()):
+    def _pooled_logits(self, special: Tensor | None, inputs: Batch) -> Tensor:
+        types, windows = inputs.get("token_type_ids"), []
+        for row, kept in enumerate(unpadded(inputs)):
             is_marker = np.zeros(kept.sum(), bool) if special is None else special[row].bool().cpu().numpy()[kept]
             if special is None and types is not None and kept.any():  # a separator closes each text
                 is_marker[[0, *np.flatnonzero(np.diff(types[row].cpu().numpy()[kept])), -1]] = True
-            windows = np.flatnonzero(kept)[windows_of(is_marker, self.window)]
-            # A short row is filled with its own padding, by which a decoder finds its last token.
-            fill = kept.argmin() - length
-            pieces.append(np.pad(windows, [(0, 0), (0, self.window - windows.shape[1])], constant_values=fill))
-        counts = [len(windows) for windows in pieces]
-        rows = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(tokens.device)
-        columns = torch.from_numpy(np.concatenate(pieces)).to(tokens.device)
-        at_once = len(rows) if is_sharded(self) else max(1, TOKENS_AT_ONCE // self.window)
-        if getattr(self.config.get_text_config(), "pad_token_id", None) is None:  # a decoder then takes no batch
-            at_once = 1
-        logits = read_windows(self.stock_forward, inputs, rows, columns, at_once)
-        return torch.stack([part.mean(0) for part in logits.split(counts)])
+            windows.append(windows_of(is_marker, self.window))
+        singly = getattr(self.config.get_text_config(), "pad_token_id", None) is None  # a decoder then takes no batch
+        logits = self.read_windows(self.stock_forward, inputs, windows, singly)
+        return torch.stack([part.mean(0) for part in logits.split([len(own) for own in windows])])
 
     def _output(self, labels: Tensor | None, special: Tensor | None, inputs: Batch) -> ModelOutput:
         tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
         if tokens is None or tokens.shape[1] <= self.window:
             return self.stock_forward(labels=labels, **inputs)
-        logits = self._pooled_logits(tokens, special, inputs)
+        logits = self._pooled_logits(special, inputs)
         loss = None if labels is None else torch.nn.functional.cross_entropy(logits, labels.view(-1))
         return SequenceClassifierOutput(loss, logits)
 

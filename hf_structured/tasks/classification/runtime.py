@@ -8,10 +8,10 @@ import numpy as np
 from ...formats.corpus import Record
 from ...formats.text.words import checked_text
 from ...messages import check_count
-from ...models.window_plan import TOKENS_AT_ONCE, padded
+from ...models.by_length import map_pieces
+from ...models.window_plan import TOKENS_AT_ONCE, padded, windows_of
 from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
-from .windows import windows_of
 
 
 class ExportedClassifier(ExportedPipeline):
@@ -41,24 +41,20 @@ class ExportedClassifier(ExportedPipeline):
             raise ValueError("This export reads single texts. For pairs, export the model again.")
         limit = max_length or (self.model.window if truncation else None)
         found = self.tokenizer.encoding(checked_text(text), pair and checked_text(pair), limit)
-        features = {"input_ids": found.ids or [self.pad_id], "token_type_ids": found.type_ids or [0]}
+        tokens = np.array([found.ids or [self.pad_id], found.type_ids or [0]]).T
         windows = windows_of(np.array(found.special_tokens_mask or [0], bool), self.model.window)
-        return Encoded(windows, features)
+        return Encoded(tokens[windows], {"input_ids": tokens[:, 0]})
 
-    def _logits(self, ids: list[np.ndarray], types: list[np.ndarray]) -> np.ndarray:
-        input_ids, mask = padded(ids, self.pad_id)
-        more = {"token_type_ids": padded(types, 0)[0]} if self.model.record.get("pairs") else {}
+    def _logits(self, windows: list[np.ndarray]) -> np.ndarray:
+        """A window is `[tokens, 2]`: their ids and their types."""
+        input_ids, mask = padded([window[:, 0] for window in windows], self.pad_id)
+        types = padded([window[:, 1] for window in windows], 0)[0]
+        more = {"token_type_ids": types} if self.model.record.get("pairs") else {}
         return self.model.scores(input_ids=input_ids, attention_mask=mask, **more)
 
     def _forward(self, rows: Sequence[Encoded]) -> list[np.ndarray]:
-        ids, types = (
-            [piece for row in rows for piece in np.asarray((row.features or {})[name])[row.source]]
-            for name in ("input_ids", "token_type_ids")
-        )
-        size = max(1, TOKENS_AT_ONCE // max(map(len, ids)))
-        parts = [self._logits(ids[at : at + size], types[at : at + size]) for at in range(0, len(ids), size)]
-        ends = np.cumsum([len(row.source) for row in rows])
-        logits = np.stack([part.mean(0) for part in np.split(np.concatenate(parts), ends[:-1])])
+        by_window = map_pieces(self._logits, [row.source for row in rows], len, TOKENS_AT_ONCE)
+        logits = np.stack([np.mean(parts, 0) for parts in by_window])
         return list(np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True)))
 
     def postprocess(self, output: tuple[np.ndarray, np.ndarray], **options: int | None) -> Record | list[Record]:

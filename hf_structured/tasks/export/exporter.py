@@ -11,45 +11,9 @@ from transformers import PreTrainedTokenizerBase
 from ...formats.corpus import Record
 from ...models.head import Head
 from ...models.window_plan import padded
-from ...models.words import FIRST_TEXT_PIECE, SPACE_MARKS, WordEncoder
+from ...models.words import WordEncoder
 from .. import collator_for, task_of
 from .window_graph import window_constants
-
-WORD_LINES = """\
-import json, unicodedata
-import numpy as np, onnxruntime, tokenizers
-
-config = json.load(open("config.json", encoding="utf-8"))
-rules = config["export"]["words"]
-session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
-tokenizer = tokenizers.Tokenizer.from_file("tokenizer.json")
-tokenizer.encode_special_tokens = True  # a word that spells [SEP] is text
-
-words = ["Ada", "Lovelace", "visited", "Paris", "."]
-ids, places = list(rules["opening"]), []
-for word in words:
-    text = unicodedata.normalize("NFC", rules["space"] + word if places else word)
-    pieces = tokenizer.encode(text, add_special_tokens=False).ids
-    places.append(len(ids) + (len(pieces) > 1 and pieces[0] in rules["space_marks"]))
-    ids += pieces or rules["placeholder"]
-ids = np.array([ids + rules["closing"]], np.int64)
-inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "word_mask": np.zeros_like(ids)}
-inputs["word_mask"][0, places] = 1
-"""
-"""For a README's example: what `WordEncoder` does, from `word_record`."""
-
-
-def listed(scores: np.ndarray) -> list[object]:
-    """For the config. JSON has no infinity, so what is forbidden is null."""
-    return np.where(scores == -np.inf, np.array(None), scores).tolist()
-
-
-def word_record(model: Head, tokenizer: PreTrainedTokenizerBase) -> Record:
-    encoder = WordEncoder(tokenizer)
-    skips = model.options["word_position"] == FIRST_TEXT_PIECE
-    marks = sorted(index for piece, index in tokenizer.get_vocab().items() if skips and piece in SPACE_MARKS)
-    rules = {name: getattr(encoder, name) for name in ("opening", "closing", "space", "placeholder")}
-    return {"words": rules | {"space_marks": marks}}
 
 
 class Network(NamedTuple):
@@ -72,9 +36,9 @@ class Exporter(ABC):
         batch = self.batch([7, 5, 3])
         return {"scores": Network(self.scores, {name: (batch[name], ("batch", "length")) for name in self.inputs})}
 
+    @abstractmethod
     def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         """The backbone, for rows that fit its window."""
-        return self.model.stock_forward(input_ids=input_ids, attention_mask=attention_mask).logits
 
     def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
         """Those of the scores that mean anything."""
@@ -106,4 +70,4 @@ class Exporter(ABC):
         ids, mask = padded(rows, self.pad_id)
         columns, step = np.arange(ids.shape[1]), 1 + ids.shape[1] // 60
         is_word = (columns % step == 0) & (columns // step % 3 > 0)
-        return {"input_ids": ids, "attention_mask": mask, "word_mask": mask * is_word}
+        return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids, "word_mask": mask * is_word}

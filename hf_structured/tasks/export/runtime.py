@@ -37,9 +37,6 @@ class ExportedPipeline(Batching):
     def forward(self, rows: Sequence[Encoded], **decoding: object) -> Sequence[object]:
         return self._forward(rows, **decoding)
 
-    def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
-        return self.model.scores(input_ids=input_ids, attention_mask=attention_mask)
-
     def recorded(self, name: str) -> np.ndarray:
         """A table of scores from the config, where null forbids."""
         return np.nan_to_num(np.array(self.model.record[name], np.float32), nan=-np.inf)

@@ -48,6 +48,7 @@ class Batching:
     # From the class that runs the model, under the names that a Transformers `Pipeline` gives them.
     task: str
     model: Any
+    pad_id: int
     tokenizer: PreTrainedTokenizerBase
     preprocess: Callable[..., Encoded]
     forward: Callable[..., Sequence[object]]

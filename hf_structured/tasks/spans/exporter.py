@@ -4,10 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from ...formats.corpus import Record
-from ..export.exporter import WORD_LINES, Network, listed
+from ..export.exporter import Network
 from ..export.window_graph import WINDOWS
-from ..words.exporter import INPUT_NOTES, WordExporter
-from .grammar import MAX_WIDTH, TREE
+from ..words.exporter import INPUT_NOTES, WORD_LINES, WordExporter, listed
+from .grammar import TREE
 
 _GRAPH = f"""
 span_model (int64[batch, length] input_ids, int64[batch, length] attention_mask, int64[batch, length] word_mask)
@@ -72,19 +72,15 @@ class SpanExporter(WordExporter):
 
     def _span_scores(self, features: Tensor, lengths: Tensor, widths: Tensor) -> Tensor:
         """A traced graph knows a number that varies only as a tensor's size, so the width comes as `widths`."""
-        return self.model.score_spans(features, lengths, widths.shape[0])
-
-    @property
-    def _max_width(self) -> int:
-        return self.model.grammar.max_width or MAX_WIDTH
+        return self.model.span_scorer(features, lengths, widths.shape[0])
 
     def constants(self) -> dict[str, np.ndarray]:
-        return super().constants() | {"max_width": np.array(self._max_width, np.int64)}
+        return super().constants() | {"max_width": np.array(self.model.grammar.widest, np.int64)}
 
     def record(self) -> Record:
         grammar, rules = self.model.grammar, listed(self.model.rules().numpy(force=True))
         roots = np.flatnonzero(grammar.may_be_root)[1:].tolist() if grammar.structure == TREE else None
-        return super().record() | {"max_width": self._max_width, "roots": roots, "rules": rules}
+        return super().record() | {"max_width": grammar.widest, "roots": roots, "rules": rules}
 
     def agrees(self, batch: dict[str, Tensor], *outputs: np.ndarray) -> bool:
         expected = self.model(**batch).logits.numpy()

@@ -70,6 +70,7 @@ class Grammar:
         if max_width is not None:
             check_count("max_width", max_width)
         self.labels, self.structure, self.max_width = labels, structure, max_width
+        self.widest = max_width or MAX_WIDTH
         self.chains: list[Chain] = [(), *(tuple(label.split(HOLDS)) for label in labels[1:])]
         self.types = {kind for chain in self.chains for kind in chain}
         self.is_top = are_intents_and_slots(self.types)
@@ -104,7 +105,7 @@ class Grammar:
 
     def is_rooted(self, words: Any) -> Any:
         """For a number of words, or an array of them."""
-        return (words <= (self.max_width or MAX_WIDTH)) & (self.structure == TREE)
+        return (words <= self.widest) & (self.structure == TREE)
 
     def width(self, words: int, longest_piece: int | None = None) -> int:
         """The chart's width for a text, which is refused if that is too much. No span is longer than its piece."""

@@ -97,21 +97,11 @@ class SpanHead(WordHead[SpanChart]):
         lengths = word_mask.sum(1)
         words = int(lengths.max())
         width = self.grammar.width(words)
-        features = self.read_long_rows(inputs).logits
+        features = self.read_long_rows(self.read_tokens, inputs).logits
         rows, columns = word_mask.nonzero().unbind(1)
         places = rows, word_mask.cumsum(1)[rows, columns] - 1
         packed = features.new_zeros(len(features), words, features.shape[2]).index_put(places, features[rows, columns])
-        return TokenClassifierOutput(logits=self.score_spans(packed, lengths, width))
-
-    def score_spans(self, features: Tensor, lengths: Tensor, width: int) -> Tensor:
-        """`[batch, words, width, labels]`, from what `read_tokens` gave at the words. It can be traced."""
-        labels = self.config.num_labels
-        return self.span_scorer(features[..., labels:], features[..., :labels], lengths, width)
-
-    def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
-        if word_mask is None:
-            raise ValueError("A span model needs word_mask: true at the first token of each word")
-        return word_mask.bool()
+        return TokenClassifierOutput(logits=self.span_scorer(packed, lengths, width))
 
     def count_gold(self, inputs: Batch) -> Tensor:
         counts, labels = super().count_gold(inputs), inputs.get("labels")

@@ -11,7 +11,7 @@ from ...formats.corpus import Record, Row
 from ...formats.schemes import Span
 from ...formats.text.words import Words
 from ...formats.trees import penn_text, top_text
-from ...models.window_plan import padded, read_in_windows
+from ...models.window_plan import padded
 from ..analysis.calibration import Calibration
 from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
@@ -43,12 +43,15 @@ class SpanFinder(WordPipeline[TextPosterior]):
 
     gold_key = "spans"
 
-    # An export overrides these two. `self.model` has `options` and `labels` in both.
+    # An export overrides these two.
 
-    def span_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray, word_mask: np.ndarray) -> np.ndarray:
-        """Float32 `[batch, at least the most words, at least their width, labels]`."""
-        return self.model.numpy_logits(input_ids=input_ids, attention_mask=attention_mask, word_mask=word_mask)
+    def span_scores(self, pieces: list[Row]) -> np.ndarray:
+        """Float32 `[pieces, at least the most words, at least their width, labels]`."""
+        input_ids, attention_mask = padded([piece["input_ids"] for piece in pieces], self.pad_id)
+        word_mask, _ = padded([piece["word_mask"] for piece in pieces], 0)
+        return self.model.scores(input_ids=input_ids, attention_mask=attention_mask, word_mask=word_mask)
 
+    @property
     def rules(self) -> np.ndarray:
         """`[labels, labels]`."""
         return self.model.rules().numpy(force=True)
@@ -90,13 +93,11 @@ class SpanFinder(WordPipeline[TextPosterior]):
             yield from ((some[at], output) for at, output in found)
 
     def piece_scores(self, pieces: list[Row]) -> list[np.ndarray]:
-        word_mask, _ = padded([piece["word_mask"] for piece in pieces], 0)
-        scores = self.span_scores(*padded([piece["input_ids"] for piece in pieces], self.pad_id), word_mask)
-        grammar, lengths = self.grammar, word_mask.sum(1).tolist()
-        return [piece[:words, : grammar.width(words)] for piece, words in zip(scores, lengths, strict=True)]
+        grammar, lengths = self.grammar, [sum(piece["word_mask"]) for piece in pieces]
+        return [scores[:n, : grammar.width(n)] for scores, n in zip(self.span_scores(pieces), lengths, strict=True)]
 
     def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[TextPosterior]:
-        grammar, rules = self.grammar, self.rules()
+        grammar, rules = self.grammar, self.rules
         if grammar.structure != TREE:  # which must cover its words
             for text, parts in zip(texts, scores, strict=True):
                 _close_at_paragraphs(text, parts)
@@ -144,20 +145,15 @@ class SpanFinder(WordPipeline[TextPosterior]):
 class ExportedSpanFinder(SpanFinder, ExportedPipeline):
     __doc__ = SpanFinder.__doc__
 
-    def span_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray, word_mask: np.ndarray) -> np.ndarray:
-        rows = [ids[mask > 0] for ids, mask in zip(input_ids, attention_mask, strict=True)]
-        tokens, lengths = read_in_windows(self.token_scores, rows, self.model.window, self.pad_id), word_mask.sum(1)
-        features = np.zeros((len(rows), lengths.max(), tokens[0].shape[1]), np.float32)
-        for packed, states, is_word in zip(features, tokens, word_mask, strict=True):
-            packed[: is_word.sum()] = states[np.flatnonzero(is_word)]
+    def span_scores(self, pieces: list[Row]) -> np.ndarray:
+        rows = WordPipeline.piece_scores(self, pieces)
+        lengths = np.array([len(row) for row in rows])
+        features = np.stack([np.pad(row, [(0, lengths.max() - len(row)), (0, 0)]) for row in rows])
         widths = np.arange(self.grammar.width(features.shape[1]))
         return self.model.scores("spans", features=features, lengths=lengths, widths=widths)
 
-    def rules(self) -> np.ndarray:
-        return self._rules
-
     @cached_property
-    def _rules(self) -> np.ndarray:
+    def rules(self) -> np.ndarray:
         return self.recorded("rules")
 
 

@@ -38,9 +38,11 @@ class SpanScorer(nn.Module):
         self.widths = nn.Embedding(WIDTHS, size)
         self.label_vectors = nn.Parameter(torch.zeros(labels, size))
 
-    def forward(self, states: Tensor, logits: Tensor, lengths: Tensor, width: int) -> Tensor:
-        """`[batch, words, width, labels]`, in at least float32, from the words' `states` and `logits`, 0 at padding."""
-        batch, words, labels = logits.shape
+    def forward(self, features: Tensor, lengths: Tensor, width: int) -> Tensor:
+        """`[batch, words, width, labels]`, in at least float32, from each word's logits and state, 0 at padding."""
+        batch, words, _ = features.shape
+        labels = len(self.label_vectors)
+        logits, states = features[..., :labels], features[..., labels:]
         states = nn.functional.pad(states, (0, 0, 1, 1))
         gaps = self.edges(torch.cat([states[:, :-1], states[:, 1:]], 2) * self.edges.in_features**-0.5).flatten(0, 1)
         opens, closes = (side.contiguous() for side in gaps.chunk(2, 1))

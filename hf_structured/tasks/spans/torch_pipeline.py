@@ -6,7 +6,3 @@ from .pipeline import SpanFinder
 
 class SpanPipeline(SpanFinder, BatchedPipeline):
     __doc__ = SpanFinder.__doc__
-
-    @property
-    def pad_id(self) -> int:
-        return self.collator.pad_id

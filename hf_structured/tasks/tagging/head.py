@@ -111,11 +111,7 @@ class TaggerHead(WordHead[LinearChain]):
         return Traits("tagger", len(self.labels), True, labels=self.labels, scheme=self.scheme, presets=self.presets)
 
     def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
-        if word_mask is not None:
-            return word_mask.bool()
-        if labels is None:
-            raise ValueError("Without labels, the tagger needs word_mask: true at the first token of each word")
-        return labels != PAD
+        return labels != PAD if word_mask is None and labels is not None else super().marked_words(word_mask, labels)
 
     def chain(self, logits: Tensor, word_mask: Tensor, context: Context | None = None) -> LinearChain:
         """The distribution over legal tag sequences, given `forward`'s logits."""

@@ -7,11 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...formats.corpus import Record, Row
+from ...formats.corpus import Record
 from ...formats.schemes import Span
 from ...formats.text.words import Words
 from ...messages import unknown
-from ...models.window_plan import read_in_windows
 from ...spaces.chain.recursions import Moves
 from ..analysis.calibration import Calibration
 from ..export.runtime import ExportedPipeline
@@ -45,12 +44,7 @@ class Tagger(WordPipeline[Posterior]):
     writing_options = ("aggregation_strategy", *WordPipeline.writing_options)
     gold_key = "tags"
 
-    # An export overrides these two. `self.model` has `options`, `labels`, `scheme` and `window` in both.
-
-    def token_scores(self, input_ids: np.ndarray, attention_mask: np.ndarray) -> np.ndarray:
-        """The emissions of every token, float32 `[batch, length, tags]`, for rows that fit the window."""
-        return self.model.numpy_logits(input_ids=input_ids, attention_mask=attention_mask)
-
+    @property
     def moves(self) -> Moves:
         """The CRF's scores, with the scheme's constraints in them."""
         return self.model.moves()
@@ -79,13 +73,8 @@ class Tagger(WordPipeline[Posterior]):
         if top_k * words > MAX_LISTED_TAGS:
             raise ValueError(f"top_k times the text's words may be at most {MAX_LISTED_TAGS:,}. Lower top_k.")
 
-    def piece_scores(self, pieces: list[Row]) -> list[np.ndarray]:
-        ids = [piece["input_ids"] for piece in pieces]
-        scores = read_in_windows(self.token_scores, ids, self.model.window, self.pad_id)
-        return [tokens[np.flatnonzero(piece["word_mask"])] for tokens, piece in zip(scores, pieces, strict=True)]
-
     def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[Posterior]:
-        moves, labels, scheme = self.moves(), self.model.labels, self.model.scheme
+        moves, labels, scheme = self.moves, self.model.labels, self.model.scheme
         return [
             Posterior(_closed_at_paragraphs(np.concatenate(parts), text.source, moves), moves, labels, scheme)
             for text, parts in zip(texts, scores, strict=True)
@@ -120,13 +109,8 @@ class Tagger(WordPipeline[Posterior]):
 class ExportedTagger(Tagger, ExportedPipeline):
     __doc__ = Tagger.__doc__
 
-    token_scores = ExportedPipeline.token_scores
-
-    def moves(self) -> Moves:
-        return self._moves
-
     @cached_property
-    def _moves(self) -> Moves:
+    def moves(self) -> Moves:
         return Moves(*map(self.recorded, ("transitions", "start", "end")))
 
 

@@ -6,7 +6,3 @@ from .pipeline import Tagger
 
 class TaggingPipeline(Tagger, BatchedPipeline):
     __doc__ = Tagger.__doc__
-
-    @property
-    def pad_id(self) -> int:
-        return self.collator.pad_id

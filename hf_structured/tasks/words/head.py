@@ -10,9 +10,8 @@ from transformers.modeling_outputs import TokenClassifierOutput
 
 from ...formats.text.word_breaks import splitting_of, word_offsets
 from ...messages import check_count, unknown
-from ...models.head import Batch, Head, StructuredOutput
-from ...models.sharding import is_sharded
-from ...models.windows import check_window, native_window, restore_sparse_attention, tokens_of, windowed_logits
+from ...models.head import Batch, StructuredOutput
+from ...models.windows import WindowedHead
 from ...models.words import POSITIONS
 from ...objectives.base import Loss
 from ...spaces.base import ExactSpace
@@ -21,7 +20,7 @@ from ...spaces.context import Context
 WordSpace = TypeVar("WordSpace", bound=ExactSpace)
 
 
-class WordHead(Head, Generic[WordSpace]):
+class WordHead(WindowedHead, Generic[WordSpace]):
     """Labels the words that `word_mask` `[batch, length]` marks, each at one of its tokens.
 
     The input that `allowed_input` names is boolean and shaped as the logits. It gives partial labels in training, and
@@ -37,17 +36,11 @@ class WordHead(Head, Generic[WordSpace]):
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
         super().__init__(config, *args, **kwargs)
         self._keep_in_fp32_modules_strict |= {"crf"}
-        check_window(self, self.window)
         if self.options["context_words"] not in (None, 0):
             check_count("context_words", self.options["context_words"])
         if self.options["word_position"] not in (None, *POSITIONS):
             raise unknown("word_position", self.options["word_position"], POSITIONS)
         word_offsets("", splitting_of(self.options["word_splitting"]))  # refuses a wrong one now
-
-    @property
-    def window(self) -> int:
-        """Rows with more tokens than this are read in overlapping windows."""
-        return self.options["window"] or native_window(self)
 
     def count_gold(self, inputs: Batch) -> Tensor:
         return self.marked_words(inputs.get("word_mask"), inputs.get("labels")).sum(1)
@@ -60,11 +53,13 @@ class WordHead(Head, Generic[WordSpace]):
 
     def score_words(self, word_mask: Tensor | None, inputs: Batch) -> TokenClassifierOutput:
         """What `forward` gives without gold: its `logits` are the scores of the space's parts."""
-        return self.read_long_rows(inputs)
+        return self.read_long_rows(self.read_tokens, inputs)
 
     def marked_words(self, word_mask: Tensor | None, labels: Tensor | None) -> Tensor:
         """Boolean `[batch, length]`."""
-        raise NotImplementedError
+        if word_mask is None:
+            raise ValueError(f"The {self.traits.name} needs word_mask: true at the first token of each word")
+        return word_mask.bool()
 
     def space(self, logits: Tensor, word_mask: Tensor, context: Context | None = None) -> WordSpace:
         """The distribution over legal outputs, given `forward`'s logits."""
@@ -90,16 +85,8 @@ class WordHead(Head, Generic[WordSpace]):
 
     # What it does not.
 
-    def read_long_rows(self, inputs: Batch) -> TokenClassifierOutput:
-        """`read_tokens`, for rows of any length."""
-        length = tokens_of(inputs).shape[1]
-        restore_sparse_attention(self, min(length, self.window))
-        if length <= self.window:
-            return self.read_tokens(**inputs)
-        return TokenClassifierOutput(logits=windowed_logits(self.read_tokens, inputs, self.window, is_sharded(self)))
-
-    def numpy_logits(self, **inputs: np.ndarray) -> np.ndarray:
-        """For the pipeline, which needs no torch."""
+    def scores(self, **inputs: np.ndarray) -> np.ndarray:
+        """The logits, from and as NumPy arrays: the pipelines call this and an export alike."""
         tensors = {name: torch.from_numpy(array).to(self.device) for name, array in inputs.items()}
         return self(**tensors, return_dict=True).logits.float().numpy(force=True)
 

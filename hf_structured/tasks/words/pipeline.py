@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from numbers import Real
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -13,7 +12,8 @@ from ...formats.corpus import Record, Row
 from ...formats.schemes import Span
 from ...formats.text.words import Words, input_words
 from ...messages import check_count
-from ...models.by_length import map_by_length
+from ...models.by_length import map_pieces
+from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
 from ..analysis.calibration import Calibration
 from ..inference.batching import Batching, Encoded
@@ -42,12 +42,14 @@ class EncodedText(Encoded):
 
 
 class WordPipeline(Batching, Generic[PosteriorT]):
-    """A text is split into words and cut into pieces. Their scores are joined into one posterior over the text."""
+    """A text is split into words and cut into pieces. Their scores are joined into one posterior over the text.
+
+    `self.model` is a head or an export: both have `options`, `labels`, `window` and `scores`.
+    """
 
     reading_options = ("is_split_into_words", "delimiter", "top_k", "split_sentences")
     writing_options: ClassVar[tuple[str, ...]] = ("ignore_labels", "top_k", "threshold")
     gold_key: ClassVar[str]
-    pad_id: Any
 
     # What a space makes different.
 
@@ -56,8 +58,10 @@ class WordPipeline(Batching, Generic[PosteriorT]):
         raise NotImplementedError
 
     def piece_scores(self, pieces: list[Row]) -> list[np.ndarray]:
-        """The scores of each piece, by word."""
-        raise NotImplementedError
+        """The scores of each piece, by word. By default, what the network gives at the word's token."""
+        ids = [piece["input_ids"] for piece in pieces]
+        scores = read_in_windows(self.model.scores, ids, self.model.window, self.pad_id)
+        return [tokens[np.flatnonzero(piece["word_mask"])] for tokens, piece in zip(scores, pieces, strict=True)]
 
     def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[PosteriorT]:
         """Given the scores of each text's pieces."""
@@ -130,13 +134,9 @@ class WordPipeline(Batching, Generic[PosteriorT]):
         return [(0, len(words.offsets))]
 
     def _forward(self, texts: Sequence[EncodedText]) -> list[PosteriorT]:
-        every = [piece for text in texts for piece in text.pieces]
-        if len(every) == len(texts):  # they are a batch already
-            scores = iter(self.piece_scores(every))
-        else:
-            lengths = [len(piece["input_ids"]) for piece in every]
-            scores = iter(map_by_length(self.piece_scores, every, lengths, max_tokens=_TOKENS_AT_ONCE))
-        return self.posteriors(texts, [list(islice(scores, len(text.pieces))) for text in texts])
+        rows = [text.pieces for text in texts]
+        limit = _TOKENS_AT_ONCE if any(len(row) > 1 for row in rows) else None  # whole texts are a batch already
+        return self.posteriors(texts, map_pieces(self.piece_scores, rows, lambda piece: len(piece["input_ids"]), limit))
 
     def check_threshold(self, threshold: object, top_k: int | None = None) -> None:
         if threshold is None or threshold is False:
