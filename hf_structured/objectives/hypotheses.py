@@ -10,8 +10,7 @@ from torch import Tensor
 
 from ..spaces.base import ExactSpace, Space
 from ..spaces.decoder.space import DecoderSpace
-from ..spaces.outputs import lengths, same_length
-from ..spaces.repeats import distinct, distinct_rows
+from ..spaces.outputs import first_of_each, lengths, same_length
 from .costs import Cost, TokenCost
 from .rewards import Reward
 
@@ -136,12 +135,7 @@ class Candidates:
     @cached_property
     def is_first(self) -> Tensor:
         """`[batch, k]`: present, and no repeat of an earlier entry."""
-        if self.search_scores is not None:
-            return self.present
-        rows = torch.arange(len(self.outputs), device=self.outputs.device)[:, None, None].expand_as(self.outputs)
-        _, groups = distinct_rows(torch.cat([rows[..., :1], self.outputs], -1).flatten(0, 1))
-        firsts, places = distinct(groups)
-        return (firsts[places] == torch.arange(len(groups), device=groups.device)).view_as(self.present)
+        return first_of_each(self.outputs) if self.search_scores is None else self.present
 
     def _rescaled(self, scores: Tensor, outputs: Tensor) -> Tensor:
         if not self.normalize_length:

@@ -1,6 +1,5 @@
 """Searches choose which outputs an objective reduces over."""
 
-import copy
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -99,8 +98,7 @@ class Beam:
         is_kept = gold.new_tensor([outputs is not None for outputs in old]).bool()
         space.context.record("reuse_rate", is_kept)
         # Kept rows leave the search after its first step, which sharded ranks must all take.
-        rest = copy.copy(space)
-        rest.limits = space.limits.masked_fill(is_kept, 1)
+        rest = space.replaced(limits=space.limits.masked_fill(is_kept, 1))
         found, scores = rest.beam(self.k, gold, costs, self.normalize_length)
         new = [
             None if old[row] is not None else to_lists(found[row, scores[row] != -torch.inf]) for row in range(len(old))

@@ -3,8 +3,11 @@
 Shapes: `gold` and `history` are `[batch, length]`; lists of outputs are `[batch, k, length]`.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -61,10 +64,16 @@ class Space(ABC):
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
         """`k` legal outputs of the gold's length, drawn in proportion to exp(-Σ costs)."""
 
-    @property
+    @cached_property
     def alternatives(self) -> int:
         """How many other choices `neighbours` has at an unconstrained position."""
         return self.traits.size - 1
+
+    def replaced(self, **attributes: object) -> Self:
+        """A shallow copy with these attributes."""
+        space = copy.copy(self)
+        vars(space).update(attributes)
+        return space
 
     def flat(self) -> Self:
         """The same space with outputs that are one row of positions, as objectives read them."""
@@ -133,9 +142,6 @@ class ExactSpace(Space):
         """The space of those outputs that keep to `allowed`, boolean and shaped as `marginals()`."""
         return self.shifted(torch.where(allowed, 0, -torch.inf))
 
-    def mark_nan(self, losses: Tensor) -> Tensor:
-        return losses.masked_fill(self.log_partition().isnan(), torch.nan)  # a subclass may know a quicker way
-
     def gold_score(self, gold: Tensor) -> Tensor:
         """S(Y*) as a likelihood counts it: a space with partial labels sums over the gold set."""
         return self.score(gold)
@@ -154,3 +160,21 @@ class ExactSpace(Space):
             return self.topk(k)
         outputs, scores = self.shifted(self.position_costs(gold, costs)).topk(k)
         return outputs, scores - costs(gold[:, None], outputs).flatten(2).sum(2)
+
+
+class PartiallyLabelled(ExactSpace):
+    """A mixin: the gold is the set of outputs that keep to `allowed`, boolean and shaped as `marginals()`."""
+
+    def __init__(self, space: ExactSpace, allowed: Tensor) -> None:
+        vars(self).update(vars(space))
+        self.allowed = allowed
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, partial=True)  # type: ignore[safe-super]
+
+    def gold_score(self, gold: Tensor) -> Tensor:
+        return self.restricted(self.allowed).log_partition()
+
+    def likelihood(self, gold: Tensor) -> Tensor:
+        return self.log_partition() - self.gold_score(gold)

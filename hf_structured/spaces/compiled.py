@@ -21,6 +21,7 @@ from numba.core.dispatcher import Dispatcher
 logger = logging.getLogger(__name__)
 
 Array = np.ndarray
+Scratch = Callable[[], tuple[Array, ...]]
 
 # Kernels allocate nothing, so they need no reference counts, which cost an atomic operation for each row view.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -119,7 +120,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="hf_structured")
 
 
-def over_rows(run: Dispatcher, shape: Sequence[int], scratch: Callable[[], tuple], *arguments: object) -> None:
+def over_rows(run: Dispatcher, shape: Sequence[int], scratch: Scratch, *arguments: object) -> None:
     """Call `run(first_row, stop_row, *arguments, *scratch())` over the batch, on up to torch's number of threads.
 
     Rows do not interact, so the result is the same for any number of threads.

@@ -1,4 +1,4 @@
-"""Outputs as tensors: integers, padded with -100."""
+"""Outputs as tensors: integers, padded with -100. Every device has the operators that are used here."""
 
 from collections.abc import Sequence
 
@@ -54,3 +54,26 @@ def draw(logits: Tensor, uniforms: Tensor) -> Tensor:
     # The threshold lies in (0, total], so the first entry to reach it has a probability above zero.
     threshold = (1 - uniforms.to(cumulative.dtype)).unsqueeze(-1) * cumulative[..., -1:]
     return torch.searchsorted(cumulative, threshold).squeeze(-1).clamp_(max=logits.shape[-1] - 1)
+
+
+def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The index of each id's first use in `ids` `[n]`, and for each entry its id's place in that list."""
+    ordered, order = ids.sort(stable=True)  # not scatter_reduce, which Apple's MPS has lacked for int64
+    is_new = torch.ones_like(ids, dtype=torch.bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return order[is_new], torch.empty_like(order).scatter_(0, order, is_new.cumsum(0) - 1)
+
+
+def distinct_outputs(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct `outputs` `[batch, k, length]`, each after its row's number, sorted; and each entry's place."""
+    numbers = torch.arange(len(outputs), device=outputs.device)[:, None, None].expand(-1, outputs.shape[1], 1)
+    rows = torch.cat([numbers, outputs], -1).flatten(0, 1)
+    # On MPS, not every release of torch has `unique` along a dimension.
+    ordered, places = (rows.cpu() if rows.is_mps else rows).unique(dim=0, return_inverse=True)
+    return ordered.to(rows.device), places.to(rows.device)
+
+
+def first_of_each(outputs: Tensor) -> Tensor:
+    """`[batch, k]`: the `outputs` `[batch, k, length]` that repeat no earlier one of their row."""
+    firsts, places = distinct(distinct_outputs(outputs)[1])
+    return (firsts[places] == torch.arange(len(places), device=places.device)).view(outputs.shape[:2])

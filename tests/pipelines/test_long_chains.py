@@ -5,13 +5,13 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.spaces.chain import lanes
+from hf_structured.spaces.chain import recursions
 from hf_structured.spaces.chain.recursions import Moves
 from hf_structured.tasks.tagging.posterior import Posterior
 
 TAGS = 5
 # A last lane that is one word short, whole, and one word long.
-LENGTHS = [lanes.LEAD + 7 * lanes.LANE + extra for extra in (0, 1, 2)]
+LENGTHS = [recursions.LEAD + 7 * recursions.LANE + extra for extra in (0, 1, 2)]
 
 
 def chain_scores(kind, length):
@@ -44,7 +44,7 @@ def posterior_of(emissions, *moves):
     "kind", ["plain", "forbidden moves", "a tag never reached", "never forgets", "forgets in places", "huge", "ties"]
 )
 def test_paths_and_marginals_agree_with_the_kernels(kind, length, monkeypatch):
-    monkeypatch.setattr(lanes, "LANES_AT_ONCE", 3)
+    monkeypatch.setattr(recursions, "LANES_AT_ONCE", 3)
     emissions, *moves = chain_scores(kind, length)
     posterior = posterior_of(emissions, *moves)
     chain = hs.LinearChain(torch.from_numpy(emissions)[None], *map(torch.from_numpy, moves))

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hf_structured.objectives.presets import resolve
 from hf_structured.spaces.chain.kernels import dispatch
 from hf_structured.spaces.context import Context
-from hf_structured.spaces.repeats import distinct
+from hf_structured.spaces.outputs import distinct
 from hf_structured.tasks import collator_for
 from tests import tiny
 from tests.training.test_matrix import HEADS, MATRIX

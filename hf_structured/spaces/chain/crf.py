@@ -12,9 +12,7 @@ class CRF(nn.Module):
     It learns `transitions` `[num_tags, num_tags]`, and `start` and `end` `[num_tags]`. They begin at zero.
 
     Example:
-        >>> import torch
-        >>> from hf_structured import CRF
-        >>> chain = CRF(num_tags=2)(torch.tensor([[[2.0, 0.0], [0.0, 1.0]]]))
+        >>> chain = hs.CRF(num_tags=2)(torch.tensor([[[2.0, 0.0], [0.0, 1.0]]]))
         >>> chain.argmax()
         tensor([[0, 1]])
         >>> round(chain.likelihood(torch.tensor([[0, 1]])).item(), 3)  # the loss

@@ -1,17 +1,14 @@
 """The distribution of a linear-chain CRF over one batch."""
 
-import copy
-from dataclasses import replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from ..base import ExactSpace, Neighbours, TokenCosts
+from ..base import ExactSpace, Neighbours, PartiallyLabelled, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD
+from ..outputs import PAD, draw
 from . import kernels
-from . import steps as chain_steps
 from .kernels.dispatch import check_shapes
 
 
@@ -28,10 +25,8 @@ class LinearChain(ExactSpace):
             kept positions, and returned tags are -100 at the others.
 
     Example:
-        >>> import torch
-        >>> from hf_structured import LinearChain
         >>> emissions = torch.tensor([[[2.0, 0.0], [0.0, 1.0]]])
-        >>> LinearChain(emissions, transitions=torch.tensor([[0.0, -3.0], [0.0, 0.0]])).argmax()
+        >>> hs.LinearChain(emissions, transitions=torch.tensor([[0.0, -3.0], [0.0, 0.0]])).argmax()
         tensor([[0, 0]])
     """
 
@@ -113,49 +108,76 @@ class LinearChain(ExactSpace):
         return costs(gold[..., None], tags).to(self.emissions.dtype).masked_fill(~self.mask[..., None], 0)
 
     def shifted(self, scores: Tensor) -> Self:
-        chain = copy.copy(self)
-        chain.emissions = self.emissions + scores.to(self.emissions.dtype)
-        return chain
+        return self.replaced(emissions=self.emissions + scores.to(self.emissions.dtype))
 
-    def constraints(self) -> "LinearChain":
+    def constraints(self) -> Self:
         """The chain on which every legal path scores zero."""
-        scores = (self.emissions, self.transitions, self.start, self.end)
-        emissions, transitions, start, end = (s.detach().where(s == -torch.inf, 0) for s in scores)
-        chain = LinearChain(emissions, transitions, start, end, self.mask)
-        chain.context = self.context
-        return chain
+        tables = {name: getattr(self, name).detach() for name in ("emissions", "transitions", "start", "end")}
+        return self.replaced(**{name: table.where(table == -torch.inf, 0) for name, table in tables.items()})
 
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
         payoff = self.constraints().shifted(-self.position_costs(gold, costs))
         outputs = payoff.sample(k)
         return Neighbours(outputs, payoff.log_prob(outputs), (outputs != gold[:, None]).sum(-1))
 
+    # The chain read from left to right, as a locally normalised model reads it.
+
+    def _own_scores(self) -> Tensor:
+        """Emissions, with the end scores added at each row's last kept position."""
+        is_last = self.mask & (self.mask.cumsum(1) == self.mask.sum(1, keepdim=True))
+        return self.emissions + torch.where(is_last[..., None], self.end, 0)
+
+    def _moves(self) -> Tensor:
+        """`[tags + 1, tags]`: the transitions, with the start scores as the last row."""
+        return torch.cat([self.transitions, self.start[None]])
+
+    def _all_step_logits(self, history: Tensor, withheld: Tensor | None = None) -> Tensor:
+        """`[batch, length, tags]`: the emission plus the previous tag's transitions. Along a path, S(y) in sum."""
+        moves = self._moves()[_previous(self.mask, history, first=-1)]
+        if withheld is not None:
+            moves = moves.masked_fill(_previous(self.mask, withheld, first=False)[..., None], 0)
+        return self._own_scores() + moves
+
     def step_logits(self, history: Tensor, withheld: Tensor | None = None, at: Tensor | None = None) -> Tensor:
-        return chain_steps.step_logits(self, history, withheld)[self.mask if at is None else at]
+        return self._all_step_logits(history, withheld)[self.mask if at is None else at]
 
+    @torch.no_grad()
     def rollout(self) -> Tensor:
-        return chain_steps.rollout(self)
+        scores, moves = self._own_scores(), self._moves()
+        uniforms = self.context.uniforms(*self.mask.shape, device=scores.device)
+        tags = torch.full_like(self.mask, PAD, dtype=torch.long)
+        previous = tags.new_full(tags.shape[:1], -1)
+        for position, kept in enumerate(self.mask.unbind(1)):
+            chosen = draw(scores[:, position] + moves[previous], uniforms[:, position])
+            tags[:, position] = chosen.where(kept, PAD)
+            previous = chosen.where(kept, previous)
+        return tags
 
+    @torch.no_grad()
     def best_next(self, history: Tensor, gold: Tensor) -> Tensor:
-        return chain_steps.best_next(self, history, gold)
+        """The legal tags after `history` from which the fewest further errors are possible."""
+        tags = torch.arange(self.emissions.shape[-1], device=gold.device)
+        errors = self.constraints().shifted(-(gold[..., None] != tags).float())
+        scores = errors._own_scores()
+        future = torch.zeros_like(scores)
+        best = scores.new_zeros(len(scores), len(tags))
+        for position in reversed(range(scores.shape[1])):
+            future[:, position] = best
+            onward = (errors.transitions + (scores[:, position] + best)[:, None]).amax(-1)
+            best = onward.where(self.mask[:, position, None], best)
+        values = errors._all_step_logits(history) + future
+        optimal = (values == values.amax(-1, keepdim=True)) & values.isfinite() & self.mask[..., None]
+        return torch.where(optimal, tags, PAD)
 
 
-class PartiallyLabelledChain(LinearChain):
-    """A chain whose gold is the set of paths that keep to `allowed`, boolean `[batch, length, tags]`."""
+def _previous(mask: Tensor, values: Tensor, first: int) -> Tensor:
+    """For each position, the value at the kept position before it, or `first`."""
+    numbers = torch.arange(1, mask.shape[1] + 1, device=mask.device) * mask
+    before = torch.nn.functional.pad(numbers.cummax(1).values, (1, 0))[:, :-1]
+    return torch.nn.functional.pad(values, (1, 0), value=first).gather(1, before)
 
-    def __init__(self, chain: LinearChain, allowed: Tensor) -> None:
-        vars(self).update(vars(chain))
-        self.allowed = allowed
 
-    @property
-    def traits(self) -> Traits:
-        return replace(super().traits, partial=True)
-
+class PartiallyLabelledChain(PartiallyLabelled, LinearChain):
     def prepare(self, gold: Tensor) -> Tensor:
         # Only the positions matter: `gold_score` reads `allowed`.
         return super().prepare(torch.zeros_like(gold))
-
-    def gold_score(self, gold: Tensor) -> Tensor:
-        return self.restricted(self.allowed).log_partition()
-
-    likelihood = ExactSpace.likelihood

@@ -1,4 +1,4 @@
-"""A chart on NumPy arrays, computed by the Numba kernels. It needs no torch."""
+"""A chart on NumPy arrays, and the Numba kernels that run over its rows `first` to `stop`. It needs no torch."""
 
 from collections.abc import Callable, Sequence
 from math import inf, nan
@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..compiled import Array, Dispatcher, over_rows
+from ..compiled import Array, Dispatcher, Scratch, kernel, over_rows, subroutine
 from ..simd import EXP_FLOOR, LANES, aligned
-from . import batches
+from . import labels as by_label
+from .inside import inside, outside
 from .labels import LOGS, LOGS_BY_CHILD, SHIFTS, SPANS_AT_ONCE, WEIGHTS, WEIGHTS_BY_CHILD
-from .walks import most_choices
+from .walks import derive, most_choices, write_empty
 
 PAD = -100
 _MOST_LANES = 2 * LANES  # of float32
@@ -19,6 +20,77 @@ _MOST_LANES = 2 * LANES  # of float32
 
 class ForcedSpan(ValueError):
     """The recurrence measures each label against "no span", so that must not score -inf."""
+
+
+class Batch(NamedTuple):
+    scores: Array
+    by_start: Array  # the same as [batch, length, width · labels]
+    lengths: Array
+    rooted: Array
+    rules: Array
+    is_label: Array  # [1, labels and a vector more]: 1 for each label but 0
+    is_usable: bool  # whether no rule is NaN or +inf
+
+
+@subroutine
+def _fill(batch: Batch, index: int, summed: Array, table: Array, tops: Array, work: Array, best: bool) -> float:
+    """A row's log partition or highest score: NaN if any score is NaN or +inf, and +inf if "no span" scores -inf."""
+    scores, length = batch.scores[index], batch.lengths[index]
+    if batch.rules.shape[1]:
+        empty = by_label.baseline(scores, length) if batch.is_usable else nan
+    else:
+        empty = by_label.sum_labels(batch.by_start[index], length, scores.shape[2], batch.is_label, summed, best)
+    if length == 0 or not empty > -inf:
+        return inf if empty == -inf else empty
+    return empty + inside(scores, length, batch.rooted[index], batch.rules, summed, table, tops, work, best)
+
+
+@kernel
+def _expectations(
+    first: int, stop: int, batch: Batch, gradient: bool, totals: Array, summed: Array, chances: Array, marginals: Array,
+    counts: Array, table: Array, tops: Array, work: Array, masses: Array, held: Array, products: Array,
+) -> None:  # fmt: skip
+    for index in range(first, stop):
+        totals[index] = _fill(batch, index, summed[index], table, tops, work, np.bool_(False))
+        if gradient and -inf < totals[index] < inf and batch.lengths[index]:
+            outside(
+                batch.scores[index], batch.lengths[index], batch.rooted[index], batch.rules, table, tops, work,
+                masses, held, products, chances[index], marginals[index], counts[index],
+            )  # fmt: skip
+
+
+@kernel
+def _spread(
+    first: int, stop: int, batch: Batch, totals: Array, summed: Array, chances: Array, weights: Array, out: Array
+) -> None:
+    """The marginals without rules, each row's times its weight."""
+    for index in range(first, stop):
+        length = batch.lengths[index] if totals[index] > -inf else 0
+        by_label.spread_labels(
+            batch.by_start[index], length, batch.scores.shape[3], summed[index], chances[index],
+            weights[index], out[index],
+        )  # fmt: skip
+
+
+@kernel
+def _search(
+    first: int, stop: int, batch: Batch, is_filled: bool, uniforms: Array, totals: Array, regrets: Array,
+    outputs: Array, tables: Array, tops: Array, work: Array, summed: Array, choices: Array, branches: Array,
+    stack: Array, values: Array,
+) -> None:  # fmt: skip
+    """`tables` and `tops` hold one row as scratch or, if `is_filled`, all rows, whose `totals` are then given."""
+    for index in range(first, stop):
+        own, length = index if is_filled else 0, batch.lengths[index]
+        if not is_filled:
+            totals[index] = _fill(batch, index, summed, tables[0], tops[0], work, uniforms.shape[1] == 0)
+        if -inf < totals[index] < inf:
+            derive(
+                batch.scores[index], length, batch.rooted[index], batch.rules, tables[own], tops[own], uniforms[index],
+                choices, branches, stack, values, regrets[index], outputs[index],
+            )  # fmt: skip
+        elif totals[index] != -inf:  # any output will do, so that the NaN reaches the loss
+            for output in outputs[index]:
+                write_empty(output, length)
 
 
 def _rule_tables(rules: Array | None, labels: int) -> tuple[Array, Array]:
@@ -56,7 +128,7 @@ class ArrayChart:
         scores, (tables, self._shifts) = np.require(scores, requirements=["C", "W"]), _rule_tables(rules, labels)
         is_label = np.zeros((1, labels + _MOST_LANES), scores.dtype)
         is_label[0, 1:labels] = 1
-        self._batch = batches.Batch(
+        self._batch = Batch(
             scores,
             scores.reshape(*scores.shape[:2], width * labels),
             np.array(lengths, np.int64),
@@ -76,9 +148,9 @@ class ArrayChart:
         work[:SHIFTS], work[SHIFTS] = -inf, self._shifts
         return aligned(3 * self._widest + 1, length * max(self._ruled, 1) + 2 * LANES), np.empty(length + 1), work
 
-    def _run(self, kernel: Dispatcher, scratch: Callable[[], tuple], *arguments: object) -> None:
+    def _run(self, run: Dispatcher, scratch: Scratch, *arguments: object) -> None:
         rows, length, _, _ = self.shape
-        over_rows(kernel, (rows, length * self._widest // 2, self._ruled), scratch, self._batch, *arguments)
+        over_rows(run, (rows, length * self._widest // 2, self._ruled), scratch, self._batch, *arguments)
 
     def expectations(self, gradient: bool = True) -> Expectations:
         """Without `gradient`, only the totals mean anything."""
@@ -96,12 +168,12 @@ class ArrayChart:
                 out = marginals * weights.astype(dtype)[:, None, None, None]
             else:
                 out = np.empty_like(self._batch.by_start)
-                self._run(batches.spread, tuple, totals, summed, chances, np.array(weights, np.float64), out)
+                self._run(_spread, tuple, totals, summed, chances, np.array(weights, np.float64), out)
                 out = out.reshape(self._batch.scores.shape)[:, :length]
             out[np.isnan(totals)] = nan
             return out
 
-        self._run(batches.expectations, scratch, gradient, totals, summed, chances, marginals, counts)
+        self._run(_expectations, scratch, gradient, totals, summed, chances, marginals, counts)
         counts[np.isnan(_checked(totals))] = nan
         return Expectations(totals, counts, weighted)
 
@@ -121,7 +193,7 @@ class ArrayChart:
             lists = (np.empty(shape, np.int64) for shape in ((k, most_choices(length)), (k, 3), (length + 2, 4)))
             return *chart, work, self._summed(), *lists, np.empty(max(width, labels, 2))
 
-        self._run(batches.search, scratch, bool(filled), draws, totals, regrets, outputs)
+        self._run(_search, scratch, bool(filled), draws, totals, regrets, outputs)
         return outputs, _checked(totals)[:, None] - regrets
 
 

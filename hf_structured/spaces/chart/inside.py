@@ -10,21 +10,8 @@ from math import log as scalar_log
 
 from ..compiled import Array, subroutine
 from ..simd import LANES, exp, lane_max, load, log, maximum, splat, store, where_less
-from .labels import (
-    LOWEST,
-    MASS,
-    NEGLIGIBLE,
-    PEAK,
-    SHARES,
-    SPANS_AT_ONCE,
-    TERMS,
-    WEIGHTS,
-    add_held,
-    clear,
-    share_labels,
-    span_terms,
-    through_rules,
-)
+from . import labels as by_label
+from .labels import LOWEST, MASS, NEGLIGIBLE, PEAK, SHARES, SPANS_AT_ONCE, TERMS, WEIGHTS, clear
 
 G, C, F = range(3)
 _BLOCK = 4 * LANES  # starts; whole vectors, so that no run reaches into the next block
@@ -103,8 +90,8 @@ def inside(
             if not labels:
                 _add_summed(best, summed, table, width, begin, end)
             for start in range(begin, stop if labels else 0):
-                span_terms(scores[start, width - 1], table[inner, start * parents :], work[TERMS])
-                through_rules(best, rules, work, table, spans, start * parents)
+                by_label.span_terms(scores[start, width - 1], table[inner, start * parents :], work[TERMS])
+                by_label.through_rules(best, rules, work, table, spans, start * parents)
             store(table, spans, end, after)
             _join(best, table, width, begin * parents, end)
             if is_last:
@@ -185,14 +172,14 @@ def outside(
                 _add(masses[spans, begin:], masses[inner, begin:stop])
             for start in range(begin, stop if labels else 0):
                 at, cell = start * parents, marginals[start, width - 1]
-                span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
-                chance = share_labels(rules, work, table, masses, spans, at, held, slot, counts)
+                by_label.span_terms(scores[start, width - 1], table[inner, at:], work[TERMS])
+                chance = by_label.share_labels(rules, work, table, masses, spans, at, held, slot, counts)
                 _add(work[SHARES], masses[inner, at : at + parents])
                 for label in range(len(cell)):
                     cell[label] = work[SHARES, label]
                 cell[0], slot = max(1 - chance, 0.0), slot + 1
                 if slot == SPANS_AT_ONCE or (width == 1 and start == length - 1):
-                    add_held(held, slot, products)
+                    by_label.add_held(held, slot, products)
                     slot = 0
             _share_pieces(table, masses, G, width, parents, begin * parents, stop * parents)
     for parent in range(labels):

@@ -9,23 +9,9 @@ from math import log as scalar_log
 
 import numpy as np
 
+from .. import simd
 from ..compiled import Array, subroutine
-from ..simd import (
-    LANES,
-    add_four_sum_products,
-    exp,
-    lane_max,
-    lane_sum,
-    lanes,
-    load,
-    log,
-    max_sum,
-    maximum,
-    splat,
-    store,
-    sum_product,
-    where_less,
-)
+from ..simd import LANES, exp, lane_max, lane_sum, lanes, load, log, maximum, splat, store, where_less
 
 LOWEST = -1e300
 NEGLIGIBLE = 1e-30  # a probability; dropping it keeps denormal numbers, which are slow, out of the gradient
@@ -135,12 +121,12 @@ def _log_sum(terms: Array, logs: Array) -> float:
 def through_rules(best: bool, rules: Array, work: Array, table: Array, row: int, first: int) -> None:
     """C for each parent, from one span's terms, as `table[row, first:]`."""
     if best:
-        max_sum(work[SUMS], work[TERMS], rules[LOGS_BY_CHILD])
+        simd.max_sum(work[SUMS], work[TERMS], rules[LOGS_BY_CHILD])
         for at in range(0, work.shape[1], LANES):
             store(table, row, first + at, load(work, SUMS, at))
         return
     top, doubts = _scale(work, work, SCALED), splat(work, 0.0)
-    sum_product(work[SUMS], work[SCALED], rules[WEIGHTS_BY_CHILD])
+    simd.sum_product(work[SUMS], work[SCALED], rules[WEIGHTS_BY_CHILD])
     for at in range(0, work.shape[1], LANES):
         logs, shifts = log(load(work, SUMS, at)), load(work, SHIFTS, at)
         store(table, row, first + at, logs + shifts + top)
@@ -167,7 +153,7 @@ def share_labels(
         store(factors, slot, at, exp(where_less(depth, _DEEPEST, depth, -inf)) * mass)
         store(work, SUMS, at, depth)
         deepest = maximum(deepest, depth)
-    sum_product(work[SHARES], factors[slot], rules[WEIGHTS])
+    simd.sum_product(work[SHARES], factors[slot], rules[WEIGHTS])
     for at in range(0, work.shape[1], LANES):
         store(work, SHARES, at, load(work, SHARES, at) * load(scaled, slot, at))
     for parent in range(rules.shape[1] if lane_max(deepest) >= _DEEPEST else 0):
@@ -186,4 +172,4 @@ def share_labels(
 @subroutine
 def add_held(held: Array, spans: int, products: Array) -> None:
     for parent in range(0, len(products), 4):
-        add_four_sum_products(products[parent], held[0, :spans, parent], held[1, :spans])
+        simd.add_four_sum_products(products[parent], held[0, :spans, parent], held[1, :spans])

@@ -1,8 +1,6 @@
 """The distribution of a span chart over one batch."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import replace
 from math import inf
 from typing import Self
 
@@ -10,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...formats.schemes import CHART
-from ..base import ExactSpace, Neighbours, TokenCosts
+from ..base import ExactSpace, Neighbours, PartiallyLabelled, TokenCosts
 from ..context import Context, Traits
 from ..outputs import PAD
 from . import dispatch
@@ -34,13 +32,11 @@ class SpanChart(ExactSpace):
         rooted: Whether an output needs a span over the whole sentence; for all rows, or `[batch]`.
 
     Example:
-        >>> import torch
-        >>> from hf_structured import SpanChart
         >>> scores = torch.zeros(1, 2, 2, 2)  # two words, so three spans, and one label
-        >>> SpanChart(scores).log_partition().exp().round()  # each span is there or not
+        >>> hs.SpanChart(scores).log_partition().exp().round()  # each span is there or not
         tensor([8.])
         >>> scores[0, :, :, 1] = torch.tensor([[-1.0, 2.0], [1.0, 0.0]])
-        >>> SpanChart(scores).argmax().tolist()  # both words, and the second within them
+        >>> hs.SpanChart(scores).argmax().tolist()  # both words, and the second within them
         [[[0, 1], [1, -100]]]
     """
 
@@ -129,26 +125,20 @@ class SpanChart(ExactSpace):
         return dispatch.likelihood(self._given, gold).to(self.scores.dtype)
 
     def shifted(self, scores: Tensor) -> Self:
-        chart = copy.copy(self)
         if scores.dim() == 3 and scores.shape[1] == self._positions:
             scores = scores[:, :-1].unflatten(1, self.scores.shape[1:3])
-        chart.scores = self.scores + scores.to(self.scores.dtype)
-        return chart
+        return self.replaced(scores=self.scores + scores.to(self.scores.dtype))
 
     def constraints(self) -> Self:
         """The chart on which every legal output scores zero."""
-        chart = copy.copy(self)
-        chart.scores = self.scores.detach().where(self.scores == -inf, 0)
-        chart.rules = None if self.rules is None else self.rules.detach().where(self.rules == -inf, 0)
-        return chart
+        rules = None if self.rules is None else self.rules.detach().where(self.rules == -inf, 0)
+        return self.replaced(scores=self.scores.detach().where(self.scores == -inf, 0), rules=rules)
 
     # Objectives read an output as one row of positions. Here those are the spans, and then one of padding, which
     # tells a list of one such row from an output of one word.
 
     def flat(self) -> Self:
-        chart = copy.copy(self)
-        chart._is_flat = True
-        return chart
+        return self.replaced(_is_flat=True)
 
     @property
     def _positions(self) -> int:
@@ -187,11 +177,6 @@ class SpanChart(ExactSpace):
     def prepare(self, gold: Tensor) -> Tensor:
         return self.flat()._laid_out(self._boxed(gold).where(self._given.fits, PAD), 1, PAD)
 
-    def _laid_out_as(self, gold: Tensor) -> Self:
-        chart = copy.copy(self)
-        chart._is_flat = gold.dim() == 2
-        return chart
-
     def position_costs(self, gold: Tensor, costs: TokenCosts) -> Tensor:
         labels = torch.arange(self.scores.shape[3], device=gold.device)
         table = torch.nn.functional.pad(costs(labels[:, None], labels).to(self.scores.dtype), (0, 0, 0, 1))
@@ -201,27 +186,13 @@ class SpanChart(ExactSpace):
     def beam(
         self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
     ) -> tuple[Tensor, Tensor]:
-        return ExactSpace.beam(self._laid_out_as(gold), k, gold, costs)
+        return ExactSpace.beam(self.replaced(_is_flat=gold.dim() == 2), k, gold, costs)
 
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
-        payoff = self._laid_out_as(gold).constraints().shifted(-self.position_costs(gold, costs))
+        payoff = self.replaced(_is_flat=gold.dim() == 2).constraints().shifted(-self.position_costs(gold, costs))
         outputs = payoff.sample(k)
         return Neighbours(outputs, payoff.log_prob(outputs), (outputs != gold[:, None]).flatten(2).sum(2))
 
 
-class PartiallyLabelledChart(SpanChart):
-    """A chart whose gold is the set of outputs that keep to `allowed`, boolean and shaped as the scores."""
-
-    def __init__(self, chart: SpanChart, allowed: Tensor) -> None:
-        vars(self).update(vars(chart))
-        self.allowed = allowed
-
-    @property
-    def traits(self) -> Traits:
-        return replace(super().traits, partial=True)
-
-    def gold_score(self, gold: Tensor) -> Tensor:
-        return self.restricted(self.allowed).log_partition()
-
-    def likelihood(self, gold: Tensor) -> Tensor:
-        return self.log_partition() - self.gold_score(gold)
+class PartiallyLabelledChart(PartiallyLabelled, SpanChart):
+    """`allowed` is shaped as the scores."""

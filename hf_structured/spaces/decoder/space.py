@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,8 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, draw, lengths, same_length, trim
-from ..repeats import distinct, distinct_rows
+from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, same_length, trim
 from ..steps import PickAndNormalize, StepScores, at_least_float32, spread_steps
 from . import edits
 from .beam import Backbone, beam_search
@@ -23,10 +23,9 @@ HELD_CANDIDATES, HELD_IN_HALF_PRECISION = 2, 5
 
 def prefix_ids(history: Tensor) -> Tensor:
     """For `history` `[batch, k, length]`, ids of that shape, equal just where the row and the earlier tokens are."""
-    batch, k, length = history.shape
-    rows = torch.arange(batch, device=history.device)[:, None, None].expand(-1, k, 1)
+    length = history.shape[2]
     # Sorted, the candidates that share a prefix are neighbours.
-    ordered, places = distinct_rows(torch.cat([rows, history[..., :-1]], -1).flatten(0, 1))
+    ordered, places = distinct_outputs(history[..., :-1])
     is_new = torch.ones_like(ordered)
     is_new[1:] = (ordered[1:] != ordered[:-1]).cumsum(1) > 0
     ids = (is_new.cumsum(0) - 1) * length + torch.arange(length, device=history.device)
@@ -63,7 +62,8 @@ class DecoderSpace(Space):
         self.limits = limits.minimum(self.room).clamp(min=1)
         self.context = context
         self._traits = traits
-        self._waiting: Tensor | None = None
+        # A gold that will be scored too. It joins the first list, with which it shares prefixes and the backward pass.
+        self.waiting: Tensor | None = None
         self._passes: list[tuple[Tensor, StepScores]] = []
 
     @property
@@ -80,10 +80,6 @@ class DecoderSpace(Space):
         hidden = self.backbone.hidden(history[:, None], withheld)
         return at_least_float32(self.backbone.project(hidden if at is None else hidden[at[history != PAD]]))
 
-    def will_score(self, gold: Tensor) -> None:
-        """Let `gold` join the first list that is scored, with which it shares prefixes and the backward pass."""
-        self._waiting = gold
-
     def _forced(self, outputs: Tensor) -> StepScores:
         """Teacher-force `outputs`. Each tensor is run once, so a margin and a likelihood share the gold's pass."""
         for known, steps in self._passes:
@@ -91,7 +87,7 @@ class DecoderSpace(Space):
                 return steps
         if not torch.is_grad_enabled():
             return self._run(outputs)
-        gold, self._waiting = self._waiting, None
+        gold, self.waiting = self.waiting, None
         if gold is None or outputs.dim() == 2:
             steps = self._run(outputs)
         else:
@@ -179,11 +175,11 @@ class DecoderSpace(Space):
                 live, logits = live[going], state.step(tokens[going])
         return trim(outputs).unflatten(0, (-1, k))
 
-    @property
+    @cached_property
     def _ordinary(self) -> Tensor:
         return self.backbone.ordinary_tokens(self.context.tokenizer)
 
-    @property
+    @cached_property
     def alternatives(self) -> int:
         return int(self._ordinary.sum()) - 1
 

@@ -4,7 +4,6 @@ Each source token has `per_token` slots. The last is the token's own, where a bl
 spare: they insert, and a blank leaves them unused.
 """
 
-import copy
 from math import inf
 from typing import NamedTuple, Self
 
@@ -14,7 +13,7 @@ from torch.nn.functional import pad
 
 from ..base import ExactSpace, Neighbours, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, pack, to_lists, trim
+from ..outputs import PAD, first_of_each, pack, trim
 from . import kernels
 
 MOST_PATHS = 1024
@@ -120,16 +119,12 @@ class Lattice(ExactSpace):
     ) -> None:
         self.labels, self.emissions, self.edges = labels, emissions, edges
         self.ordinary, self.blank = ordinary, len(ordinary)
-        self._alternatives = alternatives
+        self.alternatives = alternatives
         self.context = context
 
     @property
     def traits(self) -> Traits:
         return lattice_traits(self.blank)
-
-    @property
-    def alternatives(self) -> int:
-        return self._alternatives
 
     def _written(self, paths: Tensor) -> Tensor:
         return self.labels.gather(2, paths.mT).mT
@@ -175,18 +170,15 @@ class Lattice(ExactSpace):
         return costs(gold[..., None], self.labels).to(self.emissions.dtype)
 
     def shifted(self, scores: Tensor) -> Self:
-        lattice = copy.copy(self)
-        lattice.emissions = self.emissions + scores
-        return lattice
+        return self.replaced(emissions=self.emissions + scores)
 
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
         """As `Space.neighbours`, among each slot's candidates. Special tokens are neither written nor replaced."""
         editable = torch.nn.functional.pad(self.ordinary, (0, 1), value=True)
         edits = editable[self.labels.clamp(min=0)] & editable[gold.clamp(min=0)][..., None]
         allowed = (edits | (self.labels == gold[..., None])) & (self.emissions != -inf)
-        payoff = copy.copy(self)
-        payoff.emissions = (-self.position_costs(gold, costs)).masked_fill(~allowed, -inf)
-        payoff.edges = self.edges.detach().where(self.edges == -inf, 0)
+        emissions = (-self.position_costs(gold, costs)).masked_fill(~allowed, -inf)
+        payoff = self.replaced(emissions=emissions, edges=self.edges.detach().where(self.edges == -inf, 0))
         outputs = payoff.sample(k)
         return Neighbours(outputs, payoff.log_prob(outputs), (outputs != gold[:, None]).sum(-1))
 
@@ -202,8 +194,7 @@ class Lattice(ExactSpace):
         paths = k
         while True:
             outputs, scores = self.topk(paths)
-            new = torch.tensor([_first_of_each(row) for row in self.resolve(outputs)], device=scores.device)
-            new &= scores != -inf
+            new = first_of_each(self.resolve(outputs)) & (scores != -inf)
             if paths >= MOST_PATHS or ((new.sum(1) >= k) | (scores[:, -1] == -inf)).all():
                 break
             paths = min(4 * paths, MOST_PATHS)
@@ -214,8 +205,3 @@ class Lattice(ExactSpace):
         confidences = self.marginals().gather(2, self._paths(outputs)[0].mT).mT
         tokens = trim(self.resolve(outputs))
         return KBest(tokens, log_probs, pack(confidences, self._is_token(outputs), 0)[..., : tokens.shape[2]])
-
-
-def _first_of_each(outputs: Tensor) -> list[bool]:
-    first: dict[tuple[int, ...], int] = {}
-    return [first.setdefault(tuple(output), index) == index for index, output in enumerate(to_lists(outputs))]

@@ -167,8 +167,7 @@ class StepwiseHead(Head):
     ) -> dict[str, Tensor]:
         batch.check_trainable(gold)
         space = DecoderSpace(batch, self.traits, self._search_limits(batch, gold, context), context, cuts_short=True)
-        if isinstance(objective, Mixture):
-            space.will_score(gold)
+        space.waiting = gold if isinstance(objective, Mixture) else None
         return self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
 
     def _stock_output(self, labels: Tensor | None, inputs: Batch) -> ModelOutput:

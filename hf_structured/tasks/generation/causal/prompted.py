@@ -16,8 +16,7 @@ from ....models.head import Batch, Head
 from ....models.input_places import input_at
 from ....models.sharding import is_sharded
 from ....spaces.decoder.space import prefix_ids
-from ....spaces.outputs import PAD, lengths, pack, trim
-from ....spaces.repeats import distinct
+from ....spaces.outputs import PAD, distinct, lengths, pack, trim
 from ....spaces.steps import at_least_float32
 from ..batch import (
     CachedSteps,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ....models.head import Batch, Head
 from ....models.sharding import is_sharded
-from ....spaces.repeats import distinct
+from ....spaces.outputs import distinct
 from ..batch import takes_any_mask
 from ..hooks import in_this_thread, is_compiled, recomputes_layers
 

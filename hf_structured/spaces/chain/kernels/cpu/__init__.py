@@ -11,7 +11,7 @@ from ....outputs import PAD
 from ....simd import aligned
 from ..reference import Chain
 from . import forward, paths, sums
-from .rows import Batch
+from .forward import Batch
 
 _NO_GOLD = np.empty((0, 0, 0), np.int64)
 

@@ -1,4 +1,4 @@
-"""The forward pass over one packed row, in float64.
+"""The forward pass over one row, in float64. The row is first packed and padded in scratch space.
 
 It leaves what every later pass needs, the probability of tag i given the next tag j and the words so far:
 
@@ -9,12 +9,12 @@ Where that product would lose precision, inverses[t, j] is zero and `conditional
 
 import math
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from ....compiled import Array, kernel, subroutine
-from ....simd import LANES, exp, lane_max, lane_sum, load, maximum, splat, store, sum_product, where_less
-from .rows import Batch, pack_row
+from ....simd import LANES, exp, lane_max, lane_sum, lanes, load, maximum, splat, store, sum_product, where_less
 
 # The planes of `tables` [3, tags, width]: exp(transitions − their maximum), its transpose, and that one's logarithm.
 MOVES, MOVES_INTO, LOG_MOVES_INTO = range(3)
@@ -24,6 +24,53 @@ LOGS, WEIGHTS, INVERSES, SPARE = range(4)
 LOG_SMALL = -230.0  # three factors above exp(LOG_SMALL) multiply without underflow
 _SMALL = math.exp(LOG_SMALL)
 _TRUSTED_SUM = 1e-130  # the terms that exp() flushed, each under 1e-150, cannot show in a sum above this
+
+
+class Batch(NamedTuple):
+    emissions: Array
+    transitions: Array
+    start: Array
+    end: Array
+    mask: Array
+
+
+@subroutine
+def pack_row(batch: Batch, row: int, kept: Array, scores: Array) -> tuple[int, bool]:
+    """List the kept positions in `kept`, and copy their emissions to `scores` with the start and end scores added.
+
+    Returns how many there are, and whether every score is usable (neither NaN nor +inf).
+    """
+    emissions, start, end, mask = batch.emissions[row], batch.start, batch.end, batch.mask[row]
+    tags, count, usable = len(start), 0, True
+    for position in range(len(mask)):
+        if mask[position]:
+            kept[count] = position
+            store(scores, count, scores.shape[1] - lanes(scores), splat(scores, -inf))
+            for tag in range(tags):
+                score = emissions[position, tag]
+                scores[count, tag] = score
+                usable &= score < inf
+            count += 1
+    if count:
+        for tag in range(tags):
+            scores[0, tag] += start[tag]
+            scores[count - 1, tag] += end[tag]
+            usable &= start[tag] + end[tag] < inf
+    return count, usable
+
+
+@subroutine
+def unpack_row(values: Array, mask: Array, out: Array) -> None:
+    """Spread packed `values` over the kept positions of `out`, with zeros at the others."""
+    index = np.uint64(0)
+    for position in range(len(mask)):
+        if mask[position]:
+            for tag in range(out.shape[1]):
+                out[position, tag] = values[index, tag]
+            index += np.uint64(1)
+        else:
+            for tag in range(out.shape[1]):
+                out[position, tag] = 0
 
 
 @kernel

@@ -7,7 +7,7 @@ import numpy as np
 from ....compiled import Array, kernel, subroutine
 from ....kbest import OPTION, PARENT, STEP, offer
 from ....simd import lane_max, lanes, load, max_sum, maximum, splat, store
-from .rows import Batch, pack_row
+from .forward import Batch, pack_row
 
 
 @subroutine

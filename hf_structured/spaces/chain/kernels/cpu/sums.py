@@ -7,9 +7,8 @@ from math import inf, nan
 
 from ....compiled import Array, kernel, subroutine
 from ....simd import LANES, add_four_sum_products, lane_sum, load, splat, store, sum_product
-from .forward import INVERSES, MOVES, MOVES_INTO, SPARE, WEIGHTS, conditional, forward
+from .forward import INVERSES, MOVES, MOVES_INTO, SPARE, WEIGHTS, Batch, conditional, forward, unpack_row
 from .paths import add_path, path_score
-from .rows import Batch, unpack_row
 
 FLOWS, MARGINALS, PREFIXES, WEIGHTED_PREFIXES, CENTRED, CHANGES = range(4, 10)  # the later planes of `work`
 _BLOCK = 64  # positions in one matrix product, so that its operands stay in cache

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....outputs import PAD
 from ..reference import Chain
-from . import paths, sums
+from . import programs
 
 _TILE = 4096  # transitions in registers at once: 16 for each thread of eight warps
 
@@ -42,7 +42,7 @@ def expectations(
     totals, per_position = emissions.new_empty(batch), emissions.new_zeros(batch, length if marginals else 0, tags)
     per_table = emissions.new_zeros(batch, tags + 2 if counts else 0, tags)
     arguments = *_inputs(chain), *(scratch or _scratch(emissions)), totals, per_position, per_table, length
-    _launch(sums.expectations, batch, *arguments, MARGINALS=marginals, COUNTS=counts, **_tiling(tags))
+    _launch(programs.expectations, batch, *arguments, MARGINALS=marginals, COUNTS=counts, **_tiling(tags))
     if gold is not None:
         totals -= score_paths(chain, gold)[:, 0]
         _add_paths(chain, gold, totals.new_full((batch, 1), -1), per_position, per_table)
@@ -55,7 +55,7 @@ def covariances(chain: Chain, costs: Tensor) -> tuple[Tensor, Tensor]:
     centred = (costs - (marginals * costs).sum(2, keepdim=True)).where(mask[:, :, None], 0).contiguous()
     before, onward, moves = centred.clone(), marginals * centred, costs.new_empty(batch, tags, tags)
     arguments = _inputs(chain)[1], *scratch, mask.sum(1), marginals, before, onward, moves, length
-    _launch(sums.covariances, batch, *arguments, **_tiling(tags))
+    _launch(programs.covariances, batch, *arguments, **_tiling(tags))
     per_position = onward + marginals * (before - centred)
     # A row's start and end scores count as often as the emissions at its first and last kept positions.
     seen = mask.cumsum(1)[:, :, None]
@@ -70,7 +70,7 @@ def sample(chain: Chain, uniforms: Tensor) -> Tensor:
     _, transitions, _, end, _ = _inputs(chain)
     drawn = torch.full(uniforms.shape, PAD, device=uniforms.device)
     arguments = transitions, end, alphas, kept, chain[4].sum(1), totals, uniforms.contiguous(), drawn, length, k
-    _launch(sums.sample, batch * k, *arguments, TAGS=tags, WIDTH=_tiling(tags)["WIDTH"], num_warps=1)
+    _launch(programs.sample, batch * k, *arguments, TAGS=tags, WIDTH=_tiling(tags)["WIDTH"], num_warps=1)
     return drawn
 
 
@@ -80,7 +80,7 @@ def best_paths(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
     losses = emissions.new_full((batch, k - 1, length), torch.inf, dtype=torch.float64)
     scratch = *_scratch(emissions), losses, torch.empty_like(losses, dtype=torch.int32)
     outputs = emissions.new_full((batch, k, length), PAD, dtype=torch.int64), emissions.new_empty(batch, k)
-    _launch(paths.best_paths, batch, *_inputs(chain), *scratch, *outputs, length, k, **_tiling(tags))
+    _launch(programs.best_paths, batch, *_inputs(chain), *scratch, *outputs, length, k, **_tiling(tags))
     return outputs
 
 
@@ -88,14 +88,14 @@ def score_paths(chain: Chain, tags: Tensor) -> Tensor:
     batch, k, length = tags.shape
     scores = chain[0].new_empty(batch, k)
     arguments = *_inputs(chain), tags.contiguous(), scores, length, k
-    _launch(paths.score_paths, batch * k, *arguments, TAGS=len(chain[2]), num_warps=1)
+    _launch(programs.score_paths, batch * k, *arguments, TAGS=len(chain[2]), num_warps=1)
     return scores
 
 
 def _add_paths(chain: Chain, tags: Tensor, weights: Tensor, per_position: Tensor, per_table: Tensor) -> None:
     batch, k, length = tags.shape
     arguments = _inputs(chain)[4], tags.contiguous(), weights.contiguous(), per_position, per_table, length, k
-    _launch(paths.count_paths, batch, *arguments, TAGS=len(chain[2]), num_warps=1)
+    _launch(programs.count_paths, batch, *arguments, TAGS=len(chain[2]), num_warps=1)
 
 
 def count_paths(chain: Chain, tags: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
