@@ -187,10 +187,6 @@ class CostMatrix(TokenCost):
     matrix: Any
     default: float = field(default=1.0, kw_only=True)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "_tables", {})
-
     def check(self, traits: Traits) -> None:
         table = self._table(traits.labels)
         size = len(traits.labels if isinstance(table, tuple) else table)
@@ -210,7 +206,7 @@ class CostMatrix(TokenCost):
         return prices[places].where(listed[places] == pairs, (gold != predicted).to(dtype) * self.default)
 
     def _table(self, labels: tuple[str, ...]) -> Tensor | tuple[Tensor, Tensor]:
-        tables = vars(self)["_tables"]
+        tables = vars(self).setdefault("_tables", {})
         if labels not in tables:
             tables[labels] = self._from_names(labels) if isinstance(self.matrix, Mapping) else self._square()
         return tables[labels]

@@ -33,7 +33,8 @@ class WholeSpace:
     def log_partition(self) -> Tensor:
         """log Σ exp(S(Y) + c(Y)), `[batch]`."""
         if isinstance(self.cost, TokenCost):
-            return self.space.shifted(self._position_costs(self.cost)).log_partition()
+            costs = self.space.position_costs(self.gold, self.cost.bound(self.space.context))
+            return self.space.shifted(costs).log_partition()
         log_partition = self.space.log_partition()
         if self.cost is None:
             return log_partition
@@ -45,14 +46,12 @@ class WholeSpace:
     def expected(self, cost: Cost, sharpness: float = 1.0, include_gold: bool = False) -> Tensor:
         """Σ p(Y) c(Y), `[batch]`. The gold is always among the outputs."""
         if isinstance(cost, TokenCost):
-            risk = (self.space.marginals() * self._position_costs(cost)).sum((1, 2))
+            costs = self.space.position_costs(self.gold, cost.bound(self.space.context))
+            risk = (self.space.marginals() * costs).sum((1, 2))
         else:
             risk = -(self.gold_score - self.space.log_partition()).expm1() * cost.factors(self.gold)
         self.space.context.record("mean_cost", risk)
         return risk
-
-    def _position_costs(self, cost: TokenCost) -> Tensor:
-        return self.space.position_costs(self.gold, cost.bound(self.space.context))
 
 
 def _best(values: Tensor, allowed: Tensor) -> Tensor:

@@ -37,10 +37,6 @@ class Ranking(SearchingObjective):
         require_positive(self, "margin", zero=True)
         require_positive(self.cost, "scale")
 
-    @property
-    def needs_gold(self) -> bool:
-        return self.cost.needs_gold or self.include_gold
-
     def check(self, traits: Traits) -> None:
         self.require_list(traits, 2 - self.include_gold, "Ranking")
         super().check(traits)

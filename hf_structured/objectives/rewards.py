@@ -74,14 +74,13 @@ class Reward(Cost):
 
     def unscaled(self, space: Space, outputs: Tensor, gold: Tensor) -> Tensor:
         context = space.context
-        if context.tokenizer is None:
-            raise ValueError("A reward needs the tokenizer: give it to the trainer as processing_class")
+        tokenizer = context.require_tokenizer()
         batch, k, _ = outputs.shape
         rows = context.references or [()] * batch
         has_gold = (gold != PAD).any(-1)
         golds = has_gold.nonzero()[:, 0].tolist()
         ids = to_lists(space.resolve(outputs).flatten(0, 1)) + to_lists(space.resolve(gold)[has_gold])
-        texts = [Completion(context.tokenizer.decode(output, skip_special_tokens=True), output) for output in ids]
+        texts = [Completion(tokenizer.decode(output, skip_special_tokens=True), output) for output in ids]
         owners = [row for row in rows for _ in range(k)] + [rows[index] for index in golds]
         rewards = torch.tensor(self.values(texts, owners), dtype=torch.float32, device=gold.device)
         listed = rewards[: batch * k].view(batch, k)

@@ -30,10 +30,6 @@ class MinimumRisk(SearchingObjective):
         super().__post_init__()
         require_positive(self, "sharpness")
 
-    @property
-    def needs_gold(self) -> bool:
-        return self.cost.needs_gold or self.include_gold
-
     def check(self, traits: Traits) -> None:
         super().check(traits)
         search = self.search_for(traits)
@@ -60,6 +56,7 @@ class Reinforce(SearchingObjective):
 
     cost: Cost = field(default_factory=Hamming)
     search: Sample = field(default_factory=Sample)
+    include_gold = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,10 +64,6 @@ class Reinforce(SearchingObjective):
             raise ValueError(
                 "Reinforce needs search=Sample(k) with k of 2 or more. For other searches use MinimumRisk."
             )
-
-    @property
-    def needs_gold(self) -> bool:
-        return self.cost.needs_gold
 
     def loss(self, space: Space, gold: Tensor) -> Tensor:
         found = self.search(space, gold, self.cost)

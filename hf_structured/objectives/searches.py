@@ -95,14 +95,13 @@ class Beam:
         # Only a search with costs reads the gold. Without them, all the references of a source share its list.
         keys = kept.keys([f"{self} {row if costs else ''}" for row in to_lists(gold)])
         old = [kept.get(key) for key in keys]
-        is_kept = gold.new_tensor([outputs is not None for outputs in old]).bool()
+        reused = [outputs is not None for outputs in old]
+        is_kept = gold.new_tensor(reused).bool()
         space.context.record("reuse_rate", is_kept)
         # Kept rows leave the search after its first step, which sharded ranks must all take.
         rest = space.replaced(limits=space.limits.masked_fill(is_kept, 1))
         found, scores = rest.beam(self.k, gold, costs, self.normalize_length)
-        new = [
-            None if old[row] is not None else to_lists(found[row, scores[row] != -torch.inf]) for row in range(len(old))
-        ]
+        new = [None if is_old else to_lists(found[row, scores[row] != -torch.inf]) for row, is_old in enumerate(reused)]
         kept.keep(keys, gold, new, self.refresh_every)
         lists = [first or second or [] for first, second in zip(old, new, strict=True)]
         outputs = from_lists([output for row in lists for output in [*row, *[[]] * (self.k - len(row))]], gold.device)
@@ -138,7 +137,13 @@ class SearchingObjective(Objective):
     """An objective with a `search` field, where None means `Exact()` if the space allows it and `Beam()` if not."""
 
     search: Search | None
+    cost: Cost
     compares_outputs = True
+    include_gold = True  # whether the gold is among the outputs that are compared
+
+    @property
+    def needs_gold(self) -> bool:
+        return self.include_gold or self.cost.needs_gold
 
     def __post_init__(self) -> None:
         if not isinstance(self.search, Search | None):

@@ -12,19 +12,12 @@ from .costs import Cost, require_zero_on_gold
 
 if TYPE_CHECKING:
     from sacrebleu.metrics.base import Metric
-    from transformers import PreTrainedTokenizerBase
-
-
-def _tokenizer(context: Context) -> "PreTrainedTokenizerBase":
-    if context.tokenizer is None:
-        raise ValueError("A text cost needs the tokenizer: give it to the trainer as processing_class")
-    return context.tokenizer
 
 
 def _text(ids: list[int], context: Context) -> str:
     if context.labels:
         return " ".join(context.labels[i] for i in ids)
-    return _tokenizer(context).decode(ids, skip_special_tokens=True)
+    return context.require_tokenizer().decode(ids, skip_special_tokens=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +75,7 @@ class EditDistance(ReferenceCost):
         references = [gold]
         if context.references and context.references[row]:
             texts = context.references[row]
-            references += getattr(texts, "ids", None) or _tokenizer(context)(text_target=list(texts))["input_ids"]
+            references += getattr(texts, "ids", None) or context.require_tokenizer()(text_target=[*texts]).input_ids
         return [_closest(output, references) for output in outputs]
 
 

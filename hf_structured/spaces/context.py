@@ -60,6 +60,11 @@ class Context:
         self.unjudged_gold: Tensor | None = None  # [batch]: where a reward has just given the gold no value
         self.statistics: dict[str, Tensor] = {}
 
+    def require_tokenizer(self) -> PreTrainedTokenizerBase:
+        if self.tokenizer is None:
+            raise ValueError("A text cost or a reward needs the tokenizer: give it to the trainer as processing_class")
+        return self.tokenizer
+
     def uniforms(self, *shape: int, device: torch.device) -> Tensor:
         """U[0, 1) draws. Made on the generator's device, so a seed gives the same numbers for any model device."""
         source = self.generator.device if self.generator is not None else device

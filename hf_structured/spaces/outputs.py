@@ -77,3 +77,10 @@ def first_of_each(outputs: Tensor) -> Tensor:
     """`[batch, k]`: the `outputs` `[batch, k, length]` that repeat no earlier one of their row."""
     firsts, places = distinct(distinct_outputs(outputs)[1])
     return (firsts[places] == torch.arange(len(places), device=places.device)).view(outputs.shape[:2])
+
+
+def places_in_runs(ids: Tensor) -> tuple[Tensor, int]:
+    """For sorted `ids` `[n]`: each entry's place among its equals, and the most that are equal (at least 1)."""
+    ids = ids.contiguous()
+    places = torch.arange(len(ids), device=ids.device) - torch.searchsorted(ids, ids)
+    return places, int(places.max()) + 1 if len(ids) else 1

@@ -9,7 +9,7 @@ import transformers
 import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.spaces.context import Context
-from hf_structured.tasks.generation import small_matmuls
+from hf_structured.tasks.generation import hooks
 from hf_structured.tasks.generation.causal import prompted
 from tests import decoders, tiny
 from tests.decoders import END, SOURCES, listed
@@ -157,10 +157,10 @@ def test_under_autocast_a_search_costs_no_weight_its_gradient(kind):
         assert (found - wanted).norm() < 0.05 * wanted.norm()
 
 
-@pytest.mark.skipif(not small_matmuls.has_small_matmuls(torch.device("cpu")), reason="needs oneDNN")
+@pytest.mark.skipif(not hooks.has_small_matmuls(torch.device("cpu")), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
 def test_onednn_takes_a_searchs_products_and_changes_no_score(kind, monkeypatch):
-    monkeypatch.setattr(small_matmuls, "MIN_WEIGHTS", 0)
+    monkeypatch.setattr(hooks, "MIN_WEIGHTS", 0)
     model, calls, kernel = decoders.model(kind).float(), [], torch.ops.mkldnn._linear_pointwise
     for name, weight in model.named_parameters():
         weight.data += 0.1 * name.endswith("bias")

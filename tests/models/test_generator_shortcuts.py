@@ -7,7 +7,7 @@ import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
 from hf_structured.spaces import steps
 from hf_structured.spaces.context import Context
-from hf_structured.tasks.generation import small_matmuls
+from hf_structured.tasks.generation import hooks
 from tests import decoders
 from tests.decoders import END, SOURCES, listed, padded
 
@@ -115,16 +115,16 @@ def test_a_search_casts_frozen_weights_once_and_finds_the_same(kind, monkeypatch
         )
 
     expected, casts = search()
-    monkeypatch.setattr(small_matmuls, "MIN_WEIGHTS", 0)
+    monkeypatch.setattr(hooks, "MIN_WEIGHTS", 0)
     found, fewer = search()
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
     assert fewer <= 3 < casts  # at most two in reading the input, and one for all the later steps
 
 
-@pytest.mark.skipif(not small_matmuls.has_small_matmuls(torch.device("cpu")), reason="needs oneDNN")
+@pytest.mark.skipif(not hooks.has_small_matmuls(torch.device("cpu")), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["t5", "bart"])
 def test_onednn_changes_no_score_of_an_encoder_decoder(kind, monkeypatch):
-    monkeypatch.setattr(small_matmuls, "MIN_WEIGHTS", 0)
+    monkeypatch.setattr(hooks, "MIN_WEIGHTS", 0)
     model, calls, kernel = decoders.model(kind).float(), [], torch.ops.mkldnn._linear_pointwise
     monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", lambda *args: calls.append(1) or kernel(*args))
     outputs, scores = decoders.space(model, [4, 4, 4]).beam(3, padded(GOLD))

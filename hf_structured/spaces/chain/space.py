@@ -1,5 +1,6 @@
 """The distribution of a linear-chain CRF over one batch."""
 
+from types import ModuleType
 from typing import Self
 
 import torch
@@ -29,6 +30,8 @@ class LinearChain(ExactSpace):
         >>> hs.LinearChain(emissions, transitions=torch.tensor([[0.0, -3.0], [0.0, 0.0]])).argmax()
         tensor([[0, 0]])
     """
+
+    _kernels: ModuleType = kernels  # a subclass may name the reference programs instead
 
     def __init__(
         self,
@@ -63,12 +66,12 @@ class LinearChain(ExactSpace):
         """S(y): `[batch]` for tags `[batch, length]`, or `[batch, k]` for `[batch, k, length]`."""
         self._check_shape(tags)
         if tags.dim() == 3:
-            return kernels.path_scores(*self._tensors, tags.long())
-        return kernels.path_scores(*self._tensors, tags.long().unsqueeze(1)).squeeze(1)
+            return self._kernels.path_scores(*self._tensors, tags.long())
+        return self._kernels.path_scores(*self._tensors, tags.long().unsqueeze(1)).squeeze(1)
 
     def log_partition(self) -> Tensor:
         """log Σ exp S(y), `[batch]`."""
-        return kernels.log_partition(*self._tensors)
+        return self._kernels.log_partition(*self._tensors)
 
     def likelihood(self, gold: Tensor) -> Tensor:
         """log_partition() - score(gold), and faster than the two."""
@@ -81,16 +84,16 @@ class LinearChain(ExactSpace):
 
     def marginals(self) -> Tensor:
         """p(yₜ = tag), `[batch, length, tags]`; zero where the mask is off."""
-        return kernels.marginals(*self._tensors)
+        return self._kernels.marginals(*self._tensors)
 
     def sample(self, k: int) -> Tensor:
         """`k` exact samples, `[batch, k, length]`."""
         batch, length = self.mask.shape
-        return kernels.sample(*self._tensors, self.context.uniforms(batch, k, length, device=self.mask.device))
+        return self._kernels.sample(*self._tensors, self.context.uniforms(batch, k, length, device=self.mask.device))
 
     def entropy(self) -> Tensor:
         """-Σ p(y) log p(y), `[batch]`."""
-        return kernels.entropy(*self._tensors)
+        return self._kernels.entropy(*self._tensors)
 
     # What objectives ask of any space.
 

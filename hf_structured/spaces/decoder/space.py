@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, same_length, trim
+from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, places_in_runs, same_length, trim
 from ..steps import PickAndNormalize, StepScores, at_least_float32, spread_steps
 from . import edits
 from .beam import Backbone, beam_search
@@ -119,8 +119,8 @@ class DecoderSpace(Space):
         tokens = listed[steps]
         pairs, pair_of_step = (places * self.traits.size + tokens).unique(return_inverse=True)
         states = pairs // self.traits.size
-        columns = torch.arange(len(pairs), device=pairs.device) - torch.searchsorted(states, states)
-        targets = tokens.new_zeros(len(first), int(columns.max()) + 1 if len(columns) else 1)
+        columns, width = places_in_runs(states)
+        targets = tokens.new_zeros(len(first), width)
         targets[states, columns] = pairs % self.traits.size
         # The number of chunks follows from k alone, since FSDP needs the same calls on every rank.
         held = HELD_IN_HALF_PRECISION if torch.is_autocast_enabled(hidden.device.type) else HELD_CANDIDATES

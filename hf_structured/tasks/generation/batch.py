@@ -2,9 +2,8 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, nullcontext
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,24 +13,18 @@ from transformers.cache_utils import DynamicLayer
 from ...models.head import Batch, Head
 from ...models.sharding import is_sharded, on_any_rank
 from ...spaces.decoder.beam import Backbone, DecoderState
-from .hooks import evaluating, without_projection
-from .small_matmuls import step_mode
+from .hooks import evaluating, step_mode, without_projection
 
 MAX_POSITIONS = 4096  # for a backbone that states no limit; its attention still grows with the square
-_STATED = ("max_position_embeddings", "max_target_positions", "max_encoder_position_embeddings", "max_seq_len")
+STATED_LIMITS = ("max_position_embeddings", "max_target_positions", "max_encoder_position_embeddings", "max_seq_len")
 
 
 def position_limit(config: PreTrainedConfig) -> int:
     """The most tokens on either side of the model: what it can number, or else the head's `max_positions`."""
     options = getattr(config, "structured", None) or {}
     kept = (options.get("max_source_length") or 0, (options.get("max_prompt_length") or 0) + MAX_POSITIONS)
-    stated = (getattr(config, name, None) for name in _STATED)
+    stated = (getattr(config, name, None) for name in STATED_LIMITS)
     return next(filter(None, stated), options.get("max_positions") or max(kept))
-
-
-def limit_advice(config: PreTrainedConfig) -> str:
-    """The end of a refusal, where the limit is ours."""
-    return "" if any(getattr(config, name, None) for name in _STATED) else " max_positions raises this limit."
 
 
 def decoder_config(model: Head) -> PreTrainedConfig:
@@ -93,7 +86,9 @@ class ModelBatch(Backbone):
         self.model = model
         self.device = device
         self.end_tokens = end_tokens(model)
-        self._ordinary: Tensor | None = None
+        self.position_limit = position_limit(decoder_config(model))
+        self.arguments = inspect.signature(model.stock_class.forward).parameters
+        self.cache_name = "cache" if "cache" in self.arguments else "past_key_values"
 
     @abstractmethod
     def check_trainable(self, gold: Tensor) -> None:
@@ -133,20 +128,13 @@ class ModelBatch(Backbone):
         return known["_plain_projection"]
 
     def ordinary_tokens(self, tokenizer: PreTrainedTokenizerBase | None) -> Tensor:
-        if self._ordinary is None:
-            ordinary = torch.ones(self.model.traits.size, dtype=torch.bool, device=self.device)
-            special = self.end_tokens + token_ids(self.model, "decoder_start", "pad", "bos")
-            if tokenizer is not None:
-                special += special_ids(tokenizer)
-                ordinary[len(tokenizer) :] = False
-            ordinary[[token for token in special if token < len(ordinary)]] = False
-            self._ordinary = ordinary
-        return self._ordinary
-
-
-@cache
-def cache_argument(forward: Callable[..., object]) -> str:
-    return "cache" if "cache" in inspect.signature(forward).parameters else "past_key_values"
+        ordinary = torch.ones(self.model.traits.size, dtype=torch.bool, device=self.device)
+        special = self.end_tokens + token_ids(self.model, "decoder_start", "pad", "bos")
+        if tokenizer is not None:
+            special += special_ids(tokenizer)
+            ordinary[len(tokenizer) :] = False
+        ordinary[[token for token in special if token < len(ordinary)]] = False
+        return ordinary
 
 
 class CachedSteps(DecoderState):

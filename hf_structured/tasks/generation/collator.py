@@ -14,7 +14,7 @@ from ...models.head import Head
 from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import Collator
-from .batch import limit_advice, position_limit
+from .batch import STATED_LIMITS, position_limit
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,8 @@ class GeneratorCollator(Collator):
         """`config` is that of the part of the model that reads the input."""
         super().__init__(model, tokenizer)
         self.limit = position_limit(config)
-        self.advice = limit_advice(config)
+        is_stated = any(getattr(config, name, None) for name in STATED_LIMITS)
+        self.advice = "" if is_stated else " max_positions raises this limit."  # the end of a refusal
 
     def training_rows(self, row: Row) -> list[Row]:
         """Train on every reference, not only a row's first."""

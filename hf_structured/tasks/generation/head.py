@@ -95,6 +95,7 @@ class StepwiseHead(Head):
     has_labels = False
     presets = PRESETS
     decoding_options = SETTINGS
+    defaults: ClassVar[Options] = {"normalization": "local", "longest_target": None, "max_positions": None}
     stock_limit = 20  # the new tokens that plain Transformers writes where nothing else says
 
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:

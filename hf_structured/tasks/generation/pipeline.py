@@ -9,7 +9,6 @@ from ...formats.references import Completion, References
 from ...messages import check_count
 from ...models.head import Options
 from ...objectives.bayes_risk import bayes_risks
-from ...objectives.costs import Cost
 from ...objectives.presets import build
 from ...objectives.rewards import as_cost
 from ...spaces.context import Context
@@ -65,7 +64,9 @@ class GeneratorPipeline(BatchedPipeline):
             found = self.model(**inputs, decoding=decoding, return_dict=True)
             best = zip(to_lists(found.decoded), found.truncated[:, 0].tolist(), strict=True)
             return [[(self._text(ids, is_cut), {})] for ids, is_cut in best]
-        cost = None if mbr is None else self._cost(mbr)
+        cost = None if mbr is None else as_cost(build("cost", mbr))
+        if cost:
+            cost.check(self.model.traits)
         k = max(count or 1, decoding.get("num_beams") or MBR_CANDIDATES) if cost else count
         found = self.model(**inputs, decoding={**decoding, "k": k}, return_dict=True)
         scores = found.log_probs if found.scores is None else found.scores
@@ -77,18 +78,15 @@ class GeneratorPipeline(BatchedPipeline):
             figures["risk"] = bayes_risks(cost, found.decoded, scores, context)
             order = figures["risk"].argsort(dim=1, stable=True)
         listed = {name: values.tolist() for name, values in figures.items()}
+        if cost:  # an output that a reward gives no value has no risk
+            listed["risk"] = [[None if risk == torch.inf else risk for risk in row] for row in listed["risk"]]
         results, truncated = [], found.truncated.tolist()
         for row, (outputs, places) in enumerate(zip(map(to_lists, found.decoded), order.tolist(), strict=True)):
             places = [place for place in places if listed["score"][row][place] != -torch.inf][: count or 1]
             texts = [self._text(outputs[i], truncated[row][i]) for i in places]
-            shown = [{name: _finite(listed[name][row][i]) for name in listed} for i in places]
+            shown = [{name: listed[name][row][i] for name in listed} for i in places]
             results.append(list(zip(texts, shown, strict=True)))
         return results
-
-    def _cost(self, given: object) -> Cost:
-        cost = as_cost(build("cost", given))
-        cost.check(self.model.traits)
-        return cost
 
     def _text(self, ids: list[int], is_cut: bool) -> str:
         return (Truncated if is_cut else Completion)(self.tokenizer.decode(ids, skip_special_tokens=True), ids)
@@ -99,8 +97,3 @@ class GeneratorPipeline(BatchedPipeline):
             {self.text_key: str(text), **figures, **({"truncated": True} if isinstance(text, Truncated) else {})}
             for text, figures in output[1] or [("", {})]
         ]
-
-
-def _finite(value: float) -> float | None:
-    """An output that a reward gives no value has no risk."""
-    return None if value == torch.inf else value

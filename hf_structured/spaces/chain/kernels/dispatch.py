@@ -2,14 +2,14 @@
 
 All take `emissions [batch, length, tags]`, `transitions [tags, tags]`, `start [tags]`, `end [tags]` and a boolean
 `mask [batch, length]`, on one device, all float32 or all float64. Transitions join consecutive kept positions.
+A backend is the module `cpu` or `cuda`, which have the same functions.
 """
 
 import functools
 import importlib
 import logging
 import os
-from collections.abc import Hashable
-from typing import Protocol, cast
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -24,24 +24,13 @@ logger = logging.getLogger(__name__)
 _TRIED_FIRST = ("cuda",)  # Triton may import, and still lack a C compiler or a recent GPU
 
 
-class Backend(Hashable, Protocol):
-    """A module of fused kernels. `cpu` says what each gives."""
-
-    def expectations(self, chain: Chain, marginals: bool, counts: bool, gold: Tensor | None = None) -> Tensors: ...
-    def covariances(self, chain: Chain, costs: Tensor) -> Tensors: ...
-    def sample(self, chain: Chain, uniforms: Tensor) -> Tensor: ...
-    def best_paths(self, chain: Chain, k: int) -> tuple[Tensor, Tensor]: ...
-    def score_paths(self, chain: Chain, tags: Tensor) -> Tensor: ...
-    def count_paths(self, chain: Chain, tags: Tensor, weights: Tensor) -> Tensors: ...
-
-
 def _fall_back(error: Exception) -> None:
     cause = f"{type(error).__name__}: {error}".splitlines()[0]
     logger.warning("Triton cannot run here (%s). The CRF uses plain torch, which is slower.", cause)
 
 
 @functools.cache
-def _load_backend(device_type: str) -> Backend | None:
+def _load_backend(device_type: str) -> ModuleType | None:
     if device_type not in ("cpu", "cuda") or os.environ.get("HF_STRUCTURED_REFERENCE_KERNELS") == "1":
         return None
     if device_type == "cuda":
@@ -50,11 +39,11 @@ def _load_backend(device_type: str) -> Backend | None:
         except Exception as error:
             _fall_back(error)
             return None
-    return cast(Backend, importlib.import_module(f".{device_type}", __package__))
+    return importlib.import_module(f".{device_type}", __package__)
 
 
 @functools.cache
-def _runs_on(backend: Backend, device: torch.device) -> bool:
+def _runs_on(backend: ModuleType, device: torch.device) -> bool:
     """Whether the backend counts the four paths of a tiny chain."""
     sizes = [1, 2, 2], [2, 2], [2], [2]
     emissions, *moves = (torch.zeros(size, dtype=torch.float32, device=device) for size in sizes)
@@ -79,7 +68,7 @@ def check_shapes(emissions: Tensor, transitions: Tensor, start: Tensor, end: Ten
         )
 
 
-def _backend(chain: Chain, per_path: Tensor | None = None) -> Backend | None:
+def _backend(chain: Chain, per_path: Tensor | None = None) -> ModuleType | None:
     """The fused backend for this chain, or None for the reference. Kernels check no bounds, so this must."""
     check_shapes(*chain)
     emissions, transitions, start, end, mask = chain
@@ -99,7 +88,7 @@ def _backend(chain: Chain, per_path: Tensor | None = None) -> Backend | None:
 
 
 def _split(per_position: Tensor, per_table: Tensor) -> Tensors:
-    """Backends return the gradients in the transitions, start and end as the rows of one table."""
+    """ModuleTypes return the gradients in the transitions, start and end as the rows of one table."""
     return per_position, per_table[:-2], per_table[-2], per_table[-1]
 
 

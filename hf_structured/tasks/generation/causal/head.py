@@ -39,13 +39,11 @@ class CausalHead(StepwiseHead):
     joins_outputs = True
     stock_limit = USUAL_NEW_TOKENS
     defaults: ClassVar[Options] = {
-        "normalization": "local",
+        **StepwiseHead.defaults,
         "prompt_format": "",
         "chat_template": "",
         "max_prompt_length": None,
         "end_tokens": None,
-        "longest_target": None,
-        "max_positions": None,
     }
 
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:
@@ -85,16 +83,13 @@ def _completion(tokens: Tensor, real: Tensor, labels: Tensor) -> Tensor:
             "hold the prompt and the completion, and labels are a copy with -100 on the prompt."
         )
     taught = (labels != PAD) & real & (real.cumsum(1) > 1)
-    if (real & _between(taught) & ~taught).any():
+    between = (taught.cumsum(1) > 0) & (taught.flip(1).cumsum(1).flip(1) > 0)
+    if (real & between & ~taught).any():
         raise ValueError(
             "A row's labels mark several stretches of text, and an objective compares one completion. "
             "Give a conversation as `messages`, and each of the assistant's turns trains as a row."
         )
     return taught
-
-
-def _between(marks: Tensor) -> Tensor:
-    return (marks.cumsum(1) > 0) & (marks.flip(1).cumsum(1).flip(1) > 0)
 
 
 class AutoStructuredModelForCausalLM(AutoHead):

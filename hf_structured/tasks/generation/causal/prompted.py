@@ -5,7 +5,6 @@ mask lets a token see just its ancestors, and its position is its depth. So the 
 however many candidates read them, and so do those of a prefix that candidates share.
 """
 
-import inspect
 from contextlib import AbstractContextManager, ExitStack
 
 import torch
@@ -16,18 +15,9 @@ from ....models.head import Batch, Head
 from ....models.input_places import input_at
 from ....models.sharding import is_sharded
 from ....spaces.decoder.space import prefix_ids
-from ....spaces.outputs import PAD, distinct, lengths, pack, trim
+from ....spaces.outputs import PAD, distinct, lengths, pack, places_in_runs, trim
 from ....spaces.steps import at_least_float32
-from ..batch import (
-    CachedSteps,
-    ContinuedLayer,
-    ModelBatch,
-    additive_mask,
-    cache_argument,
-    decoder_config,
-    position_limit,
-    takes_any_mask,
-)
+from ..batch import CachedSteps, ContinuedLayer, ModelBatch, additive_mask, takes_any_mask
 from ..hooks import blanking, evaluating, recomputes_layers
 
 USUAL_NEW_TOKENS = 256
@@ -49,7 +39,7 @@ class PromptedBatch(ModelBatch):
         super().__init__(model, prompts.device)
         self.prompts = self.openings = self.source_ids = prompts
         self.prompt_lengths = lengths(prompts)
-        limit = position_limit(decoder_config(model))
+        limit = self.position_limit
         if prompts.shape[1] >= limit:
             raise ValueError(
                 f"A prompt has {prompts.shape[1]} tokens, and the model reads {limit}, the completion included."
@@ -120,9 +110,7 @@ class CopiedSteps(CachedSteps):
     mask: Tensor
 
     def __init__(self, batch: PromptedBatch) -> None:
-        self.takes = inspect.signature(batch.model.stock_class.forward).parameters
-        self.cache_name = cache_argument(batch.model.stock_class.forward)
-        if self.cache_name not in self.takes:
+        if batch.cache_name not in batch.arguments:
             kind = batch.model.config.model_type
             raise ValueError(f"A {kind} model has no cache that a search could use. Use one such as Llama or Qwen.")
         super().__init__(batch)
@@ -140,14 +128,14 @@ class CopiedSteps(CachedSteps):
 
     def _read(self, new: Tensor) -> Tensor:
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -new.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": 1, self.cache_name: self.cache}
+        optional = {"position_ids": positions, "logits_to_keep": 1, self.batch.cache_name: self.cache}
         output = self.batch.model.stock_forward(
             input_ids=new.clamp(min=0),
             attention_mask=self.mask,
             use_cache=True,
-            **{name: value for name, value in optional.items() if name in self.takes},
+            **{name: value for name, value in optional.items() if name in self.batch.arguments},
         )
-        self.cache = output[self.cache_name]
+        self.cache = output[self.batch.cache_name]
         return at_least_float32(output.logits[:, -1])
 
     def select(self, parents: Tensor) -> None:
@@ -157,11 +145,6 @@ class CopiedSteps(CachedSteps):
 
 def reads_trees(model: Head) -> bool:
     return model.config.model_type in FAMILIES and takes_any_mask(model.config)
-
-
-def _slots(counts: Tensor, rows: Tensor) -> Tensor:
-    """The place of each entry in its row, for `rows` that are sorted and have `counts` entries each."""
-    return torch.arange(len(rows), device=rows.device) - (counts.cumsum(0) - counts)[rows]
 
 
 class _Buffered(ContinuedLayer):
@@ -195,7 +178,6 @@ class TreeBatch(PromptedBatch):
     def __init__(self, model: Head, prompts: Tensor) -> None:
         super().__init__(model, prompts)
         self.prompt_positions = torch.arange(prompts.shape[1], device=self.device).expand_as(prompts)
-        self.cache_name = cache_argument(model.stock_class.forward)
         self._needs_gradient = torch.is_grad_enabled()
         self._can_share = not self._needs_gradient or not (is_sharded(model) or recomputes_layers(model))
         self._shared: tuple[Tensor, Cache] | None = None
@@ -251,8 +233,7 @@ class TreeBatch(PromptedBatch):
         later = nn.functional.pad(steps[..., 1:], (1, 0))
         first, places = distinct(ids[later])
         rows, candidates, depths = later.nonzero()[first].T
-        counts = rows.new_zeros(batch).index_add_(0, rows, torch.ones_like(rows))
-        slots, width = _slots(counts, rows), max(int(counts.max()), 1)
+        slots, width = places_in_runs(rows)
 
         def laid_out(values: Tensor, fill: int = 0) -> Tensor:
             return values.new_full((batch, width), fill).index_put_((rows, slots), values)
@@ -297,11 +278,12 @@ class TreeSteps(CachedSteps):
             last, cache = self.batch.read_prompts()
             self.cache = Cache(layers=[_Buffered(layer) for layer in cache.layers])
             return at_least_float32(self.batch.project(last)).clone()
-        kept, self.rows, counts = self.rows.unique_consecutive(return_inverse=True, return_counts=True)
+        kept, self.rows = self.rows.unique_consecutive(return_inverse=True)
         if not kept.equal(torch.arange(len(self.positions), device=kept.device)):
             self.cache.reorder_cache(kept)
             self.positions = self.positions[kept]
-        place, width = (self.rows, _slots(counts, self.rows)), int(counts.max())
+        slots, width = places_in_runs(self.rows)
+        place = self.rows, slots
         # Where a row has fewer hypotheses than another, the spare places see only themselves.
         itself = torch.eye(width, dtype=torch.bool, device=kept.device).expand(len(kept), -1, -1)
         earlier = self.own.new_zeros(len(kept), width, self.own.shape[1]).index_put_(place, self.own)

@@ -4,14 +4,11 @@ import json
 from collections.abc import Iterator
 from functools import cached_property
 from os.path import commonprefix
-from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
+from transformers import PreTrainedTokenizerBase
 
 from ....formats.chats import Message, Row, tools_of, with_tools
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
 
 PLAIN_TEMPLATE = (
     "{% for message in messages %}{{ message['role'] | capitalize }}:\n{{ message['content'] }}"
@@ -45,7 +42,7 @@ def _thought(reply: Message) -> str:
 class ChatTemplate:
     """`columns` are those of the chat's row, which may give `tools` and `chat_template_kwargs`."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: str | None) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, template: str | None) -> None:
         self.tokenizer, self.template = tokenizer, template
         self._checked: set[str] = set()  # the shapes of the chats that it writes whole
 

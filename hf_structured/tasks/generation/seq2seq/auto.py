@@ -18,12 +18,7 @@ from .encoded import EncodedBatch
 
 class Seq2SeqHead(StepwiseHead, EncoderDecoderHead):
     head_name = "autoregressive"
-    defaults: ClassVar[Options] = {
-        "decoder": "autoregressive",
-        "normalization": "local",
-        "longest_target": None,
-        **EncoderDecoderHead.defaults,
-    }
+    defaults: ClassVar[Options] = {"decoder": "autoregressive", **StepwiseHead.defaults, **EncoderDecoderHead.defaults}
 
     def read_batch(self, inputs: Batch, labels: Tensor | None) -> tuple[EncodedBatch, Tensor | None]:
         return EncodedBatch(self, inputs), None if labels is None else trim(labels)

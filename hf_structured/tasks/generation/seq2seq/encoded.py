@@ -1,7 +1,7 @@
 """Any Transformers encoder-decoder, as the `Backbone` that the decoder's space works on."""
 
 import math
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -12,16 +12,7 @@ from ....models.head import Batch, Head
 from ....spaces.decoder.space import prefix_ids
 from ....spaces.outputs import PAD
 from ....spaces.steps import at_least_float32
-from ..batch import (
-    CachedSteps,
-    ContinuedLayer,
-    ModelBatch,
-    cache_argument,
-    decoder_config,
-    position_limit,
-    real_tokens,
-    token_ids,
-)
+from ..batch import CachedSteps, ContinuedLayer, ModelBatch, real_tokens, token_ids
 from ..hooks import blanking
 from .work_sharing import Packing, SharedKeys, has_dropout, has_shortcuts, packed, worth_packing
 
@@ -46,8 +37,7 @@ class EncodedBatch(ModelBatch):
         super().__init__(model, self.states.device)
         self.start_token = token_ids(model, "decoder_start", "bos", "pad")[0]
         self.filler = token_ids(model, "pad", "decoder_start", "bos")[0]
-        decoder_limit = getattr(model.config, "max_decoder_position_embeddings", None)
-        self.max_length = decoder_limit or position_limit(decoder_config(model))
+        self.max_length = getattr(model.config, "max_decoder_position_embeddings", None) or self.position_limit
 
         real = real_tokens(self.states[..., 0], self.mask)
         self.usual_limits = 2 * real.flatten(1).sum(1) + 32
@@ -64,9 +54,7 @@ class EncodedBatch(ModelBatch):
         if given.keys() & {"cache", "past_key_values"}:
             raise ValueError("Search and rescoring cannot start from a given cache, as prefix tuning needs. Use LoRA.")
         encoder = self.model.get_encoder()
-        with ExitStack() as hooks:
-            if worth_packing(self.model) and (packing := self._source_packing()):
-                hooks.enter_context(packed(encoder, packing))
+        with packed(encoder, self._source_packing()) if worth_packing(self.model) else nullcontext():
             return encoder(**given, return_dict=True)
 
     def check_trainable(self, gold: Tensor) -> None:
@@ -119,11 +107,6 @@ class EncodedBatch(ModelBatch):
         return {"decoder_input_ids": tokens, "use_cache": False, **self.sources(tokens.new_zeros(1))}
 
 
-def _run_length(rows: Tensor) -> int:
-    """The greatest n for which `rows` is made of runs of n equal entries."""
-    return math.gcd(*rows.unique_consecutive(return_counts=True)[1].tolist())
-
-
 class _ReorderedOnUpdate(ContinuedLayer):
     """A cache layer that reorders and appends in one copy, where the stock one makes two."""
 
@@ -138,10 +121,6 @@ class _ReorderedOnUpdate(ContinuedLayer):
         self.keys, self.values = _grown(self.keys, self.parents, keys), _grown(self.values, self.parents, values)
         self.parents = None
         return self.keys, self.values
-
-
-def _is_filled_plainly(layer: DynamicLayer) -> bool:
-    return type(layer) is DynamicLayer and layer.get_seq_length() > 0
 
 
 def _grown(past: Tensor, parents: Tensor, new: Tensor) -> Tensor:
@@ -169,7 +148,7 @@ class CachedDecoder(CachedSteps):
             self.mode.enter_context(self.keys.installed(batch.model.get_decoder()))
 
     def _advance(self, tokens: Tensor | None) -> Tensor:
-        model, name = self.batch.model, cache_argument(self.batch.model.stock_class.forward)
+        model, name = self.batch.model, self.batch.cache_name
         tokens = torch.full_like(self.rows, self.batch.start_token) if tokens is None else tokens
         inputs = {"decoder_input_ids": tokens.clamp(min=0)[:, None], name: self.cache, **self.sources}
         output = model.stock_forward(**inputs, use_cache=True)
@@ -179,12 +158,15 @@ class CachedDecoder(CachedSteps):
     def select(self, parents: Tensor) -> None:
         own = self.cache.self_attention_cache
         if self.shares_keys and parents.is_cpu:  # on a GPU the extra launch may cost more than the copy
-            own.layers = [_ReorderedOnUpdate(layer) if _is_filled_plainly(layer) else layer for layer in own.layers]
+            for index, layer in enumerate(own.layers):
+                if type(layer) is DynamicLayer and layer.get_seq_length():
+                    own.layers[index] = _ReorderedOnUpdate(layer)
         own.reorder_cache(parents)
         rows = self.rows[parents]
         if rows.equal(self.rows):  # beams of one source have the same keys and values, so a reordering leaves them
             return
-        width = _run_length(rows) if self.shares_keys else 1
+        # The greatest width for which `rows` is made of runs of that many equal entries.
+        width = math.gcd(*rows.unique_consecutive(return_counts=True)[1].tolist()) if self.shares_keys else 1
         self.cache.cross_attention_cache.reorder_cache(parents[::width] // self.keys.width)
         self.rows, self.sources, self.keys.width = rows, self.batch.sources(rows[::width]), width
 

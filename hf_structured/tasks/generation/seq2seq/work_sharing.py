@@ -85,10 +85,7 @@ class Packing:
             self.kept = self.kept[first]
         self.places = places.new_zeros(needed.numel()).masked_scatter_(needed.flatten(), places)
         self._last = needed, needed  # the latest input, and its packed form
-
-    @property
-    def saves_work(self) -> bool:
-        return 0 < len(self.kept) < 0.9 * len(self.places)
+        self.saves_work = 0 < len(self.kept) < 0.9 * len(self.places)
 
     def pack(self, _: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if args[0] is not self._last[0]:  # queries, keys and values have one input
@@ -101,13 +98,12 @@ class Packing:
 
 def worth_packing(model: Head) -> bool:
     # Packing adds kernel launches, which is what a GPU's small steps mostly consist of.
-    if is_compiled(model):
-        return False
-    return has_shortcuts(model) and model.device.type == "cpu" and model.config.d_model >= MIN_PACKED_WIDTH
+    is_able = model.device.type == "cpu" and has_shortcuts(model) and not is_compiled(model)
+    return is_able and model.config.d_model >= MIN_PACKED_WIDTH
 
 
 @contextmanager
-def packed(stack: nn.Module, own: Packing, source: Packing | None = None) -> Iterator[None]:
+def packed(stack: nn.Module, own: Packing | None, source: Packing | None = None) -> Iterator[None]:
     """Pack the linear layers of an encoder or decoder: by `source` those that read the encoder's states."""
     with ExitStack() as hooks:
         for path, module in stack.named_modules():
