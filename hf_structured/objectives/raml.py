@@ -20,11 +20,6 @@ from .text_costs import EditDistance
 DEFAULT_RATE = 0.05
 
 
-def _price(rate: float, alternatives: int) -> float:
-    """The cost / τ of one edit at which a position with that many alternatives changes with probability `rate`."""
-    return math.log(max(alternatives, 1) * (1 - rate) / rate)
-
-
 @dataclass(frozen=True)
 class RAML(Objective):
     """The likelihood of outputs drawn in proportion to exp(-c(Y) / τ), the gold included (Norouzi et al. 2016).
@@ -90,7 +85,9 @@ class RAML(Objective):
         by_edits = self._by_edits(space.traits)
         k = self.samples or (1 if direct else 4)
         # An edit script can also insert any token, which doubles the alternatives.
-        price = _price(self.corruption_rate or DEFAULT_RATE, space.alternatives * (2 if by_edits else 1))
+        alternatives = max(space.alternatives * (2 if by_edits else 1), 1)
+        rate = self.corruption_rate or DEFAULT_RATE
+        price = math.log(alternatives * (1 - rate) / rate)  # the cost / τ of an edit at which that share changes
         inverse_temperature = price / self.cost.scale if self.temperature is None else 1 / self.temperature
         if by_edits:
             outputs, edits = cast(DecoderSpace, space).edited(gold, k, self.cost.scale * inverse_temperature)

@@ -79,11 +79,13 @@ class Beam:
 
     def __call__(self, space: Space, gold: Tensor, cost: Cost | None = None) -> Candidates:
         costs = cost.bound(space.context) if isinstance(cost, TokenCost) else None
+        if not isinstance(space, DecoderSpace):
+            return Candidates(space, gold, cost, *space.beam(self.k, gold, costs))
         if self.early_update:
-            outputs, scores, prefix = cast(DecoderSpace, space).early_beam(self.k, gold, costs)
+            outputs, scores, prefix = space.early_beam(self.k, gold, costs)
             return Candidates(space, cast(Tensor, prefix), cost, outputs, scores)
         if self.refresh_every > 1 and space.context.kept_lists is not None:
-            outputs, scores = self._kept_or_new(cast(DecoderSpace, space), gold, costs, space.context.kept_lists)
+            outputs, scores = self._kept_or_new(space, gold, costs, space.context.kept_lists)
             return Candidates(space, gold, cost, outputs, scores, self.normalize_length, stale=True)
         outputs, scores = space.beam(self.k, gold, costs, self.normalize_length)
         return Candidates(space, gold, cost, outputs, scores, self.normalize_length)

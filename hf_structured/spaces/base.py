@@ -52,9 +52,7 @@ class Space(ABC):
         """`k` independent draws from the model."""
 
     @abstractmethod
-    def beam(
-        self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> tuple[Tensor, Tensor]:
         """Up to `k` distinct outputs that are high in score plus `costs`, and their plain scores `[batch, k]`.
 
         Nothing is differentiable. A missing output scores -inf.
@@ -153,9 +151,7 @@ class ExactSpace(Space):
     def likelihood(self, gold: Tensor) -> Tensor:
         return self.log_partition() - self.gold_score(gold) if gold.dim() == 2 else -self.log_prob(gold)
 
-    def beam(
-        self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> tuple[Tensor, Tensor]:
         if costs is None:
             return self.topk(k)
         outputs, scores = self.shifted(self.position_costs(gold, costs)).topk(k)

@@ -10,7 +10,7 @@ from torch import Tensor
 Tensors = tuple[Tensor, ...]
 _PullBack = Callable[..., Tensors]
 _State = TypeVar("_State")
-_Function = TypeVar("_Function", bound=Callable[..., object])
+Function = TypeVar("Function", bound=Callable[..., object])
 _Backward = tuple[Callable[..., Tensor], _PullBack | None, int]
 
 
@@ -66,11 +66,16 @@ def attach(
     return _Attached.apply((plain, pull_back, len(inputs)), found, *inputs)
 
 
-def when_traced(traced: Callable[..., object], eager: _Function) -> _Function:
+def when_traced(traced: Callable[..., object], eager: Function) -> Function:
     """`eager`, but `traced` under `torch.compile` and `torch.export`."""
 
     @functools.wraps(eager)
     def call(*arguments: object) -> object:
         return (traced if torch.compiler.is_compiling() else eager)(*arguments)
 
-    return cast(_Function, call)
+    return cast(Function, call)
+
+
+def untraced(function: Function) -> Function:
+    """Keep `torch.compile` out of a kernel, without importing the compiler for those who do not use it."""
+    return when_traced(lambda *arguments: torch.compiler.disable(function)(*arguments), function)

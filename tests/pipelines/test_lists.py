@@ -21,12 +21,31 @@ def pipe(request):
     return hs.pipeline(model.task, model, tiny.tokenizer(), max_new_tokens=6)
 
 
-def k_best(pipe, text, k):
+def heads_list(pipe, text, k):
     """The head's own list for one text: ids, texts and scores."""
     ids = torch.tensor([pipe.preprocess(text).features["input_ids"]])
     found = pipe.model.k_best(k, input_ids=ids, max_new_tokens=6)
     outputs, scores = decoders.listed(found.tokens[0]), getattr(found, "scores", found.log_probs)[0].tolist()
     return outputs, [pipe.tokenizer.decode(ids, skip_special_tokens=True) for ids in outputs], scores
+
+
+def k_best(pipe, text, k):
+    """The same, with only the first output of each text."""
+    outputs, texts, scores = heads_list(pipe, text, k)
+    firsts = sorted({texts.index(one) for one in texts})
+    return [[values[place] for place in firsts] for values in (outputs, texts, scores)]
+
+
+@pytest.mark.parametrize("mbr", [None, "chrf"])
+def test_a_text_in_several_tokenizations_is_listed_once_with_its_best_score(pipe, mbr):
+    repeats = 0
+    for text, entries in zip(TEXTS, pipe(TEXTS, top_k=6, num_beams=6, mbr=mbr), strict=True):
+        _, texts, scores = heads_list(pipe, text, 6)
+        best = {one: max(score for other, score in zip(texts, scores, strict=True) if other == one) for one in texts}
+        assert len(entries) == len(best)
+        assert {entry["generated_text"]: entry["score"] for entry in entries} == pytest.approx(best, abs=1e-4)
+        repeats += len(texts) - len(best)
+    assert repeats
 
 
 def test_a_list_begins_with_the_prediction_and_is_the_same_in_a_batch(pipe):

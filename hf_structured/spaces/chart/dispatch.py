@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..compiled import Array
-from ..derivatives import Tensors, attach, wants_gradient, when_traced
+from ..derivatives import Tensors, attach, untraced, wants_gradient
 from ..semirings import Log, Max, RecordedLog
 from . import reference
 from .arrays import ArrayChart, ForcedSpan
@@ -19,12 +19,6 @@ from .outputs import Outputs
 from .reference import Chart
 
 _Result = TypeVar("_Result")
-_Function = TypeVar("_Function", bound=Callable[..., object])
-
-
-def _untraced(function: _Function) -> _Function:
-    """Keep `torch.compile` out of the kernels, without importing the compiler for those who do not use it."""
-    return when_traced(lambda *arguments: torch.compiler.disable(function)(*arguments), function)
 
 
 def is_fused(chart: Chart) -> bool:
@@ -45,7 +39,7 @@ def _tensor(chart: Chart, array: Array) -> Tensor:
     return torch.from_numpy(array).to(chart.scores.dtype).to(chart.scores.device)
 
 
-@_untraced
+@untraced
 def answer(question: Callable[[Chart], _Result], chart: Chart) -> _Result:
     """Where "no span" scores -inf, which the Numba kernels refuse, a softened chart answers."""
     with contextlib.suppress(ForcedSpan):
@@ -103,7 +97,7 @@ def log_partition(chart: Chart) -> Tensor:
     return attach(found[: 2 if chart.rules is None else 3], _recorded_likelihood, chart, _weighted)
 
 
-@_untraced
+@untraced
 def likelihood(chart: Chart, gold: Tensor) -> Tensor:
     """`[batch]` for `gold` `[batch, length, width]`."""
     if is_fused(chart) and wants_gradient(chart):
@@ -154,7 +148,7 @@ def _listed(chart: Chart, outputs: Tensor) -> Outputs:
     return Outputs(outputs.numpy(), chart.lengths.numpy(), chart.rooted.numpy(), chart.scores.shape[3])
 
 
-@_untraced
+@untraced
 def output_scores(chart: Chart, outputs: Tensor) -> Tensor:
     """`[batch, k]` for `outputs` `[batch, k, length, width]`; -inf for those that are no outputs of the chart.
 

@@ -183,9 +183,7 @@ class SpanChart(ExactSpace):
         return torch.nn.functional.embedding(gold.where(gold != PAD, len(labels)), table)
 
     @torch.no_grad()
-    def beam(
-        self, k: int, gold: Tensor, costs: TokenCosts | None = None, normalize_length: bool = False
-    ) -> tuple[Tensor, Tensor]:
+    def beam(self, k: int, gold: Tensor, costs: TokenCosts | None = None) -> tuple[Tensor, Tensor]:
         return ExactSpace.beam(self.replaced(_is_flat=gold.dim() == 2), k, gold, costs)
 
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:

@@ -32,6 +32,7 @@ class GeneratorPipeline(BatchedPipeline):
 
     Args:
         num_return_sequences: List this many outputs, each with its `score` and `log_prob`. `top_k` says the same.
+            A text that the search finds in several tokenizations is listed once, so a list may be shorter.
         mbr: A cost or its name. The `num_beams` best outputs, 8 by default, are ordered by their expected cost
             against each other, which is given as `risk`. With a reward, they are ordered by it.
 
@@ -67,25 +68,26 @@ class GeneratorPipeline(BatchedPipeline):
         cost = None if mbr is None else as_cost(build("cost", mbr))
         if cost:
             cost.check(self.model.traits)
-        k = max(count or 1, decoding.get("num_beams") or MBR_CANDIDATES) if cost else count
+        k = max(count or 1, decoding.get("num_beams") or (MBR_CANDIDATES if cost else 1))
         found = self.model(**inputs, decoding={**decoding, "k": k}, return_dict=True)
+        lists = zip(found.decoded, found.truncated.tolist(), strict=True)
+        texts = [list(map(self._text, to_lists(outputs), is_cut)) for outputs, is_cut in lists]
         scores = found.log_probs if found.scores is None else found.scores
-        figures, order = {"score": scores}, torch.arange(scores.shape[1]).expand_as(scores)
+        is_repeat = [[text in row[:place] for place, text in enumerate(row)] for row in texts]  # the best comes first
+        scores = scores.masked_fill(torch.tensor(is_repeat, device=scores.device), -torch.inf)
+        figures, order = {"score": scores.tolist()}, torch.arange(scores.shape[1]).expand_as(scores)
         if self.model.traits.normalized or self.model.traits.exact:
-            figures["log_prob"] = found.log_probs
+            figures["log_prob"] = found.log_probs.tolist()
         if cost:
             context = Context(tokenizer=self.tokenizer, references=[row.source for row in rows])
-            figures["risk"] = bayes_risks(cost, found.decoded, scores, context)
-            order = figures["risk"].argsort(dim=1, stable=True)
-        listed = {name: values.tolist() for name, values in figures.items()}
-        if cost:  # an output that a reward gives no value has no risk
-            listed["risk"] = [[None if risk == torch.inf else risk for risk in row] for row in listed["risk"]]
-        results, truncated = [], found.truncated.tolist()
-        for row, (outputs, places) in enumerate(zip(map(to_lists, found.decoded), order.tolist(), strict=True)):
-            places = [place for place in places if listed["score"][row][place] != -torch.inf][: count or 1]
-            texts = [self._text(outputs[i], truncated[row][i]) for i in places]
-            shown = [{name: listed[name][row][i] for name in listed} for i in places]
-            results.append(list(zip(texts, shown, strict=True)))
+            risks = bayes_risks(cost, found.decoded, scores, context)
+            order = risks.argsort(dim=1, stable=True)
+            # An output that a reward gives no value has no risk.
+            figures["risk"] = [[None if risk == torch.inf else risk for risk in row] for row in risks.tolist()]
+        results = []
+        for row, places in enumerate(order.tolist()):
+            places = [place for place in places if figures["score"][row][place] != -torch.inf][: count or 1]
+            results.append([(texts[row][i], {name: figures[name][row][i] for name in figures}) for i in places])
         return results
 
     def _text(self, ids: list[int], is_cut: bool) -> str:

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from ...formats.corpus import Corpus, Row
 from ...formats.readers.inputs import source_inputs
-from ...formats.references import Completion, References
+from ...formats.references import Completion
 from ...messages import first_few
-from ..base import Answer, Report, Task
+from ..base import Report, Task
 from ..counts import Counts, Scores
 from ..inference.predictor import Option, Predictor, Record
 from .text_metrics import Truncated, text_counts, text_summary
@@ -147,9 +147,6 @@ class Generator(Task):
         """The columns of a row that the model reads."""
         raise NotImplementedError
 
-    def references_of(self, row: Row) -> References:
-        raise NotImplementedError
-
     def judged_by(self, reward: Reward | None) -> Generator:
         if reward is None:
             return self
@@ -170,9 +167,6 @@ class Generator(Task):
         self, model: Head, tokenizer: PreTrainedTokenizerBase | None, ids: list[int], predicted: list[int]
     ) -> list[str]:
         return [self.answer(model, tokenizer, ids)]
-
-    def gold_answers(self, corpus: Corpus) -> list[Answer]:
-        return [self.references_of(row) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[str], gold: Sequence[Sequence[str]], scheme: str) -> list[Counts]:
         rows = text_counts(predicted, gold) if self.reward is None else _rewarded(self.reward, predicted, gold)
@@ -196,4 +190,4 @@ class Generator(Task):
         return "chrf" if has_tokenizer else "exact_match"  # BLEU is 0 for outputs of under four words
 
     def describe(self, corpus: Corpus) -> Report:
-        return {"references": sum(map(len, self.gold_answers(corpus)))}
+        return {"references": sum(len(references or ()) for references in self.gold_answers(corpus))}

@@ -5,15 +5,14 @@ An eager call skips the operator, whose dispatch would cost as much as a small c
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from ...derivatives import FunctionCtx, when_traced
+from ...derivatives import Function, FunctionCtx, when_traced
 
-_Function = TypeVar("_Function", bound=Callable[..., object])
 _SCORES = 4  # the leading arguments that take a gradient: emissions, transitions, start and end
 
 
@@ -27,10 +26,10 @@ def _operator(name: str, function: Callable[..., object], empty: Callable[..., o
     return operator
 
 
-def opaque(empty: Callable[..., object]) -> Callable[[_Function], _Function]:
+def opaque(empty: Callable[..., object]) -> Callable[[Function], Function]:
     """For a function without gradient. `empty` takes its arguments, and gives empty tensors shaped as its result."""
 
-    def decorate(function: _Function) -> _Function:
+    def decorate(function: Function) -> Function:
         operator = _operator(function.__name__, function, empty)
 
         def detached(*arguments: Tensor) -> object:
@@ -41,10 +40,10 @@ def opaque(empty: Callable[..., object]) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def differentiable(empty: Callable[..., Tensor]) -> Callable[[_Function], _Function]:
+def differentiable(empty: Callable[..., Tensor]) -> Callable[[Function], Function]:
     """Likewise, with first derivatives. The backward pass runs the function again, under autograd."""
 
-    def decorate(function: _Function) -> _Function:
+    def decorate(function: Function) -> Function:
         def gradients(grad: Tensor, arguments: list[Tensor]) -> list[Tensor]:
             # Inside an operator, torch has switched autograd off.
             autograd = torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False)

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 from ....formats.corpus import Corpus, Row
 from ....formats.readers.pairs import read_prompts
-from ....formats.references import References
 from ...analysis.findings import finding
-from ...base import Report, lazily
+from ...base import Answer, Report, lazily
 from ...inference.predictor import Option, Record
 from ..task import Generator, GeneratorPredictor, keeping_columns
 from .examples import WRITTEN, gold_of, references_of, reply_of
@@ -55,8 +54,8 @@ class TextGeneration(Generator):
         prompt = references_of(row).prompt
         return {"messages" if isinstance(prompt, list) else "source" if "source" in row else "prompt": prompt}
 
-    def references_of(self, row: Row) -> References:
-        return gold_of(row)[0]
+    def gold_answers(self, corpus: Corpus) -> list[Answer]:
+        return [gold_of(row)[0] for row in corpus.rows]
 
     def record_conventions(self, model: Head, tokenizer: PreTrainedTokenizerBase, rows: Iterable[Row]) -> None:
         """The form of a prompt, and the tokens that end a completion. An adapter saves no generation config."""

@@ -11,7 +11,7 @@ from ....formats.corpus import Corpus, Row
 from ....formats.readers.pairs import read_open_pairs, read_pairs
 from ....formats.references import References
 from ...analysis.findings import finding, input_fit, token_ids, with_examples
-from ...base import Report, lazily
+from ...base import Answer, Report, lazily
 from ...inference.predictor import Option
 from ..task import Generator, GeneratorPredictor, columns_of, keeping_columns, reference_texts
 
@@ -76,8 +76,8 @@ class Seq2Seq(Generator):
     def inputs_of(self, row: Row) -> Row:
         return {"source": row["source"]}
 
-    def references_of(self, row: Row) -> References:
-        return References(reference_texts(row), row["source"], columns_of(row))
+    def gold_answers(self, corpus: Corpus) -> list[Answer]:
+        return [References(reference_texts(row), row["source"], columns_of(row)) for row in corpus.rows]
 
     def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
         from ..batch import position_limit
