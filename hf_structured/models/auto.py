@@ -28,7 +28,7 @@ from .locating import (
     read_config,
     saved_config,
 )
-from .sharding import is_sharded, load_whole_weights
+from .sharding import load_whole_weights
 
 logger = logging.getLogger(__name__)
 
@@ -242,11 +242,7 @@ def _relabel(model: Head, old: list[str], saved: dict[str, Tensor], missing_keys
             places.movedim(axis, 0)[fresh] = False
         if source.numel() == places.sum():  # unless its other sizes changed with the labels
             weights[name] = weight.masked_scatter(places, source).to(target.device, target.dtype)
-    if is_sharded(model):
-        load_whole_weights(model, weights)
-    else:
-        for name, weight in weights.items():
-            model.get_parameter(name).copy_(weight)
+    load_whole_weights(model, weights)
     restored = {name.rpartition(".")[0] for name in weights}
     model.new_modules = tuple(name for name in model.new_modules if name not in restored)
     if fresh:

@@ -1,7 +1,7 @@
 """What every head adds to a Transformers task class."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -19,7 +19,6 @@ from ..spaces.context import Context, Traits
 from .adapters import keep_head
 from .classes import HEADS
 from .compat import require_private_names
-from .layout import LAYOUT_INPUTS, require_layout
 from .remote import NOTICE, OpensInTransformers
 from .sharding import gather_on_main_device, with_own_modules
 
@@ -35,6 +34,18 @@ FORMAT_VERSION = 3
 TRAINING_RECORDS = ("training", "calibration", "trained_on", "without_layout")
 RECORDS = ("format_version", "task", "head", *TRAINING_RECORDS)
 """The entries of `config.structured` that the library writes; the others are the head's options."""
+
+LAYOUT_INPUTS = ("bbox", "xpath_tags_seq")  # on a page, as for LayoutLM and LiLT; in a web page, for MarkupLM
+
+
+def require_layout(needed: Collection[str], given: Collection[str] = ()) -> None:
+    """Without the input that says where each token stands, Transformers puts them all in one place."""
+    if missing := [name for name in needed if name not in given]:
+        name = missing[0]
+        raise ValueError(
+            f"This backbone needs {name}, the place of each token, which text and rows of words do not supply. "
+            f"Give tokenized rows with {name} to StructuredTrainer or model.decode, or use a backbone for plain text."
+        )
 
 
 @cache

@@ -42,13 +42,13 @@ def reshard(model: nn.Module) -> None:
 
 @torch.no_grad()
 def load_whole_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """Load unsharded `weights`, which every rank holds, into a sharded model."""
-    from torch.distributed.tensor import DTensor, distribute_tensor
-
+    """Load unsharded `weights`, which every rank holds, into a model that may be sharded."""
     for name, target in model.state_dict().items():
         if (value := weights.get(name)) is None:  # tied weights are saved once
             continue
-        if isinstance(target, DTensor):
+        if hasattr(target, "placements"):  # a shard
+            from torch.distributed.tensor import distribute_tensor
+
             value = distribute_tensor(value, target.device_mesh, target.placements, src_data_rank=None)
         local_part(target).copy_(local_part(value))
 

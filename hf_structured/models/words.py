@@ -54,8 +54,9 @@ class WordEncoder:
             self._inner_cache[text] = (both[len(lead) :] if both[: len(lead)] == lead else alone) or self.placeholder
         return self._inner_cache[text], 0
 
-    def __call__(self, words: Sequence[str]) -> dict[str, list[int]]:
-        """`input_ids`, `attention_mask` and `word_mask` for one row, never truncated."""
+    def __call__(self, own: Sequence[str], before: Sequence[str] = (), after: Sequence[str] = ()) -> Row:
+        """`input_ids` and `attention_mask` for one row in its context, never truncated, and its `own` `word_mask`."""
+        words = [*before, *own, *after]
         check_size(words=len(words))
         if wrong := [word for word in words if not isinstance(word, str)]:
             raise ValueError(f"Words must be strings, and {wrong[0]!r} is not")
@@ -72,7 +73,7 @@ class WordEncoder:
             input_ids += ids
         input_ids += self.closing
         word_mask = [0] * len(input_ids)
-        for position in positions:
+        for position in positions[len(before) : len(before) + len(own)]:
             word_mask[position] = 1
         return {"input_ids": input_ids, "attention_mask": [1] * len(input_ids), "word_mask": word_mask}
 

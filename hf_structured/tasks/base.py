@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -13,7 +13,6 @@ from ..formats.corpus import Corpus, Row
 from ..formats.schemes import Span
 from .counts import Counts, Scores, check_sizes, label_table, total
 from .inference.predictor import Predictor
-from .words.open_types import SomeTypes
 
 if TYPE_CHECKING:
     from transformers import Pipeline, PreTrainedConfig, PreTrainedTokenizerBase
@@ -147,14 +146,7 @@ class Task(ABC):
         whole = [index for index, answer in enumerate(gold) if answer is not None]
         if len(whole) < len(gold):
             logger.warning("%d partly labelled rows are left out of the scores.", len(gold) - len(whole))
-        pairs = [self.scored_pair(predicted[index], gold[index]) for index in whole]
-        return self.tallies([found for found, _ in pairs], [wanted for _, wanted in pairs], scheme)
-
-    def scored_pair(self, predicted: Answer, gold: Answer) -> tuple[Answer, Answer]:
-        """Both sides without the types that the gold is not annotated for."""
-        if not isinstance(gold, SomeTypes):
-            return predicted, gold
-        return self.only_types(predicted, gold.types), self.only_types(gold.answer, gold.types)
+        return self.tallies([predicted[index] for index in whole], [gold[index] for index in whole], scheme)
 
     def score(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str = "plain") -> Scores:
         """The scores of training, `evaluate`, `compare` and the card; the `rows` scored; and any `labels`' table."""
@@ -173,9 +165,6 @@ class Task(ABC):
     pseudo_label_open_types: Callable[..., list[Row]]  # (model, tokenizer, rows), where the model is confident
 
     def spans_of(self, answer: Answer, scheme: str) -> list[Span]:
-        raise NotImplementedError
-
-    def only_types(self, answer: Answer, types: Collection[str]) -> Answer:
         raise NotImplementedError
 
     # For `inspect`.

@@ -8,8 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..formats.corpus import Row
-from ..models.head import Batch, Head
-from ..models.layout import require_layout
+from ..models.head import Batch, Head, require_layout
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD
 
@@ -39,9 +38,12 @@ class Collator:
 
     def survey(self, rows: Iterable[Row]) -> Traits:
         """Read a whole data set before training: refuse bad rows, report altered ones, say what its gold is like."""
-        for _ in self._numbered(rows, self.features):
+        for _ in self._numbered(rows, self.check):
             pass
         return self.traits
+
+    def check(self, row: Row) -> None:
+        self.features(row)
 
     def training_rows(self, row: Row) -> list[Row]:
         """The rows that one row of the data trains as."""

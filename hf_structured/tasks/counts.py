@@ -6,6 +6,7 @@ from typing import Any
 
 Counts = Counter[Any]
 Scores = dict[str, Any]
+SIDES = ("right", "found", "wanted")
 
 
 def check_sizes(predictions: Sized, references: Sized) -> None:
@@ -23,9 +24,9 @@ def total(rows: Iterable[Counts]) -> Counts:
 
 
 def match_counts(found: Collection[Sequence[Hashable]], wanted: Collection[Sequence[Hashable]]) -> Counts:
-    """Right, found and wanted items by label. An item is a label followed by its place."""
-    sides = {"right": set(found) & set(wanted), "found": found, "wanted": wanted}
-    return Counter((side, item[0]) for side, items in sides.items() for item in items)
+    """Right, found and wanted items by label. An item is a label followed by its place, and may repeat."""
+    sides = zip(SIDES, ((Counter(found) & Counter(wanted)).elements(), found, wanted), strict=True)
+    return Counter((side, item[0]) for side, items in sides for item in items)
 
 
 def ratio(part: float, whole: float) -> float:
@@ -37,17 +38,18 @@ def f1_scores(right: int, found: int, wanted: int) -> Scores:
 
 
 def micro_f1(counts: Counts) -> Scores:
-    sides = ("right", "found", "wanted")
-    return f1_scores(*(sum(number for key, number in counts.items() if key[0] == side) for side in sides))
+    return f1_scores(*(sum(number for key, number in counts.items() if key[0] == side) for side in SIDES))
+
+
+def label_scores(counts: Counts, label: str) -> Scores:
+    """`precision`, `recall`, `f1` and `support`."""
+    return f1_scores(*(counts[side, label] for side in SIDES)) | {"support": counts["wanted", label]}
 
 
 def label_table(counts: Counts) -> dict[str, Scores]:
-    """`precision`, `recall`, `f1` and `support` for each label that is predicted or gold."""
-    return {
-        label: f1_scores(counts["right", label], counts["found", label], counts["wanted", label])
-        | {"support": counts["wanted", label]}
-        for label in sorted({key[1] for key, n in counts.items() if n and key[0] in ("found", "wanted")})
-    }
+    """The scores of each label that is predicted or gold."""
+    labels = {key[1] for key, number in counts.items() if number and key[0] in SIDES}
+    return {label: label_scores(counts, label) for label in sorted(labels)}
 
 
 def figures(scores: Scores) -> dict[str, float]:

@@ -6,8 +6,7 @@ from typing import Any
 from transformers import Pipeline, PreTrainedTokenizerBase
 
 from ..models.compat import require_private_names
-from ..models.head import Batch, Head
-from ..models.layout import require_layout
+from ..models.head import Batch, Head, require_layout
 from . import collator_for
 from .inference.batching import Batching, Encoded
 

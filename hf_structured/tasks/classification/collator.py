@@ -1,13 +1,10 @@
 """Labelled texts as batches."""
 
-from collections.abc import Iterable
-
 from transformers import PreTrainedTokenizerBase
 
 from ...formats.corpus import Row
 from ...formats.text.words import checked_text
 from ...models.head import Head
-from ...spaces.context import Traits
 from ..collator import Collator
 
 ENCODING = {"return_special_tokens_mask": True, "verbose": False}
@@ -36,11 +33,6 @@ class TextCollator(Collator):
         pair = row.get("text_pair") or None
         return dict(self.tokenizer(checked_text(row["text"]), pair and checked_text(pair), **ENCODING))
 
-    def _check(self, row: Row) -> None:
+    def check(self, row: Row) -> None:
         if "labels" not in self.features(row):
             raise ValueError(f"There is no 'label'; the row has {list(row)}")
-
-    def survey(self, rows: Iterable[Row]) -> Traits:
-        for _ in self._numbered(rows, self._check):
-            pass
-        return self.traits

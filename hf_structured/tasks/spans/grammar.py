@@ -14,6 +14,7 @@ from ...formats.trees import INTENT, ROOTS, SLOT, are_intents_and_slots, outer_f
 from ...messages import check_count, check_known, first_few, unknown
 from ..analysis.findings import finding
 from ..base import Report
+from .span_metrics import spans_of
 
 logger = logging.getLogger(__name__)
 
@@ -227,8 +228,9 @@ def report_losses(fits: Iterable[tuple[Fit, str]]) -> None:
         )
 
 
-def loss_findings(corpus: Corpus, fits: list[Fit], causes: Iterable[str]) -> Report:
+def loss_findings(corpus: Corpus, grammar: Grammar, causes: Iterable[str]) -> Report:
     """For `inspect`: the rows with each kind of loss, and how many `spans` that is."""
+    fits = [grammar.fit(spans_of(row), len(row["tokens"])) for row in corpus.rows]
     counts = {cause: [sum(why == cause for why, _ in fit.lost) for fit in fits] for cause in causes}
     return {
         cause: finding(corpus, f"rows with {LOSSES[cause]} ({sum(lost):,} in all)", lost, spans=sum(lost))

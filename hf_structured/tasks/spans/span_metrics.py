@@ -11,12 +11,11 @@ from ...formats.corpus import Row
 from ...formats.schemes import Span
 from ...formats.trees import ROOTS, checked_spans, outer_first
 from ..base import Answer
-from ..counts import Counts, Scores, f1_scores, micro_f1, ratio
+from ..counts import SIDES, Counts, Scores, f1_scores, match_counts, micro_f1, ratio
 
 # As in evalb's COLLINS.prm.
 _PUNCTUATION = frozenset([",", ":", "``", "''", "."])
 _SAME = {"PRT": "ADVP"}
-_SIDES = ("right", "found", "wanted")
 
 
 def gold_of(row: Row) -> Answer:
@@ -44,27 +43,22 @@ def _brackets(spans: list[Span], pos: Sequence[str]) -> list[Span]:
     return [span for span in moved if span.start < span.end and span.label not in ROOTS]
 
 
-def _sides(found: list[Span], wanted: list[Span]) -> dict[str, Counter[Span]]:
-    """A span that stands twice, as in a unary chain, counts twice."""
-    return dict(zip(_SIDES, (Counter(found) & Counter(wanted), Counter(found), Counter(wanted)), strict=True))
-
-
 def row_counts(predicted: Answer, gold: Answer) -> Counts:
+    """A span that stands twice, as in a unary chain, counts twice."""
     found, wanted = spans_of(predicted), spans_of(gold)
-    sides = _sides(found, wanted)
-    counts: Counts = Counter((side, span.label) for side, spans in sides.items() for span in spans.elements())
-    counts["rows", "all"], counts["rows", "right"] = 1, int(sides["found"] == sides["wanted"])
+    counts = match_counts(found, wanted)
+    counts["rows", "all"], counts["rows", "right"] = 1, int(Counter(found) == Counter(wanted))
     parts = {"inner": [inner_spans(found), inner_spans(wanted)]}
     if isinstance(gold, Mapping) and gold.get("pos"):
         parts["brackets"] = [_brackets(spans, gold["pos"]) for spans in (found, wanted)]
         counts["rows", "trees"] = 1
-    counts.update({(part, side): n.total() for part, pair in parts.items() for side, n in _sides(*pair).items()})
+    counts.update((part, side) for part, pair in parts.items() for side, _ in match_counts(*pair).elements())
     return counts
 
 
 def summary(counts: Counts) -> Scores:
     def f1(part: str) -> float:
-        return f1_scores(*(counts[part, side] for side in _SIDES))["f1"]
+        return f1_scores(*(counts[part, side] for side in SIDES))["f1"]
 
     scores = micro_f1(counts) | {"inner_f1": f1("inner")}
     scores["exact_match"] = ratio(counts["rows", "right"], counts["rows", "all"])

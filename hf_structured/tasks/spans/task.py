@@ -1,28 +1,88 @@
-"""The span task."""
+"""The span task, with its part in `predict` and `evaluate`."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus
-from ...formats.readers.nested import read_nested
-from ...formats.schemes import HOLDS, Span
+from ...formats.io.files import STANDARD_INPUT
+from ...formats.readers.nested import ORIGIN, read_nested, read_parses
+from ...formats.registry import ANNOTATION_FORMATS
+from ...formats.schemes import CHART, HOLDS, Span
 from ...formats.text.resplitting import keeping_texts
 from ...formats.trees import as_records
+from ..analysis.calibration import Calibration
 from ..base import Answer, Report, lazily
 from ..counts import Counts, Scores
+from ..inference.predictor import Option, Record
 from ..words.open_types import ANNOTATED
+from ..words.predictor import WordPredictor
 from ..words.task import WordTask, whole_gold
-from . import span_metrics as scores
-from .grammar import FLAT, LOSSES, NESTED, TREE, Grammar, chains_of, grammar_of, loss_findings
-from .predictor import ChartPredictor
+from .grammar import FLAT, LOSSES, NESTED, TREE, chains_of, grammar_of, loss_findings, report_losses
+from .span_metrics import gold_of, inner_spans, row_counts, spans_of, summary
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
     from ...models.head import Head, Options
+    from .pipeline import Output, SpanFinder
+
+_LEAST_DOUBT = 1e-4  # a span that is less probable does not lower a row's certainty
+
+
+class ChartPredictor(WordPredictor):
+    options = WordPredictor.options | {
+        "intents": Option("gold", str, "the column of intents, or their file beside aligned ones"),
+        "max_width": Option("load", int, "the most words in a span, in place of the model's"),
+    }
+    formats = ("jsonl", "json", "ptb", "top", "levels", *ANNOTATION_FORMATS)
+    scheme = CHART
+    answer_key = "spans"
+
+    def __init__(self, task: WordTask, config: PreTrainedConfig, given: Options) -> None:
+        super().__init__(task, config, given)
+        self.grammar = grammar_of(self.labels, self.saved | self.options_for("load"))
+        self.types = self.grammar.types
+
+    def read_words(self, file: Path) -> Iterable[Corpus]:
+        """A file with parses gives their words, unless `token_column` names others."""
+        options = self.options_for("input")
+        is_plain = options.keys() - {"format", "encoding"} or file == STANDARD_INPUT or file.is_fifo()
+        if is_plain or (parsed := read_parses(file, **options)) is None:
+            return super().read_words(file)
+        return [replace(parsed, rows=[{"tokens": row["tokens"]} for row in parsed.rows])]
+
+    def drop_ignored(self, corpus: Corpus, file: Path) -> set[str]:
+        found = {span["label"] for row in corpus.rows for span in row["spans"]}
+        for row in corpus.rows:
+            row["spans"] = [span for span in row["spans"] if span["label"] not in self.ignored]
+        return found
+
+    def read_gold(self, file: Path, **options: object) -> Corpus:
+        corpus = super().read_gold(file, **options)
+        report_losses((self.grammar.fit(spans_of(row), len(row["tokens"])), row[ORIGIN]) for row in corpus.rows)
+        return corpus
+
+    def certainty(self, pipe: SpanFinder, output: Output, row: Record) -> float:
+        """The score of the least certain decision: to give a span, or to leave one out."""
+        if (posterior := output[1]) is None:
+            return 1.0
+        given = posterior.span_probabilities(pipe.answer(output, self.ignored, self.given.get("threshold"))[0])
+        scores = Calibration.of(pipe.model).scores(posterior.likely_spans(_LEAST_DOUBT) | given)
+        decisions = (s if span in given else 1 - s for span, s in scores.items() if span.label not in self.ignored)
+        return min(decisions, default=1.0)
+
+    def answer_fields(self, pipe: SpanFinder, output: Output, row: Record) -> Record:
+        spans, score = pipe.answer(output, self.ignored, self.given.get("threshold"))
+        record: Record = {"spans": as_records(span for span in spans if span.label not in self.ignored)}
+        if "spans" not in row:  # scoring needs no probabilities
+            result = pipe.result(output, spans, self.ignored, score)
+            record |= result if self.grammar.structure == TREE else {"entities": result["entities"]}
+        return record
 
 
 class SpanClassification(WordTask):
@@ -37,7 +97,7 @@ class SpanClassification(WordTask):
     example = "The governor of the Bank of England visited Paris."
 
     def label_options(self, splits: dict[str, Corpus], known: list[str], options: Options) -> Options:
-        rows = {name: [scores.spans_of(row["spans"]) for row in corpus.rows] for name, corpus in splits.items()}
+        rows = {name: [spans_of(row["spans"]) for row in corpus.rows] for name, corpus in splits.items()}
         types = {span.label for split in rows.values() for spans in split for span in spans}
         if not types:
             raise ValueError("The data marks no spans")
@@ -66,40 +126,35 @@ class SpanClassification(WordTask):
         return as_records(model.grammar.unlisted(ids))
 
     def gold_answers(self, corpus: Corpus) -> list[Answer]:
-        return [whole_gold(row, scores.gold_of(row)) for row in corpus.rows]
+        return [whole_gold(row, gold_of(row)) for row in corpus.rows]
 
     def tallies(self, predicted: Sequence[Answer], gold: Sequence[Answer], scheme: str) -> list[Counts]:
         """A span counts when its type and both ends are right."""
-        return [scores.row_counts(*pair) for pair in zip(predicted, gold, strict=True)]
+        return [row_counts(*pair) for pair in zip(predicted, gold, strict=True)]
 
     def summary(self, counts: Counts, scheme: str) -> Scores:
-        return scores.summary(counts)
+        return summary(counts)
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         """In `compare`, only a treebank's corpus has a scheme."""
         return dict.fromkeys(["f1", "inner_f1", "exact_match", *([] if scheme == "plain" else ["bracket_f1"])], 100)
 
     def spans_of(self, answer: Answer, scheme: str) -> list[Span]:
-        return scores.spans_of(answer)
+        return spans_of(answer)
 
     def only_types(self, answer: Answer, types: Collection[str]) -> Answer:
-        kept = as_records(span for span in scores.spans_of(answer) if span.label in types)
+        kept = as_records(span for span in spans_of(answer) if span.label in types)
         return {**answer, "spans": kept} if isinstance(answer, Mapping) else kept
 
     def describe(self, corpus: Corpus) -> Report:
-        rows = [scores.spans_of(row["spans"]) for row in corpus.rows]
+        rows = [spans_of(row["spans"]) for row in corpus.rows]
         labels = Counter(span.label for spans in rows for span in spans)
         return {
             "spans": labels.total(),
-            "inner_spans": sum(len(scores.inner_spans(spans)) for spans in rows),
+            "inner_spans": sum(len(inner_spans(spans)) for spans in rows),
             "widest_span": max((span.end - span.start for spans in rows for span in spans), default=0),
             "labels": dict(labels.most_common()),
-        } | _losses(corpus, grammar_of(["O", *labels], {}), ["crossing"])
+        } | loss_findings(corpus, grammar_of(["O", *labels], {}), ["crossing"])
 
     def check_fit(self, corpus: Corpus, model: Head, tokenizer: PreTrainedTokenizerBase) -> Report:
-        return super().check_fit(corpus, model, tokenizer) | _losses(corpus, model.grammar, LOSSES)
-
-
-def _losses(corpus: Corpus, grammar: Grammar, causes: Iterable[str]) -> Report:
-    fits = [grammar.fit(scores.spans_of(row["spans"]), len(row["tokens"])) for row in corpus.rows]
-    return loss_findings(corpus, fits, causes)
+        return super().check_fit(corpus, model, tokenizer) | loss_findings(corpus, model.grammar, LOSSES)

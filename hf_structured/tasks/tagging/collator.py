@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ...formats.corpus import Row
-from ...formats.schemes import EITHER, is_open
+from ...formats.schemes import EITHER
 from ...formats.text.words import check_size
 from ...messages import first_few
 from ...models.head import Batch, Head
@@ -19,7 +19,8 @@ from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import ANSWERS
 from ..words.collator import WORD_COLUMNS, Guess, WordCollator
-from ..words.open_types import ANNOTATED, SomeTypes
+from ..words.open_types import ANNOTATED
+from ..words.task import whole_gold
 from .tag_ids import TagEncoder, check_tags
 
 logger = logging.getLogger(__name__)
@@ -63,12 +64,9 @@ class TaggingCollator(WordCollator):
         if row.get(TEACHER_LOGITS) is not None:
             features[TEACHER_LOGITS] = self._filled(word_mask, torch.nan)
             features[TEACHER_LOGITS][positions] = torch.as_tensor(row[TEACHER_LOGITS])
-        if self.traits.scheme == "IO":  # it merges entities that touch, which the scores must not
-            features[ANSWERS] = None if "allowed_tags" in features else [*map(self.tags.name, row["tags"])]
-        if row.get(ANNOTATED) is not None:
+        if row.get(ANNOTATED) is not None or self.traits.scheme == "IO":  # IO merges entities that touch; scores do not
             names = [*map(self.tags.name, row["tags"])]
-            if not any(map(is_open, names)):
-                features[ANSWERS] = SomeTypes(names, frozenset(row[ANNOTATED]))
+            features[ANSWERS] = None if self.tags.is_partial(names) else whole_gold(row, names)
         return features
 
     def pseudo_labelled(self, row: Row, guess: Guess) -> Row:

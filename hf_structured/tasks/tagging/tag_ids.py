@@ -3,16 +3,8 @@
 import operator
 from collections.abc import Collection, Sequence
 
-from ...formats.schemes import (
-    EITHER,
-    UNKNOWN,
-    convert,
-    illegal_positions,
-    is_open,
-    legal_moves,
-    resolve_scheme,
-    split_tag,
-)
+from ...formats import schemes
+from ...formats.schemes import EITHER, UNKNOWN, split_tag
 from ...messages import check_known
 
 MAX_TAGS = 4096
@@ -38,22 +30,25 @@ class TagEncoder:
         self.ids = {label: index for index, label in enumerate(labels)}
         self.spellings = {label.replace("_", "-", 1): label for label in labels if split_tag(label)[1]}  # B_PER
         self.spellings |= {label: label for label in labels}
-        self.transitions, self.start, self.end = legal_moves(labels, scheme)
+        self.transitions, self.start, self.end = schemes.legal_moves(labels, scheme)
 
     def __call__(self, tags: Sequence[str | int | None]) -> tuple[list[list[int]], bool]:
         """The ids that each word may have, and whether the tags had to be repaired."""
         names = [self.name(tag) for tag in tags]
-        if any(name not in self.ids and is_open(name) for name in names):
+        if self.is_partial(names):
             choices = [self._choices(name) for name in names]
             if not self._has_path(choices):
                 raise ValueError(f"No legal {self.scheme} sequence fits the partial labels {' '.join(names)}")
             return choices, False
         if all(name in self.ids for name in names) and self._has_path(choices := [[self.ids[n]] for n in names]):
             return choices, False
-        converted = [self.spellings.get(name, name) for name in convert(names, self.scheme, self.scheme)]
+        converted = [self.spellings.get(name, name) for name in schemes.convert(names, self.scheme, self.scheme)]
         if (missing := set(converted) - set(self.ids)) and set(names) <= set(self.ids):
             raise ValueError(f"Repairing gold that breaks {self.scheme} needs {sorted(missing)}: add them to id2label")
         return [self._choices(name) for name in converted], self._is_broken(names)
+
+    def is_partial(self, names: list[str]) -> bool:
+        return any(name not in self.ids and schemes.is_open(name) for name in names)
 
     def opened(self, choices: list[list[int]], annotated: Collection[str]) -> list[list[int]]:
         """The choices of a row that is annotated for only these types: a word outside may be of any other."""
@@ -91,4 +86,4 @@ class TagEncoder:
     def _is_broken(self, names: list[str]) -> bool:
         """Illegal in the scheme that the row's own prefixes suggest, and not merely written in another one."""
         closed = {split_tag(name)[0] for name in names} - {"B", "I", "O"}
-        return bool(illegal_positions(names, resolve_scheme(names) if closed else "IOB2"))
+        return bool(schemes.illegal_positions(names, schemes.resolve_scheme(names) if closed else "IOB2"))

@@ -1,34 +1,87 @@
-"""The tagging task."""
+"""The tagging task, with its part in `predict` and `evaluate`."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from ...formats import schemes
 from ...formats.corpus import Corpus
 from ...formats.readers.tagged import read_tagged
-from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, split_tag
+from ...formats.registry import ANNOTATION_FORMATS
+from ...formats.schemes import Span, convert, is_open, label_inventory, read_spans, resolve_scheme, split_tag
 from ...formats.text.resplitting import keeping_texts
+from ...formats.text.words import Words
 from ...messages import first_few
 from ..analysis.findings import EXAMPLES
 from ..base import Answer, Baseline, Report, lazily
 from ..counts import Counts, Scores, match_counts, micro_f1, ratio
+from ..inference.predictor import Option, Record
 from ..words.open_types import ANNOTATED
+from ..words.predictor import WordPredictor
 from ..words.task import WordTask, whole_gold
-from .predictor import TaggingPredictor
 from .tag_ids import check_tags
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
+    from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
     from ...models.head import Head, Options
+    from .pipeline import Tagger
+    from .posterior import Posterior
 
 logger = logging.getLogger(__name__)
 
 _SOFTMAX = {"objective": "mle", "scheme": "plain", "crf_learning_rate": "0"}  # which leaves exactly cross-entropy
+
+
+class TaggingPredictor(WordPredictor):
+    options = WordPredictor.options | {
+        "overlaps": Option("gold", str, "longest: of two spans that overlap, keep the longer"),
+        "partial_labels": Option("gold", bool, "leave rows with ? or A|B out of the scores"),
+        "scheme": Option("load", str, "the model's scheme, if its labels do not tell"),
+    }
+    formats = ("jsonl", "json", "csv", "tsv", "conll", *ANNOTATION_FORMATS)
+    answer_key = "tags"
+
+    def __init__(self, task: WordTask, config: PreTrainedConfig, given: Options) -> None:
+        super().__init__(task, config, given)
+        self.scheme = resolve_scheme(self.labels, given.get("scheme") or self.saved.get("scheme"))
+        self.types = set(map(self._type_of, self.labels))
+
+    def _type_of(self, tag: str) -> str:
+        """An entity's type, `O` outside one, or the label itself where there are no spans."""
+        prefix, kind = split_tag(tag)
+        return tag if self.scheme == "plain" else "O" if prefix == "O" else kind
+
+    def _without_ignored(self, tags: list[str]) -> list[str]:
+        return ["O" if self._type_of(tag) in self.ignored else tag for tag in tags] if self.ignored else tags
+
+    def drop_ignored(self, corpus: Corpus, file: Path) -> set[str]:
+        if corpus.scheme == "plain" and self.scheme != "plain":
+            raise ValueError(
+                f"The model finds {self.scheme} spans, but the tags in {file} mark none. Check tag_column."
+            )
+        whole = [row for row, gold in zip(corpus.rows, self.task.gold_answers(corpus), strict=True) if gold]
+        found = set(map(self._type_of, {tag for row in whole for tag in row["tags"]}))
+        for row in whole:
+            row["tags"] = self._without_ignored(row["tags"])
+        return found
+
+    def answer_fields(self, pipe: Tagger, output: tuple[Words, Posterior | None], row: Record) -> Record:
+        threshold = self.given.get("threshold")
+        # Under a threshold, an ignored type must not take the place of another. As a tag, its name matches no word.
+        types = () if self.scheme == "plain" else set(self.ignored) - {"O"}
+        words = pipe.postprocess(output, aggregation_strategy="none", ignore_labels=types, threshold=threshold)
+        record = {
+            "tags": self._without_ignored([word["entity"] for word in words]),
+            "tag_scores": [word["score"] for word in words],
+        }
+        if "tags" not in row:  # scoring needs no more than the tags
+            record["entities"] = pipe.postprocess(output, ignore_labels=self.ignored, threshold=threshold)
+        return record
 
 
 class Tagging(WordTask):
@@ -63,14 +116,14 @@ class Tagging(WordTask):
             raise ValueError(f"scheme is {scheme}, but the tags of the training data mark no spans")
         types, known_types = ({split_tag(t)[1] for t in some if split_tag(t)[0] != "O"} for some in (tags, known))
         others = {tag for tag in tags if split_tag(tag)[0] == "O"} - {"O"}
-        if types <= known_types and others <= set(known) and (not given or schemes.resolve_scheme(known) == scheme):
+        if types <= known_types and others <= set(known) and (not given or resolve_scheme(known) == scheme):
             return {}
         if is_partial := ANNOTATED in splits["train"].rows[0]:
             types |= known_types
         elif types & known_types and (lost := sorted(known_types - types)):
             logger.warning("The data has no %s, which the model forgets. To keep, set %s.", first_few(lost), ANNOTATED)
         if known_types and (is_partial or types & known_types) and not given:
-            scheme = schemes.resolve_scheme(known)  # under which the known labels keep their meaning
+            scheme = resolve_scheme(known)  # under which the known labels keep their meaning
         spelled = {label.replace("_", "-", 1): label for label in known if split_tag(label)[1]}  # B_PER
         labels = [spelled.get(label, label) for label in label_inventory(types, scheme)]
         check_tags(len(labels) + len(others))
@@ -101,11 +154,7 @@ class Tagging(WordTask):
             if len(sides[0]) != len(sides[1]):
                 raise ValueError(f"Row {row} has {len(sides[0])} predicted tags for {len(sides[1])} gold tags.")
             found, wanted = (convert(tags, scheme, shared) for tags in sides)
-            items = (
-                [(tag, at) for at, tag in enumerate(tags)] if scheme == "plain" else read_spans(tags, shared)
-                for tags in (found, wanted)
-            )
-            counts = match_counts(*items)
+            counts = match_counts(self.spans_of(found, shared), self.spans_of(wanted, shared))
             counts["words", "right"], counts["words", "all"] = sum(map(str.__eq__, found, wanted)), len(wanted)
             rows.append(counts)
         return rows

@@ -19,7 +19,7 @@ from ...spaces.outputs import PAD
 from .. import collator_for
 from ..collator import ANSWERS, Collator
 from ..inference.predictor import DEFAULT_BATCH_SIZE
-from .documents import AFTER, BEFORE, DOCUMENT, encoded_between, with_neighbours
+from .documents import AFTER, BEFORE, DOCUMENT, with_neighbours
 from .head import WordHead, WordSpace
 from .open_types import ANNOTATED
 from .task import report_missed, whole_gold
@@ -72,7 +72,7 @@ class WordCollator(Collator):
         return with_neighbours((self.in_own_words(rows[index]) for index in range(len(rows))), self.context_words)
 
     def encode(self, row: Row) -> Row:
-        features = encoded_between(self.words, row.get(BEFORE) or (), row["tokens"], row.get(AFTER) or ())
+        features = self.words(row["tokens"], row.get(BEFORE) or (), row.get(AFTER) or ())
         return features | self.gold_features(row, features["word_mask"]) if self.gold_key in row else features
 
     def features(self, row: Row) -> Row:

@@ -44,17 +44,6 @@ def with_neighbours(rows: Iterable[Row], count: int) -> list[Row]:
     return found
 
 
-def encoded_between(encoder: WordEncoder, before: Sequence[str], words: Sequence[str], after: Sequence[str]) -> Row:
-    """The features of `words` in their context, which the backbone reads and `word_mask` leaves out."""
-    if not before and not after:
-        return encoder(words)
-    features = encoder([*before, *words, *after])
-    positions = [position for position, is_word in enumerate(features["word_mask"]) if is_word]
-    for position in positions[: len(before)] + positions[len(before) + len(words) :]:
-        features["word_mask"][position] = 0
-    return features
-
-
 def _sentence_starts(text: str) -> list[int]:
     return [sentence["start_index"] for sentence in get_sentence_boundaries("en", text)]
 
@@ -125,5 +114,5 @@ def encoded_pieces(
     found = []
     for start, end in ((len(before) + start, len(before) + end) for start, end in ranges):
         left, right = document[max(0, start - context_words) : start], document[end : end + context_words]
-        found.append(encoded_between(encoder, left, document[start:end], right))
+        found.append(encoder(document[start:end], left, right))
     return found

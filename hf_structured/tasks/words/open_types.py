@@ -1,26 +1,13 @@
 """Data that is annotated for only some entity types: a word outside those may still be of another."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from ...formats.corpus import Corpus
 from ...messages import check_known
-
-if TYPE_CHECKING:
-    from ..base import Answer, Task
+from ..base import Task
 
 ANNOTATED = "annotated_types"
 """A row's entry for the types that it is annotated for. Without it, that is all of them."""
-
-
-@dataclass(frozen=True)
-class SomeTypes:
-    """A gold answer that is whole for these types, and so is scored on them alone."""
-
-    answer: Answer
-    types: frozenset[str]
 
 
 def types_in(task: Task, corpus: Corpus) -> set[str]:

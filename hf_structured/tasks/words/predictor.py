@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     Output = tuple[Words, SpanPosterior | None]
 
 
-class SpanPredictor(Predictor):
+class WordPredictor(Predictor):
     """Its pipeline is a `WordPipeline`."""
 
     options = Predictor.options | {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import TYPE_CHECKING
@@ -16,9 +16,9 @@ from ...messages import first_few
 from ...models.words import WordEncoder, word_position
 from ..analysis.findings import input_fit
 from ..base import Answer, Report, Task, lazily
-from ..counts import Counts
+from ..counts import Counts, check_sizes
 from .documents import CONTEXT_WORDS, has_neighbours, measure_rows
-from .open_types import ANNOTATED, SomeTypes
+from .open_types import ANNOTATED
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -33,21 +33,20 @@ _SURVEYED_ROWS = 200_000
 
 
 @dataclass(frozen=True)
-class WithMissed:
-    """A gold answer, and the types of the further gold spans that the row's words cannot express."""
+class Gold:
+    """A gold answer that is not scored as it stands."""
 
     answer: Answer
-    labels: tuple[str, ...]
+    types: frozenset[str] | None = None  # it is whole for only these, and so is scored on them alone
+    missed: tuple[str, ...] = ()  # the types of the further gold spans that the row's words cannot express
 
 
 def whole_gold(row: Row, answer: Answer) -> Answer:
     """What a row's answer is scored against."""
-    types, missed = row.get(ANNOTATED), row.get(MISSED)
-    answer = missed["gold"] if missed else answer
-    answer = answer if types is None else SomeTypes(answer, frozenset(types))
-    if not missed:
-        return answer
-    return WithMissed(answer, tuple(label for label in missed["labels"] if types is None or label in types))
+    types = None if row.get(ANNOTATED) is None else frozenset(row[ANNOTATED])
+    if missed := row.get(MISSED):
+        return Gold(missed["gold"], types, tuple(kind for kind in missed["labels"] if types is None or kind in types))
+    return answer if types is None else Gold(answer, types)
 
 
 def report_missed(places: Sequence[str]) -> None:
@@ -110,11 +109,19 @@ class WordTask(Task):
         report_missed(places)
         return replace(corpus, rows=rows)
 
+    def only_types(self, answer: Answer, types: Collection[str]) -> Answer:
+        raise NotImplementedError
+
     def scored_rows(self, predicted: Sequence[Answer], gold: Sequence[Answer | None], scheme: str) -> list[Counts]:
-        in_reach = [answer.answer if isinstance(answer, WithMissed) else answer for answer in gold]
-        rows = super().scored_rows(predicted, in_reach, scheme)
-        for counts, answer in zip(rows, (answer for answer in gold if answer is not None), strict=True):
-            for label in answer.labels if isinstance(answer, WithMissed) else ():
+        check_sizes(predicted, gold)
+        found, wanted = [], []
+        for answer, one in zip(predicted, gold, strict=True):
+            one = one if isinstance(one, Gold) else Gold(one)
+            found.append(answer if one.types is None else self.only_types(answer, one.types))
+            wanted.append(one.answer if one.types is None else self.only_types(one.answer, one.types))
+        rows = super().scored_rows(found, wanted, scheme)
+        for counts, one in zip(rows, (one for one in gold if one is not None), strict=True):
+            for label in one.missed if isinstance(one, Gold) else ():
                 counts["wanted", label] += 1
                 del counts["rows", "right"]
         return rows

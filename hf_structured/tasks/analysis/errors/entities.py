@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from ....formats.schemes import Span
-from ...counts import Scores, f1_scores
+from ...counts import Scores, label_scores, match_counts, total
 from ..calibration import Calibration, reliability
 from ..evidence import Evidence, operating_points
 from .base import LABEL_KINDS, RIGHT, Analysis, Line, Mark, Shown, confusion
@@ -91,15 +91,11 @@ def _cell(pair: Pair) -> tuple[str, str]:
 
 
 def _by_novelty(rows: Sequence[Evidence], seen: Collection[tuple[str, ...]]) -> dict[str, Scores]:
-    counts: Counter[tuple[bool, str]] = Counter()
-    for row in rows:
-        for side, spans in (("right", row.found.keys() & row.gold), ("found", row.found), ("wanted", row.gold)):
-            counts.update((tuple(row.words[span.start : span.end]) in seen, side) for span in spans)
-    return {
-        name: f1_scores(*(counts[is_seen, side] for side in ("right", "found", "wanted")))
-        | {"support": counts[is_seen, "wanted"]}
-        for name, is_seen in (("seen", True), ("unseen", False))
-    }
+    def named(row: Evidence, spans: Iterable[Span]) -> list[tuple[str, Span]]:
+        return [("seen" if tuple(row.words[span.start : span.end]) in seen else "unseen", span) for span in spans]
+
+    counts = total(match_counts(named(row, row.found), named(row, row.gold)) for row in rows)
+    return {name: label_scores(counts, name) for name in ("seen", "unseen")}
 
 
 def _shown(line: int | str, row: Evidence, pairs: list[Pair], scores: dict[Span, float]) -> Iterator[Shown]:
