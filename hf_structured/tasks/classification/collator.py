@@ -1,10 +1,9 @@
 """Labelled texts as batches."""
 
-from transformers import PreTrainedTokenizerBase
+from functools import cached_property
 
 from ...formats.corpus import Row
 from ...formats.text.words import checked_text
-from ...models.head import Head
 from ..collator import Collator
 
 ENCODING = {"return_special_tokens_mask": True, "verbose": False}
@@ -16,9 +15,9 @@ class TextCollator(Collator):
 
     columns = ("text", "text_pair", "label")
 
-    def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
-        super().__init__(model, tokenizer)
-        self.ids = {label: index for index, label in reversed([*enumerate(self.traits.labels)])}
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {label: index for index, label in reversed([*enumerate(self.traits.labels)])}
 
     def features(self, row: Row) -> Row:
         features = super().features(row)

@@ -4,8 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from ...formats.corpus import Record
-from ..export.exporter import Exporter
-from ..export.window_graph import WINDOWS
+from ..export.exporter import WINDOWS, Exporter
 
 _WINDOWS = WINDOWS.replace("scores = Scores (ids, mask)", "types = Mul (ids, zero) scores = Scores (ids, mask, types)")
 

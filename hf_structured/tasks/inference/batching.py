@@ -115,14 +115,18 @@ class Batching:
         check_count("batch_size", size)
         return size
 
+    def is_read_alone(self, row: Encoded, batch_size: int) -> bool:
+        return False
+
     def outputs(
         self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object
     ) -> Iterator[tuple[int, Any]]:
         """Each row's index and what `postprocess` takes for it."""
         size = self._rows_at_once(batch_size)
         filled = [index for index, row in enumerate(rows) if len(row)]
-        lengths = [len(rows[index]) for index in filled]
-        for places in batches_by_length(lengths, size, size * TOKENS_PER_ROW, self.most_padding):
+        room = size * TOKENS_PER_ROW
+        lengths = [room if self.is_read_alone(rows[index], size) else len(rows[index]) for index in filled]
+        for places in batches_by_length(lengths, size, room, self.most_padding):
             batch = [filled[place] for place in places]
             results = self.forward([rows[index] for index in batch], **decoding)
             yield from ((index, (rows[index].source, result)) for index, result in zip(batch, results, strict=True))

@@ -52,7 +52,6 @@ class SpanCollator(WordCollator):
     """Rows with `tokens` and `spans`, each `{start, end, label}` in words, and for evalb perhaps `pos`."""
 
     columns = ("tokens", "spans", "pos", OPEN, *WORD_COLUMNS)
-    gold_key = "spans"
 
     def __init__(self, model: SpanHead, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)

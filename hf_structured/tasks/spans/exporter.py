@@ -4,8 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from ...formats.corpus import Record
-from ..export.exporter import Network
-from ..export.window_graph import WINDOWS
+from ..export.exporter import WINDOWS, Network
 from ..words.exporter import INPUT_NOTES, WORD_LINES, WordExporter, listed
 from .grammar import TREE
 

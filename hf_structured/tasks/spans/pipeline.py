@@ -1,7 +1,7 @@
 """Nested entities and trees, with character offsets and exact probabilities. It needs no torch."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
 
@@ -17,15 +17,14 @@ from ..export.runtime import ExportedPipeline
 from ..inference.batching import Encoded
 from ..words.pipeline import EncodedText, WordPipeline, place
 from .grammar import MAX_SCORES, TREE, Grammar, grammar_of
-from .posterior import ChartPosterior, JoinedPosterior, best_set, joined
+from .posterior import ChartPosterior, best_set
 
 MAX_LISTED_CELLS = 20_000_000  # top_k times the spans of one text
 
-TextPosterior = ChartPosterior | JoinedPosterior
-Output = tuple[Words, TextPosterior | None]
+Output = tuple[Words, ChartPosterior | None]
 
 
-class SpanFinder(WordPipeline[TextPosterior]):
+class SpanFinder(WordPipeline[ChartPosterior]):
     """The best set of spans over the words of a whole text.
 
     A text gives a list of `entity_group`, `score`, `word`, `start` and `end`, outer spans first. A span's score is the
@@ -40,8 +39,6 @@ class SpanFinder(WordPipeline[TextPosterior]):
         top_k: Gives a list of the best outputs, each with its `score` and `entities`.
         threshold: Gives the legal set of spans whose scores exceed it by most; False switches off the model's own.
     """
-
-    gold_key = "spans"
 
     # An export overrides these two.
 
@@ -78,30 +75,21 @@ class SpanFinder(WordPipeline[TextPosterior]):
         if top_k * words * self.grammar.width(words, text.longest_piece) > MAX_LISTED_CELLS:
             raise ValueError(f"top_k times the text's spans may be at most {MAX_LISTED_CELLS:,}. Lower top_k.")
 
-    def _chart_size(self, text: EncodedText) -> int:
-        return self.grammar.size(len(text.source.offsets), text.longest_piece)
-
-    def outputs(
-        self, rows: Sequence[Encoded], batch_size: int | None = None, **decoding: object
-    ) -> Iterator[tuple[int, Output]]:
-        """A text whose chart would make a whole batch too large is read alone."""
-        size = self._rows_at_once(batch_size)
-        is_large = [isinstance(row, EncodedText) and size * self._chart_size(row) > MAX_SCORES for row in rows]
-        for alone in (True, False):
-            some = [index for index, large in enumerate(is_large) if large == alone]
-            found = super().outputs([rows[index] for index in some], 1 if alone else size, **decoding)
-            yield from ((some[at], output) for at, output in found)
+    def is_read_alone(self, row: Encoded, batch_size: int) -> bool:
+        """Its chart would make a whole batch too large."""
+        assert isinstance(row, EncodedText)
+        return batch_size * self.grammar.size(len(row.source.offsets), row.longest_piece) > MAX_SCORES
 
     def piece_scores(self, pieces: list[Row]) -> list[np.ndarray]:
         grammar, lengths = self.grammar, [sum(piece["word_mask"]) for piece in pieces]
         return [scores[:n, : grammar.width(n)] for scores, n in zip(self.span_scores(pieces), lengths, strict=True)]
 
-    def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[TextPosterior]:
+    def posteriors(self, texts: Sequence[EncodedText], scores: list[list[np.ndarray]]) -> list[ChartPosterior]:
         grammar, rules = self.grammar, self.rules
         if grammar.structure != TREE:  # which must cover its words
             for text, parts in zip(texts, scores, strict=True):
                 _close_at_paragraphs(text, parts)
-        return [joined([ChartPosterior(part, rules, grammar) for part in parts]) for parts in scores]
+        return [ChartPosterior(parts, rules, grammar) for parts in scores]
 
     def postprocess(
         self,

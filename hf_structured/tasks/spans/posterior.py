@@ -1,10 +1,11 @@
 """Exact probabilities of spans and of whole outputs under one text's chart. It needs no torch."""
 
-from __future__ import annotations
-
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
+from operator import attrgetter
 
 import numpy as np
 
@@ -15,41 +16,54 @@ from .grammar import Grammar
 
 
 class ChartPosterior:
-    """The distribution over the spans of one text with at least one word.
+    """The distribution over the spans of one text with at least one word. No span reaches from a piece into the next.
 
     Args:
-        scores: `[words, width, labels]`, as the head's logits; what lies past the text's end is not read.
+        pieces: Each `[words, width, labels]`, as the head's logits; what lies past a piece's end is not read.
         rules: `[labels, labels]`. The grammar's constraints are added here.
     """
 
-    def __init__(self, scores: np.ndarray, rules: np.ndarray, grammar: Grammar) -> None:
-        self.scores, self.rules, self.grammar = scores, rules, grammar
-        self.words = len(scores)
-        self.is_rooted = grammar.is_rooted(self.words)
+    def __init__(self, pieces: Sequence[np.ndarray], rules: np.ndarray, grammar: Grammar) -> None:
+        self.pieces, self.rules, self.grammar = pieces, rules, grammar
+        self.ranges = list(pairwise(accumulate(map(len, pieces), initial=0)))
 
     @cached_property
-    def _chart(self) -> ArrayChart:
-        scores, words, grammar = self.scores, self.words, self.grammar
-        if self.is_rooted:
-            scores = scores.copy()
-            scores[0, words - 1, ~grammar.may_be_root] = -np.inf
-        return ArrayChart(scores[None], np.where(grammar.allowed, self.rules, -np.inf), [words], self.is_rooted)
+    def _charts(self) -> list[ArrayChart]:
+        charts, rules = [], np.where(self.grammar.allowed, self.rules, -np.inf)
+        for scores in self.pieces:
+            if is_rooted := self.grammar.is_rooted(len(scores)):
+                scores = scores.copy()
+                scores[0, len(scores) - 1, ~self.grammar.may_be_root] = -np.inf
+            charts.append(ArrayChart(scores[None], rules, [len(scores)], is_rooted))
+        return charts
 
     @cached_property
     def _sums(self) -> tuple[float, np.ndarray]:
-        found = self._chart.expectations()
-        return found.totals[0], found.marginals(np.ones(1))[0]
+        """The log partition, and the marginals `[words, width, labels]` of the whole text."""
+        total, widest = 0.0, max(self.pieces, key=lambda scores: scores.shape[1])
+        marginals = np.zeros((self.ranges[-1][1], *widest.shape[1:]), widest.dtype)
+        for (first, stop), chart in zip(self.ranges, self._charts, strict=True):
+            found = chart.expectations()
+            total += found.totals[0]
+            marginals[first:stop, : chart.scores.shape[2]] = found.marginals(np.ones(1))[0]
+        return total, marginals
 
     def best(self, k: int = 1) -> list[tuple[list[Span], float]]:
         """At most `k` sets of spans, best first, each with its score."""
-        outputs, scores = (found[0] for found in self._chart.outputs(k))
-        if np.isnan(scores).any():
-            raise FloatingPointError("The model's scores are not finite. Check its weights, or load it in float32.")
-        if scores[0] == -np.inf:
-            raise ValueError("None of the model's labels may stand at the root of a tree.")
-        return [
-            (self.grammar.spans(o), float(score)) for o, score in zip(outputs, scores, strict=True) if score > -np.inf
-        ]
+        best: list[tuple[list[Span], float]] = [([], 0.0)]
+        for (first, _), chart in zip(self.ranges, self._charts, strict=True):
+            outputs, scores = (found[0] for found in chart.outputs(k))
+            if np.isnan(scores).any():
+                raise FloatingPointError("The model's scores are not finite. Check its weights, or load it in float32.")
+            if scores[0] == -np.inf:
+                raise ValueError("None of the model's labels may stand at the root of a tree.")
+            legal = (_moved(self.grammar.spans(output), first) for output in outputs[scores > -np.inf])
+            further = list(zip(legal, scores.tolist(), strict=False))
+            # The i-th best so far with the j-th of this piece has i · j - 1 better pairs, so few need a look.
+            pairs = [(earlier, own) for rank, earlier in enumerate(best, 1) for own in further[: k // rank]]
+            pairs.sort(key=lambda pair: -(pair[0][1] + pair[1][1]))
+            best = [(spans + more, score + gain) for (spans, score), (more, gain) in pairs[:k]]
+        return best
 
     @property
     def log_partition(self) -> float:
@@ -82,71 +96,22 @@ class ChartPosterior:
 
     def set_score(self, spans: Iterable[Span]) -> float:
         """S(y) of the output with just these spans, in any order; -inf if the model cannot give it."""
-        grammar, words = self.grammar, self.words
-        fit = grammar.fit(grammar.in_order(spans), words)
-        if fit.lost:
-            return -np.inf
-        output = grammar.output(fit.labels, words)[None, None]
-        listed = Outputs(output, np.array([words]), np.array([self.is_rooted]), len(grammar.labels))
-        return float(listed.scores(np.ascontiguousarray(self.scores)[None], self.rules)[0, 0])
+        grammar, total = self.grammar, 0.0
+        ordered = grammar.in_order(spans)
+        for (first, stop), scores in zip(self.ranges, self.pieces, strict=True):
+            begin, end = (bisect_left(ordered, word, key=attrgetter("start")) for word in (first, stop))
+            words = stop - first
+            fit = grammar.fit(_moved(ordered[begin:end], -first), words)
+            if fit.lost:
+                return -np.inf
+            output = grammar.output(fit.labels, words)[None, None]
+            listed = Outputs(output, np.array([words]), np.array([grammar.is_rooted(words)]), len(grammar.labels))
+            total += float(listed.scores(np.ascontiguousarray(scores)[None], self.rules)[0, 0])
+        return total
 
 
-def joined(pieces: Sequence[ChartPosterior]) -> ChartPosterior | JoinedPosterior:
-    """By halves, so that no span is moved more often than the logarithm of their number."""
-    half = len(pieces) // 2
-    return JoinedPosterior(joined(pieces[:half]), joined(pieces[half:])) if half else pieces[0]
-
-
-def _moved(span: Span, words: int) -> Span:
-    return Span(span.label, span.start + words, span.end + words)
-
-
-class JoinedPosterior:
-    """Answers as a `ChartPosterior` does, for one text after another. No span reaches across the cut."""
-
-    def __init__(self, left: ChartPosterior | JoinedPosterior, right: ChartPosterior | JoinedPosterior) -> None:
-        self.left, self.right = left, right
-        self.cut: int = left.words
-        self.words: int = left.words + right.words
-
-    @property
-    def log_partition(self) -> float:
-        return self.left.log_partition + self.right.log_partition
-
-    def _parted(self, spans: Sequence[Span]) -> tuple[list[Span], list[Span]]:
-        left = [span for span in spans if span.end <= self.cut]
-        return left, [_moved(span, -self.cut) for span in spans if span.start >= self.cut]
-
-    def _united(self, left: Mapping[Span, float], right: Mapping[Span, float]) -> dict[Span, float]:
-        return {**left, **{_moved(span, self.cut): probability for span, probability in right.items()}}
-
-    def best(self, k: int = 1) -> list[tuple[list[Span], float]]:
-        """The i-th best on the left with the j-th on the right has i · j - 1 better pairs, so few need a look."""
-        left, right = self.left.best(k), self.right.best(k)
-        pairs = [(first, second) for rank, first in enumerate(left, 1) for second in right[: k // rank]]
-        pairs.sort(key=lambda pair: -(pair[0][1] + pair[1][1]))
-        return [
-            (spans + [_moved(span, self.cut) for span in further], score + gain)
-            for (spans, score), (further, gain) in pairs[:k]
-        ]
-
-    def span_probabilities(self, spans: Iterable[Span]) -> dict[Span, float]:
-        found = dict.fromkeys(spans, 0.0)
-        left, right = self._parted(list(found))
-        return found | self._united(self.left.span_probabilities(left), self.right.span_probabilities(right))
-
-    def likely_spans(self, floor: float) -> dict[Span, float]:
-        return self._united(self.left.likely_spans(floor), self.right.likely_spans(floor))
-
-    def best_spans(self) -> dict[Span, float]:
-        return self._united(self.left.best_spans(), self.right.best_spans())
-
-    def set_score(self, spans: Iterable[Span]) -> float:
-        spans = list(spans)
-        left, right = self._parted(spans)
-        if len(left) + len(right) < len(spans):
-            return -np.inf
-        return self.left.set_score(left) + self.right.set_score(right)
+def _moved(spans: Iterable[Span], words: int) -> list[Span]:
+    return [Span(label, start + words, end + words) for label, start, end in spans]
 
 
 def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[Span]:
@@ -167,4 +132,4 @@ def best_set(gains: Mapping[Span, float], words: int, grammar: Grammar) -> list[
         for label in {label for kind in listed for label in grammar.labels_with[kind]}:
             if len(chain := grammar.chains[label]) == len({*chain} & listed.keys()):
                 scores[start, end - start - 1, label] = sum(listed[kind] for kind in chain)
-    return ChartPosterior(scores, np.zeros(grammar.allowed.shape), grammar).best()[0][0]
+    return ChartPosterior([scores], np.zeros(grammar.allowed.shape), grammar).best()[0][0]

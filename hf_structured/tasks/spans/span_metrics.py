@@ -11,7 +11,7 @@ from ...formats.corpus import Row
 from ...formats.schemes import Span
 from ...formats.trees import ROOTS, checked_spans, outer_first
 from ..base import Answer
-from ..counts import SIDES, Counts, Scores, f1_scores, match_counts, micro_f1, ratio
+from ..counts import Counts, match_counts
 
 # As in evalb's COLLINS.prm.
 _PUNCTUATION = frozenset([",", ":", "``", "''", "."])
@@ -54,12 +54,3 @@ def row_counts(predicted: Answer, gold: Answer) -> Counts:
         counts["rows", "trees"] = 1
     counts.update((part, side) for part, pair in parts.items() for side, _ in match_counts(*pair).elements())
     return counts
-
-
-def summary(counts: Counts) -> Scores:
-    def f1(part: str) -> float:
-        return f1_scores(*(counts[part, side] for side in SIDES))["f1"]
-
-    scores = micro_f1(counts) | {"inner_f1": f1("inner")}
-    scores["exact_match"] = ratio(counts["rows", "right"], counts["rows", "all"])
-    return scores | ({"bracket_f1": f1("brackets")} if counts["rows", "trees"] else {})

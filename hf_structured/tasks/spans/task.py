@@ -17,13 +17,13 @@ from ...formats.text.resplitting import keeping_texts
 from ...formats.trees import as_records
 from ..analysis.calibration import Calibration
 from ..base import Answer, Report, lazily
-from ..counts import Counts, Scores
+from ..counts import SIDES, Counts, Scores, f1_scores, micro_f1, ratio
 from ..inference.predictor import Option, Record
 from ..words.open_types import ANNOTATED
 from ..words.predictor import WordPredictor
 from ..words.task import WordTask, whole_gold
 from .grammar import FLAT, LOSSES, NESTED, TREE, chains_of, grammar_of, loss_findings, report_losses
-from .span_metrics import gold_of, inner_spans, row_counts, spans_of, summary
+from .span_metrics import gold_of, inner_spans, row_counts, spans_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -133,7 +133,10 @@ class SpanClassification(WordTask):
         return [row_counts(*pair) for pair in zip(predicted, gold, strict=True)]
 
     def summary(self, counts: Counts, scheme: str) -> Scores:
-        return summary(counts)
+        inner, brackets = (f1_scores(*(counts[part, side] for side in SIDES))["f1"] for part in ("inner", "brackets"))
+        exact = ratio(counts["rows", "right"], counts["rows", "all"])
+        scores = micro_f1(counts) | {"inner_f1": inner, "exact_match": exact}
+        return scores | ({"bracket_f1": brackets} if counts["rows", "trees"] else {})
 
     def compared_metrics(self, scheme: str) -> dict[str, float]:
         """In `compare`, only a treebank's corpus has a scheme."""

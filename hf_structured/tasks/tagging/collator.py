@@ -32,7 +32,6 @@ class TaggingCollator(WordCollator):
     """Rows with `tokens` and `tags`. Tags are names in any scheme, or the model's ids."""
 
     columns = ("tokens", "tags", TEACHER_LOGITS, *WORD_COLUMNS)
-    gold_key = "tags"
 
     def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...formats.corpus import Record
 from ...spaces.chain.kernels import reference
 from ...spaces.outputs import PAD
-from ..export.window_graph import WINDOWS
+from ..export.exporter import WINDOWS
 from ..words.exporter import INPUT_NOTES, WORD_LINES, WordExporter, listed
 
 FORBIDDEN = -1e30

@@ -42,7 +42,6 @@ class Tagger(WordPipeline[Posterior]):
     """
 
     writing_options = ("aggregation_strategy", *WordPipeline.writing_options)
-    gold_key = "tags"
 
     @property
     def moves(self) -> Moves:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from ...models.by_length import batches_by_length
 from ...models.head import Head
 from ...models.words import WordEncoder
 from ...spaces.outputs import PAD
-from .. import collator_for
+from .. import collator_for, task_of
 from ..collator import ANSWERS, Collator
 from ..inference.predictor import DEFAULT_BATCH_SIZE
 from .documents import AFTER, BEFORE, DOCUMENT, with_neighbours
@@ -42,10 +42,9 @@ class Guess(NamedTuple):
 class WordCollator(Collator):
     """Rows with `tokens`. A row with `annotated_types` leaves the other types open."""
 
-    gold_key: ClassVar[str]
-
     def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
+        self.gold_key = task_of(model).gold_key
         self.word_position = model.options["word_position"]
         self.word_splitting = model.options["word_splitting"]
         self.context_words = model.options["context_words"]

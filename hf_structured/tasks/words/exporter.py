@@ -45,9 +45,6 @@ class WordExporter(Exporter):
     def scores(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.model.read_tokens(input_ids=input_ids, attention_mask=attention_mask).logits
 
-    def read(self, scores: np.ndarray, batch: dict[str, np.ndarray]) -> np.ndarray:
-        return scores[batch["attention_mask"] > 0]
-
     def record(self) -> Record:
         encoder, vocabulary = WordEncoder(self.tokenizer), self.tokenizer.get_vocab()
         skips = self.model.options["word_position"] == FIRST_TEXT_PIECE

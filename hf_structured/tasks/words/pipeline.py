@@ -15,6 +15,7 @@ from ...messages import check_count
 from ...models.by_length import map_pieces
 from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
+from .. import task_of
 from ..analysis.calibration import Calibration
 from ..inference.batching import Batching, Encoded
 from .documents import encoded_pieces, pieces, sentences
@@ -49,7 +50,6 @@ class WordPipeline(Batching, Generic[PosteriorT]):
 
     reading_options = ("is_split_into_words", "delimiter", "top_k", "split_sentences")
     writing_options: ClassVar[tuple[str, ...]] = ("ignore_labels", "top_k", "threshold")
-    gold_key: ClassVar[str]
 
     # What a space makes different.
 
@@ -117,7 +117,7 @@ class WordPipeline(Batching, Generic[PosteriorT]):
         # Words in their text and in no file's row, such as those of a spaCy Doc, may be a whole document.
         is_row = is_split_into_words and (row is not None or not isinstance(text, Words))
         row = row or {}
-        ranges = self._ranges(words, split_sentences, is_row or self.gold_key in row)
+        ranges = self._ranges(words, split_sentences, is_row or task_of(self.model).gold_key in row)
         encoded = EncodedText(words, None, ranges, [])
         self.check_size(encoded, top_k or 1)
         context_words = self.model.options.get("context_words") or 0

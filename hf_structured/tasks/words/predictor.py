@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +94,7 @@ class WordPredictor(Predictor):
     def records(self, pipe: Pipe, corpus: Corpus, file: Path) -> Iterator[tuple[int, Record]]:
         pipe.check_threshold(self.given.get("threshold"), self.given.get("top_k"))
         if count := pipe.model.options.get("context_words"):
-            corpus = copy.copy(corpus)
-            corpus.rows = with_neighbours(corpus.rows, count)
+            corpus = replace(corpus, rows=with_neighbours(corpus.rows, count))
         return super().records(pipe, corpus, file)
 
     def encode(self, pipe: Pipe, row: Record) -> EncodedText:
