@@ -1,7 +1,6 @@
 """Train one branch of a comparison, and decode the rows that it is scored on."""
 
 import statistics
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from ..spaces.context import Traits
 from ..spaces.outputs import to_lists
 from ..tasks import task_of
 from ..tasks.base import Answer
-from .callbacks.progress import remove_stock_progress, steps_bar
+from .callbacks.progress import StepsBar
 from .part import TrainerPart
 from .trainer import StructuredTrainer
 
@@ -24,24 +23,6 @@ class _StopAtSwitch(TrainerPart):
         self.control.should_save = self.control.should_training_stop = self.state.global_step >= switch
 
 
-class _TimedBar(TrainerPart):
-    """Shows the steps, and keeps the seconds that each took."""
-
-    def on_train_begin(self, *_: object, **__: object) -> None:
-        self.bar = steps_bar(self.trainer)
-        self.seconds: list[float] = []
-
-    def on_step_begin(self, *_: object, **__: object) -> None:
-        self.began = time.perf_counter()
-
-    def on_step_end(self, *_: object, **__: object) -> None:
-        self.seconds.append(time.perf_counter() - self.began)
-        self.bar.update()
-
-    def on_train_end(self, *_: object, **__: object) -> None:
-        self.bar.close()
-
-
 class BranchTrainer(StructuredTrainer):
     """Trains one half of a run. Trainers that read the same rows in the same way share their `surveys`."""
 
@@ -50,9 +31,6 @@ class BranchTrainer(StructuredTrainer):
     def __init__(self, *args: Any, surveys: dict[str, Traits], **kwargs: Any) -> None:
         self._surveys = surveys
         super().__init__(*args, **kwargs)
-        remove_stock_progress(self)
-        self._bar = _TimedBar(self)
-        self.add_callback(self._bar)
 
     def survey(self, name: str, dataset: object) -> Traits:
         if name not in self._surveys:
@@ -62,12 +40,14 @@ class BranchTrainer(StructuredTrainer):
     def warm_up(self) -> None:
         """Train to the switch, and leave a checkpoint there."""
         self.add_callback(_StopAtSwitch(self))
-        self.train()
+        self.finish(None)
 
     def finish(self, checkpoint: Path | None) -> float:
-        """Train from the switch to the end. Returns the seconds of a step."""
-        self.train(str(checkpoint) if checkpoint else None)
-        return statistics.fmean(self._bar.seconds[1:] or self._bar.seconds or [0])  # the first may compile
+        """Train on from the checkpoint at the switch, if there is one. Returns the seconds of a step."""
+        bar = StepsBar(self)
+        with bar.shown():
+            self.train(str(checkpoint) if checkpoint else None)
+        return statistics.fmean(bar.seconds[1:] or bar.seconds or [0])  # the first may compile
 
     def decoded(self, rows: list[Row], split: str, for_card: bool) -> list[Answer]:
         """Each row's answer. With `for_card`, their scores are kept."""
@@ -78,6 +58,6 @@ class BranchTrainer(StructuredTrainer):
                 self.publisher.file_scores(self.publisher.weights_key(), rows, output.metrics, split)
             return to_lists(torch.as_tensor(output.predictions).reshape(len(rows), -1))
 
-        read = self.in_context(rows)  # before the rows part from their neighbours
+        read = self.reading.in_context(rows)  # before the rows part from their neighbours
         outputs = map_by_length(decode, read, [len(str(row)) for row in rows])
         return [task_of(self.head).answer(self.head, self.text_tokenizer, ids) for ids in outputs]

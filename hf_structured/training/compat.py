@@ -1,12 +1,14 @@
 """Every private name of the Transformers trainer that we use. Each override says why no public hook serves."""
 
 import inspect
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import transformers
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.utils.data import Sampler
 from transformers import Trainer, TrainingArguments
@@ -14,9 +16,10 @@ from transformers.trainer_utils import TrainOutput
 
 from ..formats.corpus import Row
 from ..models.head import Batch
-from ..models.sharding import embeddings_in_root, reshard
+from ..models.sharding import embeddings_in_root, load_whole_weights, reshard
 from .data import batches
-from .run import checkpoints
+from .run import run_folder
+from .run.checkpoints import rename_legacy_weights
 
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
@@ -68,6 +71,7 @@ class CompatibleTrainer(Trainer):
         return Path(self._get_output_dir(trial))
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        self.averaging.show()
         folder, pickled = Path(output_dir or self.args.output_dir), self.publisher.public_arguments()
         with self.output.saving(folder) as staged, batches.changed(self.args, **pickled):
             super().save_model(str(staged), _internal_call=True)
@@ -78,7 +82,7 @@ class CompatibleTrainer(Trainer):
         self.save_model(folder, _internal_call=True)
 
     def save_state(self) -> None:
-        with checkpoints.without_local_path(self.state):
+        with self.checkpoints.without_local_path():
             super().save_state()
 
     def save_training_state(self, folder: str) -> None:
@@ -102,7 +106,7 @@ class CompatibleTrainer(Trainer):
     def _get_train_sampler(self, train_dataset: batches.Rows = None) -> Sampler[int] | None:
         """Nothing else reaches the sampler."""
         rows = self.train_dataset if train_dataset is None else train_dataset
-        return batches.sampler(self, rows, super()._get_train_sampler)
+        return self.batches.sampler(rows, super()._get_train_sampler)
 
     def _hp_search_setup(self, trial: object) -> None:
         """Every `train()` calls it, once it has the model and before it reads the data. No hook follows it in time."""
@@ -115,11 +119,12 @@ class CompatibleTrainer(Trainer):
     ) -> tuple[int, int]:
         """Nothing else says at which epoch and batch a run resumes."""
         position = super()._init_training_state(max_steps, per_epoch, epochs, checkpoint, trial)
-        if checkpoint is not None:
-            checkpoints.find_best(self.state, Path(checkpoint), self.output.saved_plan)
+        best = self.output.saved_plan.get(run_folder.BEST)
+        if checkpoint and best and (found := Path(checkpoint).parent / best).is_dir():  # the run may have been moved
+            self.state.best_model_checkpoint = os.path.normpath(found)
         if self.state.global_step >= max_steps:  # the stock loop would take one more step
             return epochs, 0
-        return (batches.stream_position(self, checkpoint) if checkpoint else None) or position
+        return (self.batches.stream_position(checkpoint) if checkpoint else None) or position
 
     def _prepare_for_training(self, *args: object, **kwargs: object) -> object:
         """No callback runs before the model is wrapped."""
@@ -135,7 +140,7 @@ class CompatibleTrainer(Trainer):
     def _get_grad_norm(self, *args: object, **kwargs: object) -> Tensor:
         """`on_pre_optimizer_step` is not given the norm, and would have to read every gradient again."""
         norm = super()._get_grad_norm(*args, **kwargs)
-        self.statistics.check_update(norm)
+        self.step_loss.check_update(norm)
         return norm
 
     def _determine_best_metric(self, *args: object, **kwargs: object) -> bool:
@@ -149,29 +154,34 @@ class CompatibleTrainer(Trainer):
         """The stock method writes in place, so a kill leaves half a checkpoint."""
         if trial is None:
             self.store_flos()
-        checkpoints.save(self, self.folder_of(trial))
+        self.checkpoints.save(self.folder_of(trial))
 
     def _finalize_training(self, trial: object, *args: object, **kwargs: object) -> TrainOutput:
         """At a limit of 1, the stock method deletes all but the best: the switch's too, and not atomically."""
         with batches.changed(self.args, save_total_limit=None):
             output = super()._finalize_training(trial, *args, **kwargs)
         if self.args.save_total_limit == 1 and self.state.best_model_checkpoint:
-            checkpoints.keep_only_best(self, self.folder_of(trial))
+            beyond = self.state.global_step + 1
+            self.checkpoints.on_writers(lambda: self.checkpoints.rotate(self.folder_of(trial), beyond, 0))
         return output
 
     # No hook runs while weights are loaded.
 
     def _load_from_checkpoint(self, *args: object, **kwargs: object) -> None:
-        with self.model.register_load_state_dict_pre_hook(checkpoints.rename_legacy_weights):
+        with self.model.register_load_state_dict_pre_hook(rename_legacy_weights):
             super()._load_from_checkpoint(*args, **kwargs)
 
     def _load_best_model(self) -> None:
         reshard(self.model)
-        if not checkpoints.is_loaded_sharded(self):
+        if not self.checkpoints.is_loaded_sharded():
             return super()._load_best_model()
-        checkpoints.load_sharded(self.model, Path(self.state.best_model_checkpoint))
+        files = Path(self.state.best_model_checkpoint).glob("*.safetensors")
+        load_whole_weights(self.model, {name: value for file in files for name, value in load_file(file).items()})
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         unsaved = getattr(self.model, "_keys_to_ignore_on_save", None) or ()
-        checkpoints.refuse_lost_weights(self.model, set(load_result.missing_keys), unsaved)
+        weights, missing = self.model.state_dict(keep_vars=True), set(load_result.missing_keys)
+        loaded = {id(value) for name, value in weights.items() if name not in missing}  # tied weights are saved once
+        if lost := sorted(name for name in missing if id(weights[name]) not in loaded and name not in unsaved):
+            raise ValueError(f"The checkpoint is another model's: it lacks {len(lost)} weights, such as {lost[0]}")
         super()._issue_warnings_after_load(load_result._replace(missing_keys=[]))

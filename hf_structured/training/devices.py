@@ -1,10 +1,7 @@
 """Devices, precision and compilation: what is refused, and which faster ways to train suit a run."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import torch
 from accelerate import Accelerator
@@ -12,13 +9,8 @@ from accelerate.utils import TorchDynamoPlugin
 from torch.optim.lr_scheduler import LambdaLR
 
 from ..models.sharding import is_sharded
-from .callbacks.sparse_embeddings import sparse_table
-from .data.reading import has_lengths
 from .part import TrainerPart
 from .plan.schedule import move_to
-
-if TYPE_CHECKING:
-    from .trainer import StructuredTrainer
 
 _DATA_PARALLEL = "Use DDP or FSDP2, which split the batch."
 
@@ -27,44 +19,6 @@ def refuse_model_parallelism(*configs: object) -> None:
     for name in ("tp_size", "cp_size", "sp_size", "pp_size", "ep_size"):
         if any((getattr(config, name, None) or 1) > 1 for config in configs):
             raise ValueError(f"{name} above 1 is not supported: a rank must search whole rows. {_DATA_PARALLEL}")
-
-
-def _refusal(trainer: StructuredTrainer) -> str | None:
-    args, accelerator = trainer.args, trainer.accelerator
-    if args.n_gpu > 1:
-        return (
-            f"One process sees {args.n_gpu} GPUs, and DataParallel cannot split a batch's references and draws. "
-            "Start one process for each GPU with `accelerate launch`, or set CUDA_VISIBLE_DEVICES=0."
-        )
-    if accelerator.distributed_type in ("XLA", "MEGATRON_LM"):
-        return f"{accelerator.distributed_type.value} cannot run a search inside the training step. {_DATA_PARALLEL}"
-    if (args.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true") and not trainer.is_fsdp_enabled:
-        return (
-            "fsdp needs GPUs; here it would run unsharded. On CPUs, load the model with "
-            "distributed_config=DistributedConfig(fsdp_size=...)."
-        )
-    if trainer.is_fsdp_enabled:
-        plugin = accelerator.state.fsdp_plugin
-        if plugin.fsdp_version != 2:
-            return "FSDP1 is not supported. Set fsdp_version to 2."
-        if "FULL_STATE_DICT" not in str(plugin.state_dict_type):
-            return "With a sharded state dict, no model would be saved. Set fsdp_state_dict_type to FULL_STATE_DICT."
-    if accelerator.num_processes > 1:
-        if accelerator.dispatch_batches:
-            return "dispatch_batches cannot join batches of unequal lengths. Leave it unset."
-        if not accelerator.even_batches:
-            return (
-                "Without even_batches, a rank that runs out of rows hangs the others. Repeated rows count for nothing."
-            )
-        if args.ddp_static_graph:
-            return "ddp_static_graph cannot hold: the graph changes at the switch. Leave it unset."
-    return None
-
-
-def refuse_bad_setup(trainer: StructuredTrainer) -> None:
-    refuse_model_parallelism(trainer.accelerator.parallelism_config)  # the launcher's
-    if reason := _refusal(trainer):
-        raise ValueError(reason)
 
 
 def adjust(accelerator: Accelerator) -> None:
@@ -92,9 +46,6 @@ class Speedups:
     sparse_embeddings: bool = False
     alternate_adversarial: bool = False
 
-    def __str__(self) -> str:
-        return ", ".join(name for name, is_on in vars(self).items() if is_on) or "none"
-
 
 def has_bf16(device: torch.device) -> bool:
     """In hardware: emulated, it is slower than float32."""
@@ -104,43 +55,75 @@ def has_bf16(device: torch.device) -> bool:
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-def _possible(trainer: StructuredTrainer) -> dict[str, bool]:
-    args, precision = trainer.args, trainer.accelerator.mixed_precision
-    is_whole = not trainer.is_fsdp_enabled and not is_sharded(trainer.model)
-    is_plain_cpu = args.device.type == "cpu" and not args.torch_compile
-    return {
-        "bf16": precision == "bf16" or (precision == "no" and is_whole and trainer.head.dtype == torch.float32),
-        "group_by_length": True,
-        "fast_attention": is_plain_cpu,
-        "fast_dropout": is_plain_cpu,
-        "sparse_embeddings": is_plain_cpu and is_whole and sparse_table(trainer) is not None,
-        # Sharding and reentrant checkpointing need a whole backward pass.
-        "alternate_adversarial": bool(trainer.phases.adversarial_step) and is_whole and not args.is_reentrant,
-    }
+class Devices(TrainerPart):
+    def refuse_bad_setup(self) -> None:
+        args, accelerator = self.args, self.trainer.accelerator
+        refuse_model_parallelism(accelerator.parallelism_config)  # the launcher's
+        if args.n_gpu > 1:
+            raise ValueError(
+                f"One process sees {args.n_gpu} GPUs, and DataParallel cannot split a batch's references and draws. "
+                "Start one process for each GPU with `accelerate launch`, or set CUDA_VISIBLE_DEVICES=0."
+            )
+        if (kind := accelerator.distributed_type) in ("XLA", "MEGATRON_LM"):
+            raise ValueError(f"{kind.value} cannot run a search inside the training step. {_DATA_PARALLEL}")
+        if (args.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true") and not self.trainer.is_fsdp_enabled:
+            raise ValueError(
+                "fsdp needs GPUs; here it would run unsharded. On CPUs, load the model with "
+                "distributed_config=DistributedConfig(fsdp_size=...)."
+            )
+        if self.trainer.is_fsdp_enabled:
+            plugin = accelerator.state.fsdp_plugin
+            if plugin.fsdp_version != 2:
+                raise ValueError("FSDP1 is not supported. Set fsdp_version to 2.")
+            if "FULL_STATE_DICT" not in str(plugin.state_dict_type):
+                raise ValueError(
+                    "With a sharded state dict, no model would be saved. Set fsdp_state_dict_type to FULL_STATE_DICT."
+                )
+        if accelerator.num_processes > 1:
+            if accelerator.dispatch_batches:
+                raise ValueError("dispatch_batches cannot join batches of unequal lengths. Leave it unset.")
+            if not accelerator.even_batches:
+                raise ValueError(
+                    "Without even_batches, a rank that runs out of rows hangs the others. "
+                    "Repeated rows count for nothing."
+                )
+            if args.ddp_static_graph:
+                raise ValueError("ddp_static_graph cannot hold: the graph changes at the switch. Leave it unset.")
 
+    def _possible(self) -> dict[str, bool]:
+        args, precision = self.args, self.trainer.accelerator.mixed_precision
+        is_whole = not self.trainer.is_fsdp_enabled and not is_sharded(self.trainer.model)
+        is_plain_cpu = args.device.type == "cpu" and not args.torch_compile
+        return {
+            "bf16": precision == "bf16"
+            or (precision == "no" and is_whole and self.trainer.head.dtype == torch.float32),
+            "group_by_length": True,
+            "fast_attention": is_plain_cpu,
+            "fast_dropout": is_plain_cpu,
+            "sparse_embeddings": is_plain_cpu and is_whole and bool(self.trainer.sparse_embeddings.suitable_table()),
+            # Sharding and reentrant checkpointing need a whole backward pass.
+            "alternate_adversarial": bool(self.trainer.phases.adversarial_step) and is_whole and not args.is_reentrant,
+        }
 
-def choose_speedups(trainer: StructuredTrainer) -> Speedups:
-    """Of those that are possible: as the user says, or else as the resumed run had them, or else if they gain."""
-    args, plan = trainer.args, trainer.output.saved_plan
-    gains = getattr(trainer.head.config.get_text_config(), "hidden_size", _NARROWEST) >= _NARROWEST
-    wanted = dict.fromkeys(vars(Speedups()), gains)
-    wanted["bf16"] = gains and has_bf16(args.device) and args.tf32 is None
-    wanted["group_by_length"] = gains and has_lengths(trainer)
-    if plan:
-        wanted |= plan.get("speedups", vars(Speedups()))  # formats 1 and 2 had none
-    if not plan.get("adversarial_step"):  # a warm-up without one says nothing of a branch that adds it
-        wanted["alternate_adversarial"] = gains
-    wanted |= {name: getattr(args, name) for name in wanted if getattr(args, name, None) is not None}
-    wanted["bf16"] |= trainer.accelerator.mixed_precision == "bf16"
-    if args.train_sampling_strategy is not None:
-        wanted["group_by_length"] = args.train_sampling_strategy == "group_by_length"
-    return Speedups(**{name: is_possible and wanted[name] for name, is_possible in _possible(trainer).items()})
-
-
-class Start(TrainerPart):
-    """What has to wait until the model is wrapped and a checkpoint is loaded."""
+    def choose_speedups(self) -> Speedups:
+        """Of those that are possible: as the user says, or else as the resumed run had them, or else if they gain."""
+        args, plan = self.args, self.trainer.output.saved_plan
+        gains = getattr(self.trainer.head.config.get_text_config(), "hidden_size", _NARROWEST) >= _NARROWEST
+        wanted = dict.fromkeys(vars(Speedups()), gains)
+        wanted["bf16"] = gains and has_bf16(args.device) and args.tf32 is None
+        wanted["group_by_length"] = gains and self.trainer.reading.has_lengths()
+        if plan:
+            wanted |= plan.get("speedups", vars(Speedups()))  # formats 1 and 2 had none
+        if not plan.get("adversarial_step"):  # a warm-up without one says nothing of a branch that adds it
+            wanted["alternate_adversarial"] = gains
+        wanted |= {name: getattr(args, name) for name in wanted if getattr(args, name, None) is not None}
+        wanted["bf16"] |= self.trainer.accelerator.mixed_precision == "bf16"
+        if args.train_sampling_strategy is not None:
+            wanted["group_by_length"] = args.train_sampling_strategy == "group_by_length"
+        return Speedups(**{name: is_possible and wanted[name] for name, is_possible in self._possible().items()})
 
     def on_train_begin(self, *_: object, **__: object) -> None:
+        """What has to wait until the model is wrapped and a checkpoint is loaded."""
         head = self.trainer.head
         wanted = TorchDynamoPlugin(backend=self.args.torch_compile_backend, mode=self.args.torch_compile_mode)
         if wanted.backend != "NO":

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
+from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
 if TYPE_CHECKING:
     from .arguments import StructuredTrainingArguments
     from .trainer import StructuredTrainer
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 class TrainerPart(TrainerCallback):
@@ -33,3 +40,22 @@ class TrainerPart(TrainerCallback):
     @property
     def control(self) -> TrainerControl:
         return self.trainer.control
+
+    def tell(self, message: str) -> None:
+        """Warn once, not once for each rank."""
+        if self.args.should_log:
+            logger.warning(message)
+
+    def on_writers(self, work: Callable[[], T]) -> list[T]:
+        """Run `work` on the ranks that write files. Every rank waits, and gets their results or their error."""
+        outcomes: list[T | Exception] = []
+        if self.args.should_save:
+            try:
+                outcomes = [work()]
+            except (OSError, ValueError) as error:
+                outcomes = [error]
+        gathered = gather_object(outcomes)
+        for outcome in gathered:
+            if isinstance(outcome, Exception):
+                raise outcome
+        return gathered

@@ -24,27 +24,23 @@ from ..objectives.presets import reward_of
 from ..objectives.rewards import Reward
 from ..spaces.context import Traits
 from ..tasks import Task, task_of
-from ..tasks.collator import Collator
 from . import cpu_kernels, devices
 from .arguments import StructuredTrainingArguments
 from .callbacks.averaging import Averaging
 from .callbacks.collapse import CollapseWatch
-from .callbacks.dry_run import dry_run, holds_user_code
 from .callbacks.early_stopping import EarlyStopping
 from .callbacks.perturbation import Perturbation
 from .callbacks.refresh import Refresh
 from .callbacks.sparse_embeddings import SparseEmbeddings
-from .callbacks.step_statistics import StepStatistics
 from .callbacks.switch import Switch
 from .compat import CompatibleTrainer
-from .data.batches import REAL_ROWS, Rows, changed, data_loader, marking_repeats
-from .data.reading import check_streamed_gold, read_data, sorted_for_scores, survey, survey_tokenized
-from .evaluation import Evaluation, evaluate_batch
-from .loss import batch_loss
-from .plan.auto import keep_best_model
+from .data.batches import REAL_ROWS, Batches, Rows, changed
+from .data.reading import Reading
+from .evaluation import Evaluation
+from .loss import StepLoss, holds_user_code
 from .plan.resuming import resumed_phases
 from .plan.schedule import TwoSchedules, has_two_schedules, scheduler_settings
-from .ranks import tell
+from .run.checkpoints import Checkpoints
 from .run.output_dir import OutputDir
 from .run.publishing import Publisher
 from .search import Search
@@ -98,7 +94,8 @@ class StructuredTrainer(CompatibleTrainer):
         check_trainable(self.model, args.output_dir)
         if args.push_to_hub:
             check_pushable(adapter_of(self.head))
-        devices.refuse_bad_setup(self)
+        self.devices = devices.Devices(self)
+        self.devices.refuse_bad_setup()
         if not hasattr(Trainer, "loss_is_scaled_for_ga"):  # Transformers 5.17 reads this flag in its place
             self.model_accepts_loss_kwargs = True
         self.head.config.use_cache = self.head.can_generate()  # the stock trainer turns it off, which would be saved
@@ -106,10 +103,11 @@ class StructuredTrainer(CompatibleTrainer):
         self.output, self.switch, self.collapse = OutputDir(self), Switch(self), CollapseWatch(self)
         self.publisher, self.perturbation, self.averaging = Publisher(self), Perturbation(self), Averaging(self)
         self.early_stopping, self.search, self.refresh = EarlyStopping(self), Search(self), Refresh(self)
-        self.statistics, self.evaluation = StepStatistics(self), Evaluation(self)
+        self.reading, self.batches, self.step_loss = Reading(self), Batches(self), StepLoss(self)
+        self.evaluation, self.checkpoints = Evaluation(self), Checkpoints(self)
         self.sparse_embeddings = SparseEmbeddings(self)
         self.callback_handler.callbacks.insert(0, self.sparse_embeddings)  # the others see the whole table
-        callbacks = [self.early_stopping, self.output, self.refresh, devices.Start(self), self.switch, self.collapse]
+        callbacks = [self.early_stopping, self.output, self.refresh, self.devices, self.switch, self.collapse]
         for callback in (*callbacks, self.perturbation, self.averaging):
             self.add_callback(callback)
         self.steps_taken = self.micro_step = 0
@@ -119,20 +117,21 @@ class StructuredTrainer(CompatibleTrainer):
         self.has_own_collator = data_collator is not None
         is_made_elsewhere = type(self).create_optimizer is not StructuredTrainer.create_optimizer
         self.has_own_optimizer = bool(is_made_elsewhere or self.optimizer or self.optimizer_cls_and_kwargs)
-        self._traits = read_data(self)
+        self._traits = self.reading.read_data()
         self._plan()
         wanted = has_two_schedules(args) or args.reset_optimizer_at_switch or args.structured_dropout is not None
         if wanted and self.phases.mle_steps is None:
-            tell(args, "This run has no switch, so the structured phase's settings are unused. mle_steps adds one.")
+            self.switch.tell(
+                "This run has no switch, so the structured phase's settings are unused. mle_steps adds one."
+            )
 
     def _plan(self) -> None:
         """Work out from the arguments what each step will do, and refuse what cannot work."""
         args, saved = self.args, {} if self.is_branch else self.output.saved_plan
         self.phases = resumed_phases(args, self._given_objective, self._traits, self.text_tokenizer, saved)
-        self.speedups = devices.choose_speedups(self)
+        self.speedups = self.devices.choose_speedups()
         self.perturbation.prepare()
         self.early_stopping.prepare()
-        keep_best_model(self)
         if has_two_schedules(args) and self.lr_scheduler not in (None, self.own_scheduler):
             raise ValueError("A scheduler in `optimizers` replaces the structured phase's. Give only one of them.")
         self.planned_steps = args.max_steps
@@ -149,7 +148,7 @@ class StructuredTrainer(CompatibleTrainer):
     def plan_again(self) -> None:
         """`model_init` has made another model, the run resumes, or a search or the user changed the arguments."""
         if self.model_init is not None:
-            self._traits = read_data(self)
+            self._traits = self.reading.read_data()
         is_planned = vars(self.args) == self._planned_for and self.output.saved_plan == self._planned_from
         if self.model_init is not None or not is_planned:
             self.args.metric_was_chosen |= self.args.metric_for_best_model != self._planned_for["metric_for_best_model"]
@@ -192,22 +191,19 @@ class StructuredTrainer(CompatibleTrainer):
 
     def survey(self, name: str, dataset: Rows) -> Traits:
         """Refuse a data set that has a bad row."""
-        return survey(self, name, dataset)
-
-    def in_context(self, rows: Rows) -> Rows:
-        """The data set, with each row's neighbours where the model reads them."""
-        return self.data_collator.in_context(rows) if isinstance(self.data_collator, Collator) else rows
+        return self.reading.survey(name, dataset)
 
     def get_train_dataloader(self) -> DataLoader[Row]:
-        return data_loader(self, self.train_dataset, super().get_train_dataloader, training=True)
+        return self.batches.data_loader(self.train_dataset, super().get_train_dataloader, training=True)
 
     def get_eval_dataloader(self, eval_dataset: Rows = None) -> DataLoader[Row]:
-        rows = self.in_context(given := self._eval_rows(eval_dataset))
-        return data_loader(self, rows, partial(super().get_eval_dataloader, eval_dataset if rows is given else rows))
+        rows = self.reading.in_context(given := self._eval_rows(eval_dataset))
+        stock_loader = partial(super().get_eval_dataloader, eval_dataset if rows is given else rows)
+        return self.batches.data_loader(rows, stock_loader)
 
     def get_test_dataloader(self, test_dataset: Rows) -> DataLoader[Row]:
-        rows = self.in_context(test_dataset)
-        return data_loader(self, rows, partial(super().get_test_dataloader, rows))
+        rows = self.reading.in_context(test_dataset)
+        return self.batches.data_loader(rows, partial(super().get_test_dataloader, rows))
 
     def _eval_rows(self, given: Rows) -> Rows:
         return self.eval_dataset[given] if isinstance(given, str) else self.eval_dataset if given is None else given
@@ -243,7 +239,7 @@ class StructuredTrainer(CompatibleTrainer):
     def train(
         self, resume_from_checkpoint: str | bool | None = None, trial: object = None, *args: object, **kwargs: object
     ) -> TrainOutput:
-        self.steps_taken, self.statistics.sums, self.publisher.scores = 0, {}, {}
+        self.steps_taken, self.step_loss.sums, self.publisher.scores = 0, {}, {}
         checkpoint = self.output.begin(self.folder_of(trial), resume_from_checkpoint)
         try:
             output = super().train(checkpoint, trial, *args, **kwargs)
@@ -280,19 +276,19 @@ class StructuredTrainer(CompatibleTrainer):
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device
     ) -> tuple[list[Batch], Tensor | None]:
         """The micro-batches of one step, and their gold tokens summed over all ranks."""
-        batches, _ = super().get_batch_samples(marking_repeats(self, epoch_iterator), num_batches, device)
-        self.micro_step, self.statistics.step_loss = 0, torch.zeros((), device=device)
+        batches, _ = super().get_batch_samples(self.batches.marking_repeats(epoch_iterator), num_batches, device)
+        self.micro_step, self.step_loss.total = 0, torch.zeros((), device=device)
         if not batches:
             return batches, None
         if self.head.traits.text and not has_length(self.train_dataset):
-            check_streamed_gold(self, batches)
+            self.reading.check_streamed_gold(batches)
         count = torch.stack([self.head.count_gold(batch)[: batch.get(REAL_ROWS)].sum() for batch in batches]).sum()
         return batches, self.accelerator.reduce(count.to(device), "sum")
 
     def training_step(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None) -> Tensor:
         """The forward and the backward pass of one micro-batch."""
         if self.is_in_train and self.steps_taken == self.micro_step == 0 and holds_user_code(self.phases.objective):
-            dry_run(self, inputs)
+            self.step_loss.dry_run(inputs)
         self.collapse.latest.append(inputs)
         self.refresh.batch = inputs
         self.averaging.hide()
@@ -311,13 +307,13 @@ class StructuredTrainer(CompatibleTrainer):
         self, model: nn.Module, inputs: Batch, return_outputs: bool = False, num_items_in_batch: Tensor | None = None
     ) -> Tensor | tuple[Tensor, StructuredOutput]:
         """The phase's loss summed over the batch, over the gold tokens of the whole step on all ranks."""
-        loss, output = batch_loss(self, model, inputs, num_items_in_batch)
+        loss, output = self.step_loss(model, inputs, num_items_in_batch)
         return (loss, output) if return_outputs else loss
 
     def log(self, logs: dict[str, float], *args: object, **kwargs: object) -> None:
         if "loss" in logs:
             logs["phase"] = self.phases.phase(self.state.global_step - 1, self.total_steps)
-            logs |= self.statistics.pop_means()
+            logs |= self.step_loss.pop_means()
         super().log(logs, *args, **kwargs)
 
     # Evaluation.
@@ -325,11 +321,12 @@ class StructuredTrainer(CompatibleTrainer):
     def evaluate(
         self, eval_dataset: Rows = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
     ) -> dict[str, float]:
-        survey_tokenized(self, eval_dataset)
+        self.reading.survey_tokenized(eval_dataset)
         self.averaging.show()
         key = self.publisher.weights_key()
         rows = self._eval_rows(eval_dataset)
-        metrics = super().evaluate(sorted_for_scores(self, rows) or eval_dataset, ignore_keys, metric_key_prefix)
+        ordered = self.reading.sorted_for_scores(rows)
+        metrics = super().evaluate(ordered or eval_dataset, ignore_keys, metric_key_prefix)
         self.publisher.file_scores(key, rows, metrics, metric_key_prefix)
         return metrics
 
@@ -337,7 +334,7 @@ class StructuredTrainer(CompatibleTrainer):
         self, model: nn.Module, inputs: Batch, prediction_loss_only: bool, ignore_keys: list[str] | None = None
     ) -> tuple[None, Tensor | None, Tensor | None]:
         """Decode. The loss is always the head's likelihood, so `eval_loss` means the same in both phases."""
-        decoded, results = evaluate_batch(self, model, inputs, not prediction_loss_only)
+        decoded, results = self.evaluation.of_batch(model, inputs, not prediction_loss_only)
         self.evaluation.gather(inputs, results)
         return None, decoded, send_to_device(inputs.get("labels"), self.args.device)
 
@@ -353,16 +350,11 @@ class StructuredTrainer(CompatibleTrainer):
             with embeddings_in_root(self.head):
                 self.accelerator.prepare(self.model)
         self.averaging.show()
-        with self.evaluation.running():
-            # The stock trainer skips predictions when there is no compute_metrics; here the task's scores need them.
-            output = super().evaluation_loop(dataloader, description, None, ignore_keys, metric_key_prefix)
-        return self.evaluation.scored(output, metric_key_prefix)
+        # The stock trainer skips predictions when there is no compute_metrics; here the task's scores need them.
+        loop = partial(super().evaluation_loop, dataloader, description, None, ignore_keys, metric_key_prefix)
+        return self.evaluation.scored(loop, metric_key_prefix)
 
-    # Saving and publishing.
-
-    def save_model(self, output_dir: str | None = None, *args: bool, **kwargs: bool) -> None:
-        self.averaging.show()
-        super().save_model(output_dir, *args, **kwargs)
+    # Publishing.
 
     def create_model_card(self, *args: Any, **details: Any) -> None:
         """Write README.md and its plot to `output_dir`.

@@ -135,7 +135,7 @@ class Folds:
         trainer = build_trainer(replace(self.recipe, training_options=options), splits)
         if trainer.args.world_size > 1:
             raise ValueError("audit runs in one process")
-        with Progress(trainer, heading).shown():
+        with Progress(trainer).shown_under(heading):
             trainer.train()
         trainer.save_model()
         (folder / _DONE).touch()

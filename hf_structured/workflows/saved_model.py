@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from transformers import Pipeline, PreTrainedConfig
 
     from ..models.head import Options
-    from ..tasks.words.predictor import SpanPredictor
+    from ..tasks.words.predictor import WordPredictor
 
 logger = logging.getLogger(__name__)
 
@@ -167,7 +167,7 @@ class SavedModel:
 class SavedSpanModel(SavedModel):
     """A tagger or a span model, for a `command` that takes no other."""
 
-    predictor: SpanPredictor
+    predictor: WordPredictor
 
     def __init__(self, name: str | Path, given: Options, command: str) -> None:
         self.command = command

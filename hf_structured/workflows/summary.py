@@ -30,8 +30,8 @@ def summary(trainer: StructuredTrainer, task: Task, name: str | None, splits: di
         lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
     batch_size = trainer.get_total_train_batch_size(args)
     lines["steps"] = f"{steps:,} of {batch_size} rows, at a rate of {args.learning_rate:g}"
-    if any(vars(trainer.speedups).values()):
-        lines["speed-ups"] = str(trainer.speedups)
+    if speedups := [speedup for speedup, is_on in vars(trainer.speedups).items() if is_on]:
+        lines["speed-ups"] = ", ".join(speedups)
     record = trainer.phases.record(steps)
     first, second = phase_names(record)
     switch = record["mle_steps"]

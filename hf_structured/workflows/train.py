@@ -18,8 +18,7 @@ from ..training.arguments import StructuredTrainingArguments
 from ..training.callbacks.progress import Progress
 from ..training.plan.defaults import with_defaults
 from ..training.plan.resuming import checkpoint_for, read_plan, resumed_arguments
-from ..training.ranks import on_writers
-from ..training.run.run_folder import unused_name
+from ..training.run.run_folder import config_of, unused_name
 from ..training.trainer import StructuredTrainer
 from .recipes.recipe import Recipe
 from .recipes.settings import SAVED_RECIPE, is_edited, save_recipe, with_recipe
@@ -54,12 +53,12 @@ class Training:
             self.trainer = build_trainer(self.recipe, self.splits)
         self.trainer.publisher.remember(CardDetails(**card_details(self.recipe)))
         if self.trainer.args.push_to_hub:
-            on_writers(self.trainer.args, self.trainer.publisher.check_push)
+            self.trainer.publisher.on_writers(self.trainer.publisher.check_push)
 
     def run(self) -> dict[str, float]:
         trainer = self.trainer
-        progress = Progress(trainer, summary(trainer, self.recipe.task, self.recipe.model_name_or_path, self.splits))
-        with quiet_transformers(), progress.shown(), trainer.output.whole_run() as checkpoint:
+        heading = summary(trainer, self.recipe.task, self.recipe.model_name_or_path, self.splits)
+        with quiet_transformers(), Progress(trainer).shown_under(heading), trainer.output.whole_run() as checkpoint:
             results = trainer.train(checkpoint).metrics
             trainer.save_without_push()  # the card's scores come first
             for split, prefix in PREFIXES.items():
@@ -134,7 +133,7 @@ def build_trainer(
 
 def _saved_options(task: Task, checkpoint: Path) -> dict[str, object]:
     """The head's options in a checkpoint."""
-    saved = task.auto_class.heads[0].upgraded(getattr(saved_config(checkpoint, {}), "structured", {}))
+    saved = task.auto_class.heads[0].upgraded(config_of(checkpoint).get("structured") or {})
     known = task.auto_class.option_defaults() if saved.get("task") == task.name else ()
     return {key: value for key, value in saved.items() if key in known}
 

@@ -55,5 +55,5 @@ def test_the_trial_uses_up_no_rows_and_no_draws(tmp_path, monkeypatch, kind):
         return weights(trained(tmp_path, model=model, rows=rows, extras={"objective": noisy}).model)
 
     rehearsed = run()
-    monkeypatch.setattr("hf_structured.training.trainer.dry_run", lambda *_: None)
+    monkeypatch.setattr("hf_structured.training.loss.StepLoss.dry_run", lambda *_: None)
     assert run().equal(rehearsed)

@@ -5,52 +5,16 @@ from collections import Counter, deque
 
 import torch
 from accelerate.utils import gather_object
-from transformers import PreTrainedTokenizerBase
 
-from ...models.head import Batch, Head
+from ...models.head import Batch
 from ..data.batches import REAL_ROWS
-from ..evaluation import Result, evaluate_batch, mean_loss
+from ..evaluation import Result, mean_loss
 from ..part import TrainerPart
-from ..ranks import tell
 
 MIN_ROWS = 8
 NEARLY_ALL = 0.9
 PROBED_ROWS = 32
 """Without validation data, about this many of the latest training rows are checked."""
-
-
-def _content(model: Head, tokenizer: PreTrainedTokenizerBase | None, ids: list[int]) -> tuple[int, ...]:
-    """What an output says. It is empty for a text of special tokens, and for a sentence with no entity."""
-    if model.traits.text:
-        special = tokenizer.all_special_ids if tokenizer is not None else [model.config.eos_token_id]
-        return tuple(token for token in ids if token not in special)
-    has_spans = model.traits.scheme != "plain"
-    labels = model.traits.labels
-    return tuple(sorted({tag for tag in ids if not (has_spans and labels[tag] == "O")}))
-
-
-def _output_signs(model: Head, tokenizer: PreTrainedTokenizerBase | None, results: list[Result]) -> dict[str, str]:
-    predicted = [_content(model, tokenizer, row.predicted) for row in results]
-    gold = [_content(model, tokenizer, row.gold) for row in results]
-    due = [output for output, wanted in zip(predicted, gold, strict=True) if wanted]
-    if len(due) >= MIN_ROWS and due.count(()) >= NEARLY_ALL * len(due):
-        return {"empty": f"{due.count(())} of the {len(due)} outputs that should hold something are empty"}
-    output, times = Counter(predicted).most_common(1)[0]
-    if not output or (not model.traits.text and len(output) > 1):  # the same few tags in each sentence are normal
-        return {}
-    if len(gold) >= MIN_ROWS and times >= NEARLY_ALL * len(gold) and gold.count(output) <= 0.75 * times:
-        return {"constant": f"the output is constant, the same for {times} of {len(gold)} rows"}
-    return {}
-
-
-def _score_signs(model: Head, loss: float, loss_at_switch: float | None) -> dict[str, str]:
-    flat = math.log(model.traits.size)
-    if loss_at_switch is None or not (loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2):
-        return {}
-    return {
-        "scores": f"the scores have {'flattened' if loss < 1.25 * flat else 'diverged'}: the likelihood loss rose "
-        f"from {loss_at_switch:.2f} at the switch to {loss:.2f} a token, and equal scores give about {flat:.2f}"
-    }
 
 
 class CollapseWatch(TrainerPart):
@@ -94,22 +58,53 @@ class CollapseWatch(TrainerPart):
         with torch.random.fork_rng(devices=[]):
             for batch in (batch for batch in self.latest if "labels" in batch):
                 limit = {} if self.trainer.reward else {"max_new_tokens": batch["labels"].shape[-1]}
-                _, rows = evaluate_batch(self.trainer, model, batch, decode, **limit)
+                _, rows = self.trainer.evaluation.of_batch(model, batch, decode, **limit)
                 results += rows[: batch.get(REAL_ROWS)]
         return gather_object(results)
 
     def check(self, results: list[Result], data: str, prefix: str | None = None) -> None:
         if not results or not self._is_past_switch():
             return
-        trainer = self.trainer
         before = self._evaluated_loss(self.switch, prefix) if self.probed_loss is None else self.probed_loss
         decoded = prefix is None or not self.args.prediction_loss_only
-        signs = _output_signs(trainer.head, trainer.text_tokenizer, results) if decoded else {}
-        for kind, sign in (signs | _score_signs(trainer.head, mean_loss(results), before)).items():
+        signs = self._output_signs(results) if decoded else {}
+        for kind, sign in (signs | self._score_signs(mean_loss(results), before)).items():
             if kind not in self.warned:
                 self.warned.add(kind)
-                tell(
-                    self.args,
+                self.tell(
                     f"The model may have collapsed. On {data} at step {self.state.global_step}, {sign}. "
                     "Lower structured_learning_rate, or raise mle_weight or mle_steps.",
                 )
+
+    def _content(self, ids: list[int]) -> tuple[int, ...]:
+        """What an output says. It is empty for a text of special tokens, and for a sentence with no entity."""
+        model, tokenizer = self.trainer.head, self.trainer.text_tokenizer
+        if model.traits.text:
+            special = tokenizer.all_special_ids if tokenizer is not None else [model.config.eos_token_id]
+            return tuple(token for token in ids if token not in special)
+        has_spans = model.traits.scheme != "plain"
+        labels = model.traits.labels
+        return tuple(sorted({tag for tag in ids if not (has_spans and labels[tag] == "O")}))
+
+    def _output_signs(self, results: list[Result]) -> dict[str, str]:
+        predicted = [self._content(row.predicted) for row in results]
+        gold = [self._content(row.gold) for row in results]
+        due = [output for output, wanted in zip(predicted, gold, strict=True) if wanted]
+        if len(due) >= MIN_ROWS and due.count(()) >= NEARLY_ALL * len(due):
+            return {"empty": f"{due.count(())} of the {len(due)} outputs that should hold something are empty"}
+        output, times = Counter(predicted).most_common(1)[0]
+        if not output or (not self.trainer.head.traits.text and len(output) > 1):  # the same few tags are normal
+            return {}
+        if len(gold) >= MIN_ROWS and times >= NEARLY_ALL * len(gold) and gold.count(output) <= 0.75 * times:
+            return {"constant": f"the output is constant, the same for {times} of {len(gold)} rows"}
+        return {}
+
+    def _score_signs(self, loss: float, loss_at_switch: float | None) -> dict[str, str]:
+        flat = math.log(self.trainer.head.traits.size)
+        if loss_at_switch is None or not (loss_at_switch < flat / 2 and loss > (loss_at_switch + flat) / 2):
+            return {}
+        return {
+            "scores": f"the scores have {'flattened' if loss < 1.25 * flat else 'diverged'}: the likelihood loss "
+            f"rose from {loss_at_switch:.2f} at the switch to {loss:.2f} a token, and equal scores give "
+            f"about {flat:.2f}"
+        }

@@ -3,20 +3,24 @@
 from transformers import IntervalStrategy
 
 from ..part import TrainerPart
-from ..ranks import tell
+from ..plan.auto import AUTO
 
 
 class EarlyStopping(TrainerPart):
     """The warm-up is never cut short: its score is meant to level off, and the structured phase is still to come."""
 
     def prepare(self) -> None:
-        args = self.args
-        if args.early_stopping_patience is None:
-            return
-        if self.trainer.eval_dataset is None:
+        """With validation data, it and `auto` end on the best model evaluated, which may be the warm-up's."""
+        args, trainer = self.args, self.trainer
+        stops_early = args.early_stopping_patience is not None
+        if stops_early and trainer.eval_dataset is None:
             raise ValueError("early_stopping_patience needs validation data, such as validation_split 0.1")
-        if args.eval_strategy == "no":
+        if stops_early and args.eval_strategy == "no":
             args.eval_strategy = IntervalStrategy("steps" if args.eval_steps else "epoch")
+        if (stops_early or args.objective == AUTO) and trainer.eval_dataset is not None and not trainer.is_branch:
+            args.load_best_model_at_end = True
+            if args.metric_for_best_model is None:  # the task's metric replaces it, where outputs are decoded
+                args.metric_for_best_model, args.greater_is_better = f"{trainer.first_set}loss", False
 
     def on_evaluate(self, *_: object, metrics: dict[str, float], **__: object) -> None:
         args, state = self.args, self.state
@@ -29,4 +33,4 @@ class EarlyStopping(TrainerPart):
         waited = sum(step > max(best, self.trainer.switch.step or 0) for step in scores)
         if waited >= patience and state.global_step < state.max_steps:
             self.control.should_training_stop = True
-            tell(args, f"Stopping early at step {state.global_step}: {key} has not improved since step {best}.")
+            self.tell(f"Stopping early at step {state.global_step}: {key} has not improved since step {best}.")

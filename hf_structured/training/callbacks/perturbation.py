@@ -1,11 +1,8 @@
 """Perturbations of the input, under which the gold must still win: masked words, and an adversarial step."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,11 +14,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ...models.head import Batch
 from ...models.input_places import CURRENT
-from ..loss import batch_loss
 from ..part import TrainerPart
-
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
 
 _SPACE_MARKS = ("▁", "Ġ")
 
@@ -139,8 +132,7 @@ class AdversarialStep:
 class Perturbation(TrainerPart):
     """Applies both to each step after the switch."""
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.hook: RemovableHandle | None = None
         self.masking: WordMasking | None = None
         self.adversary: AdversarialStep | None = None
@@ -185,7 +177,7 @@ class Perturbation(TrainerPart):
         with adversary.probing():
             with model.no_sync() if isinstance(model, nn.parallel.DistributedDataParallel) else nullcontext():
                 if alternates:  # the next step is the clean half, so this pass need not give the weights' gradients
-                    loss, _ = batch_loss(trainer, model.train(), send_to_device(inputs, trainer.args.device), count)
+                    loss, _ = trainer.step_loss(model.train(), send_to_device(inputs, trainer.args.device), count)
                     scaler = trainer.accelerator.scaler
                     (loss if scaler is None else scaler.scale(loss)).backward(inputs=adversary.zeros())
                 else:

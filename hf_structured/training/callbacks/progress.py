@@ -1,13 +1,10 @@
 """What a run shows: one progress bar on standard error, and a table row for each evaluation on standard output."""
 
-from __future__ import annotations
-
 import statistics
 import sys
 import time
 from collections.abc import Iterator, Sized
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -18,9 +15,6 @@ from ...hub.cards import name_of
 from ...models.head import Options
 from ..part import TrainerPart
 
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
-
 SILENT_SECONDS = 60
 """Where there is no terminal for a bar, a line tells of progress after this long."""
 
@@ -30,39 +24,47 @@ def phase_names(record: Options) -> tuple[str, str]:
     return name_of(record["mle_objective"]), " + ".join([name_of(record["objective"]), *added])
 
 
-def remove_stock_progress(trainer: StructuredTrainer) -> None:
-    for stock in (PrinterCallback, DEFAULT_PROGRESS_CALLBACK):
-        trainer.remove_callback(stock)
+class StepsBar(TrainerPart):
+    """Shows the steps, and keeps the seconds that each took."""
 
-
-def steps_bar(trainer: StructuredTrainer) -> tqdm:
-    hidden = trainer.args.disable_tqdm or None  # None: unless there is a terminal
-    counts = {"total": trainer.state.max_steps, "initial": trainer.state.global_step, "unit": "step"}
-    return tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
-
-
-class Progress(TrainerPart):
-    def __init__(self, trainer: StructuredTrainer, heading: str) -> None:
-        super().__init__(trainer)
-        self.heading = heading
+    def reset(self) -> None:
         self.bar = tqdm(disable=True)  # until training begins
-        self.losses: list[float] = []  # logged since the last row
-        self.row_step: float | None = None
-        self.widths: list[int] = []
-        self.batches = 0  # of the evaluation in progress
+        self.seconds: list[float] = []
 
     @contextmanager
     def shown(self) -> Iterator[None]:
         """Inside, it stands in for the stock trainer's bars and dictionaries."""
-        trainer = self.trainer
-        remove_stock_progress(trainer)
-        if trainer.is_world_process_zero():
-            trainer.add_callback(self)
+        for stock in (PrinterCallback, DEFAULT_PROGRESS_CALLBACK):
+            self.trainer.remove_callback(stock)
+        if self.trainer.is_world_process_zero():
+            self.trainer.add_callback(self)
         try:
             with logging_redirect_tqdm() if sys.stderr.isatty() else nullcontext():  # warnings go above the bar
                 yield
         finally:
             self.bar.close()
+
+    def on_train_begin(self, *_: object, **__: object) -> None:
+        hidden = self.args.disable_tqdm or None  # None: unless there is a terminal
+        counts = {"total": self.state.max_steps, "initial": self.state.global_step, "unit": "step"}
+        self.bar = tqdm(**counts, leave=False, dynamic_ncols=True, disable=hidden)
+
+    def on_step_begin(self, *_: object, **__: object) -> None:
+        self.step_began = time.perf_counter()
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        self.seconds.append(time.perf_counter() - self.step_began)
+        self.bar.update()
+
+
+class Progress(StepsBar):
+    def shown_under(self, heading: str) -> AbstractContextManager[None]:
+        self.heading = heading
+        self.losses: list[float] = []  # logged since the last row
+        self.row_step: float | None = None
+        self.widths: list[int] = []
+        self.batches = 0  # of the evaluation in progress
+        return self.shown()
 
     def _write(self, line: str) -> None:
         tqdm.write(line, sys.stdout)
@@ -107,18 +109,18 @@ class Progress(TrainerPart):
                 self._mark_switch(switch, history[index - 1].get("epoch"))
             self._show(entry)
         self.began = self.told = time.monotonic()
-        self.first_step = self.state.global_step
-        self.bar = steps_bar(self.trainer)
+        super().on_train_begin()
 
     def on_step_begin(self, *_: object, **__: object) -> None:
         if self.state.global_step == self.trainer.switch.step != 0:
             self._mark_switch(self.state.global_step, self.state.epoch)
+        super().on_step_begin()
 
     def on_step_end(self, *_: object, **__: object) -> None:
-        self.bar.update()
+        super().on_step_end()
         step, now = self.state.global_step, time.monotonic()
         if self.bar.disable and now - self.told >= SILENT_SECONDS:
-            left = (now - self.began) / (step - self.first_step) * (self.state.max_steps - step)
+            left = (now - self.began) / len(self.seconds) * (self.state.max_steps - step)
             print(f"Step {step:,} of {self.state.max_steps:,}, {tqdm.format_interval(left)} left", file=sys.stderr)
             self.told = now
 

@@ -1,31 +1,12 @@
 """AdamW on only those rows of the input embeddings that have had a gradient."""
 
-from __future__ import annotations
-
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..part import TrainerPart
-
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
-
-
-def sparse_table(trainer: StructuredTrainer) -> nn.Embedding | None:
-    """The input embeddings, if AdamW trains them and only lookups read them."""
-    args, head, table = trainer.args, trainer.head, None
-    with suppress(NotImplementedError):
-        table = head.get_input_embeddings()
-    if type(table) is not nn.Embedding or table.scale_grad_by_freq or not table.weight.requires_grad:
-        return None
-    is_tied = sum(weight is table.weight for _, weight in head.named_parameters(remove_duplicate=False)) > 1
-    is_adamw = args.optim in ("adamw_torch", "adamw_torch_fused") and not trainer.has_own_optimizer
-    can_reduce = args.ddp_backend in (None, "gloo") and trainer.accelerator.scaler is None
-    return table if is_adamw and can_reduce and table.weight.is_cpu and not is_tied else None
 
 
 def _with_rows(table: Tensor, places: Tensor, values: Tensor) -> Tensor:
@@ -46,15 +27,26 @@ class SparseEmbeddings(TrainerPart):
     rows that have had one, so clipping and the optimizer run unchanged. At all other times the model is whole.
     """
 
-    def __init__(self, trainer: StructuredTrainer) -> None:
-        super().__init__(trainer)
+    def reset(self) -> None:
         self.table: nn.Embedding | None = None  # during a run that updates sparsely
         self.rows: Tensor | None = None  # in order, while the optimizer's moments are of these alone
         self.whole: Tensor | None = None  # the table's weight, while it is narrowed
 
+    def suitable_table(self) -> nn.Embedding | None:
+        """The input embeddings, if AdamW trains them and only lookups read them."""
+        args, head, table = self.args, self.trainer.head, None
+        with suppress(NotImplementedError):
+            table = head.get_input_embeddings()
+        if type(table) is not nn.Embedding or table.scale_grad_by_freq or not table.weight.requires_grad:
+            return None
+        is_tied = sum(weight is table.weight for _, weight in head.named_parameters(remove_duplicate=False)) > 1
+        is_adamw = args.optim in ("adamw_torch", "adamw_torch_fused") and not self.trainer.has_own_optimizer
+        can_reduce = args.ddp_backend in (None, "gloo") and self.trainer.accelerator.scaler is None
+        return table if is_adamw and can_reduce and table.weight.is_cpu and not is_tied else None
+
     def begin(self) -> None:
         """Before the model is wrapped, since DDP asks then which gradients are sparse."""
-        self.table = sparse_table(self.trainer) if self.trainer.speedups.sparse_embeddings else None
+        self.table = self.suitable_table() if self.trainer.speedups.sparse_embeddings else None
         if self.table is not None:
             self.was_sparse, self.table.sparse = self.table.sparse, True
             self.weight = self.table.weight

@@ -8,7 +8,6 @@ from torch.optim import Optimizer
 from ...hub.privacy import redacted
 from ..part import TrainerPart
 from ..plan.schedule import TwoSchedules, move_to
-from ..ranks import tell
 from .dropout import Site, dropout_sites, without_dropout
 
 
@@ -67,7 +66,7 @@ class Switch(TrainerPart):
     def on_train_end(self, *_: object, **__: object) -> None:
         step = self.state.global_step
         if self.step is not None and step <= self.step < self.state.max_steps and not self.trainer.is_branch:
-            tell(self.args, f"Training stopped at step {step}, before the structured phase began.")
+            self.tell(f"Training stopped at step {step}, before the structured phase began.")
 
     def report_best(self) -> dict[str, int]:
         """Record and say which phase the loaded best model is from."""
@@ -76,8 +75,7 @@ class Switch(TrainerPart):
         best = {"best_step": step, "best_phase": self.trainer.phases.phase(step - 1, state.max_steps)}
         self.trainer.head.options["training"] |= best
         if self.step is not None:
-            tell(
-                args,
+            self.tell(
                 f"The {'structured phase' if best['best_phase'] else 'warm-up'} won: the best model, now loaded, is "
                 f"from step {step}, with {args.metric_for_best_model} {state.best_metric:.4g}. The switch came after "
                 f"step {self.step}.",

@@ -1,14 +1,12 @@
 """Batches that hold the same rows on any number of ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from accelerate.data_loader import DataLoaderShard
@@ -20,10 +18,8 @@ from transformers.trainer_utils import has_length
 from ...formats.corpus import Row
 from ...models.head import Batch
 from ...tasks.collator import Collator
+from ..part import TrainerPart
 from ..run.run_folder import STATE
-
-if TYPE_CHECKING:
-    from ..trainer import StructuredTrainer
 
 Rows = Any
 """A data set as the stock trainer takes one: a list, a `datasets.Dataset`, a torch `Dataset` or a stream."""
@@ -101,91 +97,83 @@ def _unchanged(batch: Batch) -> Batch:
     return batch
 
 
-def sampler(
-    trainer: StructuredTrainer, rows: Rows, stock_sampler: Callable[[Rows], Sampler[int] | None]
-) -> Sampler[int] | None:
-    args, collator = trainer.args, trainer.data_collator
-    by_length = args.train_sampling_strategy in ("group_by_length", "batch_rebalance")
-    if by_length and has_length(rows) and isinstance(collator, Collator) and collator.is_text(rows[0]):
-        # The stock samplers measure a row's input_ids, which text does not have yet.
-        rows = [{"input_ids": range(len(collator.features(row)["input_ids"]))} for row in rows_of(rows)]
-    if not isinstance(stock := stock_sampler(rows), LengthGroupedSampler):
-        return stock
-    seed = args.seed if args.data_seed is None else args.data_seed
-    return _SeededGroups(trainer.get_total_train_batch_size(args), stock.lengths, seed)
+class Batches(TrainerPart):
+    """The samplers and the data loaders."""
 
+    def sampler(self, rows: Rows, stock_sampler: Callable[[Rows], Sampler[int] | None]) -> Sampler[int] | None:
+        args, collator = self.args, self.trainer.data_collator
+        by_length = args.train_sampling_strategy in ("group_by_length", "batch_rebalance")
+        if by_length and has_length(rows) and isinstance(collator, Collator) and collator.is_text(rows[0]):
+            # The stock samplers measure a row's input_ids, which text does not have yet.
+            rows = [{"input_ids": range(len(collator.features(row)["input_ids"]))} for row in rows_of(rows)]
+        if not isinstance(stock := stock_sampler(rows), LengthGroupedSampler):
+            return stock
+        seed = args.seed if args.data_seed is None else args.data_seed
+        return _SeededGroups(self.trainer.get_total_train_batch_size(args), stock.lengths, seed)
 
-def data_loader(
-    trainer: StructuredTrainer, rows: Rows, stock_loader: Callable[[], DataLoader[Row]], training: bool = False
-) -> DataLoader[Row]:
-    args = trainer.args
-    with changed(args, remove_unused_columns=args.remove_unused_columns and not trainer.reward):  # it may read any
-        if isinstance(rows, IterableDataset):
-            return _stream_loader(trainer, rows, training)
-        if training:
-            return _training_loader(trainer, rows, stock_loader)
-        with changed(args, dataloader_drop_last=False, train_sampling_strategy="sequential"):  # every row is scored
-            return stock_loader()
+    def data_loader(
+        self, rows: Rows, stock_loader: Callable[[], DataLoader[Row]], training: bool = False
+    ) -> DataLoader[Row]:
+        args, reward = self.args, self.trainer.reward
+        with changed(args, remove_unused_columns=args.remove_unused_columns and not reward):  # it may read any
+            if isinstance(rows, IterableDataset):
+                return self._stream_loader(rows, training)
+            if training:
+                return self._training_loader(rows, stock_loader)
+            with changed(args, dataloader_drop_last=False, train_sampling_strategy="sequential"):  # all are scored
+                return stock_loader()
 
+    def _is_tokenized_once(self, rows: Rows) -> bool:
+        """Whether the rows are text that reads the same in every epoch, and few enough to keep as tokens."""
+        collator = self.trainer.data_collator
+        is_fixed = type(rows) is list or getattr(rows, "format", {}).get("type", "") is None  # no transform
+        if self.trainer.has_own_collator or type(collator).__call__ is not Collator.__call__ or not is_fixed:
+            return False
+        sample = [rows[index] for index in range(0, len(rows), len(rows) // 32 + 1)]
+        if not all(map(collator.is_text, sample)):
+            return False
+        return fmean(len(collator.features(row)["input_ids"]) for row in sample) * len(rows) <= _MOST_KEPT_TOKENS
 
-def _is_tokenized_once(trainer: StructuredTrainer, rows: Rows) -> bool:
-    """Whether the rows are text that reads the same in every epoch, and few enough to keep as tokens."""
-    collator = trainer.data_collator
-    is_fixed = type(rows) is list or getattr(rows, "format", {}).get("type", "") is None  # a Dataset's has no transform
-    if trainer.has_own_collator or type(collator).__call__ is not Collator.__call__ or not is_fixed:
-        return False
-    sample = [rows[index] for index in range(0, len(rows), len(rows) // 32 + 1)]
-    if not all(map(collator.is_text, sample)):
-        return False
-    return fmean(len(collator.features(row)["input_ids"]) for row in sample) * len(rows) <= _MOST_KEPT_TOKENS
+    def _training_loader(self, rows: Rows, stock_loader: Callable[[], DataLoader[Row]]) -> DataLoader[Row]:
+        args, collator, groups = self.args, self.trainer.data_collator, self.trainer.speedups.group_by_length
+        strategy = args.train_sampling_strategy or ("group_by_length" if groups else "random")
+        with changed(args, train_sampling_strategy=strategy):
+            if not self.trainer.is_in_train or not self._is_tokenized_once(rows):
+                return stock_loader()
+            features = [*map(collator.features, rows_of(rows))]
+            tokenized = changed(self.trainer, train_dataset=features, data_collator=collator.pad)
+            with tokenized, changed(args, remove_unused_columns=False):
+                return stock_loader()
 
+    def _stream_loader(self, rows: IterableDataset[Row], training: bool) -> DataLoader[Row]:
+        args, accelerator = self.args, self.trainer.accelerator
+        size = self.trainer.micro_batch_size if training else args.eval_batch_size
+        batches = _StreamBatches(
+            rows,
+            self.trainer.collator_of_known_columns(),
+            size=size // accelerator.num_processes if accelerator.split_batches else size,
+            rank=accelerator.process_index,
+            ranks=accelerator.num_processes,
+            drop_last=training and args.dataloader_drop_last,
+            expand=getattr(self.trainer.data_collator, "training_rows", None) if training else None,
+        )
+        workers = {key: getattr(args, f"dataloader_{key}") for key in ("num_workers", "prefetch_factor", "pin_memory")}
+        return DataLoaderShard(batches, batch_size=None, collate_fn=_unchanged, **workers)
 
-def _training_loader(
-    trainer: StructuredTrainer, rows: Rows, stock_loader: Callable[[], DataLoader[Row]]
-) -> DataLoader[Row]:
-    args, collator = trainer.args, trainer.data_collator
-    strategy = args.train_sampling_strategy or ("group_by_length" if trainer.speedups.group_by_length else "random")
-    with changed(args, train_sampling_strategy=strategy):
-        if not trainer.is_in_train or not _is_tokenized_once(trainer, rows):
-            return stock_loader()
-        with (
-            changed(trainer, train_dataset=[*map(collator.features, rows_of(rows))], data_collator=collator.pad),
-            changed(args, remove_unused_columns=False),
-        ):
-            return stock_loader()
+    def marking_repeats(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Accelerate fills up an epoch's last batches with its first rows, which would then be learnt twice."""
+        loader = self.trainer.accelerator.gradient_state
+        fills = self.trainer.accelerator.num_processes > 1 and self.args.train_sampling_strategy != "batch_rebalance"
+        for batch in batches:
+            if fills and loader.end_of_dataloader and loader.remainder > 0:
+                before = self.trainer.accelerator.process_index * len(self.trainer.head.count_gold(batch))
+                batch = {**batch, REAL_ROWS: max(0, loader.remainder - before)}
+            yield batch
 
-
-def _stream_loader(trainer: StructuredTrainer, rows: IterableDataset[Row], training: bool) -> DataLoader[Row]:
-    args, accelerator = trainer.args, trainer.accelerator
-    size = trainer.micro_batch_size if training else args.eval_batch_size
-    batches = _StreamBatches(
-        rows,
-        trainer.collator_of_known_columns(),
-        size=size // accelerator.num_processes if accelerator.split_batches else size,
-        rank=accelerator.process_index,
-        ranks=accelerator.num_processes,
-        drop_last=training and args.dataloader_drop_last,
-        expand=getattr(trainer.data_collator, "training_rows", None) if training else None,
-    )
-    workers = {name: getattr(args, f"dataloader_{name}") for name in ("num_workers", "prefetch_factor", "pin_memory")}
-    return DataLoaderShard(batches, batch_size=None, collate_fn=_unchanged, **workers)
-
-
-def marking_repeats(trainer: StructuredTrainer, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Accelerate fills up an epoch's last batches with its first rows, which would then be learnt twice."""
-    loader = trainer.accelerator.gradient_state
-    fills = trainer.accelerator.num_processes > 1 and trainer.args.train_sampling_strategy != "batch_rebalance"
-    for batch in batches:
-        if fills and loader.end_of_dataloader and loader.remainder > 0:
-            before = trainer.accelerator.process_index * len(trainer.head.count_gold(batch))
-            batch = {**batch, REAL_ROWS: max(0, loader.remainder - before)}
-        yield batch
-
-
-def stream_position(trainer: StructuredTrainer, checkpoint: str) -> tuple[int, int] | None:
-    """The passes and batches that a resumed stream skips. Transformers assumes that it never ended."""
-    if has_length(trainer.train_dataset) or not trainer.state.global_step or trainer.args.ignore_data_skip:
-        return None
-    saved = TrainerState.load_from_json(str(Path(checkpoint, STATE)))
-    passes, share = divmod(saved.epoch, 1)  # its `epoch` is passes + batches / the run's batches
-    return int(passes), round(share * saved.max_steps * trainer.args.gradient_accumulation_steps)
+    def stream_position(self, checkpoint: str) -> tuple[int, int] | None:
+        """The passes and batches that a resumed stream skips. Transformers assumes that it never ended."""
+        if has_length(self.trainer.train_dataset) or not self.state.global_step or self.args.ignore_data_skip:
+            return None
+        saved = TrainerState.load_from_json(str(Path(checkpoint, STATE)))
+        passes, share = divmod(saved.epoch, 1)  # its `epoch` is passes + batches / the run's batches
+        return int(passes), round(share * saved.max_steps * self.args.gradient_accumulation_steps)

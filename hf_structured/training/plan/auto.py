@@ -1,18 +1,13 @@
 """`objective="auto"`: for each head, the combination that measured best."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...objectives.base import check_objective
 from ...objectives.presets import NAMES, refined, resolve
 from ...spaces.context import Traits
-
-if TYPE_CHECKING:
-    from ..arguments import StructuredTrainingArguments
-    from ..trainer import StructuredTrainer
+from ..arguments import StructuredTrainingArguments
 
 AUTO = "auto"
 _ANY_HEAD: dict[str, Any] = {"objective": "mle", "mle_steps": 0.2, "adversarial_step": 0.1}
@@ -53,13 +48,3 @@ def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: 
     args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
     args.__dict__.update({name: value for name, value in settings.items() if getattr(args, name) is None})
     return args
-
-
-def keep_best_model(trainer: StructuredTrainer) -> None:
-    """With validation data, `auto` and early stopping end on the best model evaluated, which may be the warm-up's."""
-    args = trainer.args
-    wanted = args.objective == AUTO or args.early_stopping_patience is not None
-    if wanted and trainer.eval_dataset is not None and not trainer.is_branch:
-        args.load_best_model_at_end = True
-        if args.metric_for_best_model is None:  # the task's metric replaces it, where outputs are decoded
-            args.metric_for_best_model, args.greater_is_better = f"{trainer.first_set}loss", False

@@ -1,10 +1,8 @@
 """Which loss each step of a run takes. The step number alone decides, so a resumed run agrees."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from ...objectives.base import Likelihood, Loss, Mixture, check_objective
 from ...objectives.costs import Cost
@@ -12,10 +10,8 @@ from ...objectives.presets import NAMES, TOKEN_LOSS, describe, resolve
 from ...objectives.roll_ins import RollIn
 from ...objectives.searches import Search
 from ...spaces.context import Traits
+from ..arguments import StructuredTrainingArguments
 from .auto import with_auto
-
-if TYPE_CHECKING:
-    from ..arguments import StructuredTrainingArguments
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -55,7 +51,7 @@ class Phases:
     @classmethod
     def from_arguments(
         cls, args: StructuredTrainingArguments, objective: Loss | None, traits: Traits, tokenizer: object
-    ) -> Phases:
+    ) -> Self:
         """Resolve the names for a head with these traits, and refuse what cannot work on it."""
         if objective is not None and (args.objective != "mle" or args.objective_kwargs):
             raise ValueError("Give the objective once: as an object to the trainer, or by name in the arguments")
@@ -120,11 +116,6 @@ class Phases:
         if phase == 0:
             return self.warm_up
         return Mixture(self.objective, self.mle_weight) if self.mle_weight else self.objective
-
-    @property
-    def head_inputs(self) -> dict[str, float]:
-        """What the head's `forward` takes in training, besides the phase's loss."""
-        return {"token_loss_weight": self.token_loss_weight} if self.token_loss_weight else {}
 
     def record(self, max_steps: int) -> dict[str, Any]:
         """The resolved settings, as a checkpoint keeps them."""

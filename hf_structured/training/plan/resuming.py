@@ -76,8 +76,11 @@ def read_plan(checkpoint: Path | None) -> dict[str, Any]:
 
 
 def checkpoint_for(options: Mapping[str, Any]) -> Path | None:
-    """The checkpoint that a command with these training arguments goes on from."""
+    """The checkpoint that a run with these training arguments goes on from."""
     folder, named = Path(options["output_dir"]).expanduser(), options.get("resume_from_checkpoint")
+    is_interrupted = (folder / run_folder.UNFINISHED).exists()  # a command's own checkpoints then come first
+    if isinstance(named, str) and (run_folder.is_in_checkpoint(Path(named), folder) or not is_interrupted):
+        return Path(named)
     afresh = options.get("overwrite_output_dir") and named is not True
     own = [] if afresh else [path for path in run_folder.checkpoints(folder).values() if run_folder.is_whole(path)]
     return own[-1] if own else Path(named) if isinstance(named, str) else None

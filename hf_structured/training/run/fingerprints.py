@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
@@ -57,5 +58,7 @@ def of_model(name: str, **hub: object) -> str | None:
 
 
 def _of_file(path: Path) -> str:
+    if re.fullmatch(r".*/blobs/[0-9a-f]{64}", path.resolve().as_posix()):  # the Hub's cache names it by this digest
+        return path.resolve().name
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,7 +5,6 @@ aside. `overwrite_output_dir` deletes them instead. Nothing that the run itself 
 """
 
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,14 +19,9 @@ from ...hub.privacy import redacted
 from ...messages import first_few
 from ...models.auto import are_names
 from ...models.head import Head, Options
-from ...models.locating import HEAD_CONFIG_FILE
 from ..part import TrainerPart
 from ..plan.resuming import differs, kept_arguments, read_plan
-from ..ranks import on_writers, tell
 from . import fingerprints, run_folder
-from .checkpoints import is_loaded_sharded
-
-logger = logging.getLogger(__name__)
 
 _DEFINING = (  # with another value for one of these, it is another run
     *("objective", "mle_objective", "mle_weight", "mle_steps"),
@@ -50,7 +44,12 @@ def _lies_in(folder: Path, checkpoint: str | Path | None) -> bool:
 
 
 def _refuse_to_replace(folder: Path) -> None:
-    if run_folder.holds_finished_run(folder):
+    if (folder / run_folder.UNFINISHED).exists():
+        return
+    whole = filter(run_folder.is_whole, run_folder.checkpoints(folder).values())
+    states = (json.loads((path / run_folder.STATE).read_bytes()) for path in whole)
+    is_trained = run_folder.holds_model(folder) and (folder / TRAINING_ARGS_NAME).exists()
+    if is_trained or any(state["global_step"] >= state["max_steps"] for state in states):
         raise ValueError(f"{folder} holds a finished run. {_ELSEWHERE}")
     if run_folder.holds_model(folder):
         raise ValueError(f"{folder} holds a model, which this run would replace. {_ELSEWHERE}")
@@ -68,17 +67,16 @@ def refuse_to_lose(source: Path, folder: Path, overwrites: bool) -> None:
 def _refuse_other_labels(checkpoint: Path, head: Head) -> None:
     """With other labels its weights would load all the same, and each label would get another's."""
     now = list(head.labels)
-    for file in filter(Path.exists, (checkpoint / CONFIG_NAME, checkpoint / HEAD_CONFIG_FILE)):
-        named = json.loads(file.read_bytes()).get("id2label") or {}
-        then = [str(named[key]) for key in sorted(named, key=int)]
-        if then != now and are_names(then):
-            lost = [name for name in then if name not in now]
-            new = [name for name in now if name not in then]
-            changes = [f"{first_few(names)} {how}" for names, how in ((lost, "gone"), (new, "new")) if names]
-            raise ValueError(
-                f"The labels have changed since {checkpoint} ({'; '.join(changes) or 'in their order'}), so the run "
-                "cannot resume. Start afresh with overwrite_output_dir, or in another output_dir."
-            )
+    named = run_folder.config_of(checkpoint).get("id2label") or {}
+    then = [str(named[key]) for key in sorted(named, key=int)]
+    if then != now and are_names(then):
+        lost = [name for name in then if name not in now]
+        new = [name for name in now if name not in then]
+        changes = [f"{first_few(names)} {how}" for names, how in ((lost, "gone"), (new, "new")) if names]
+        raise ValueError(
+            f"The labels have changed since {checkpoint} ({'; '.join(changes) or 'in their order'}), so the run "
+            "cannot resume. Start afresh with overwrite_output_dir, or in another output_dir."
+        )
 
 
 class OutputDir(TrainerPart):
@@ -101,7 +99,7 @@ class OutputDir(TrainerPart):
         self.inputs = self._fingerprints(checkpoint)
         if checkpoint is not None:
             self._refuse_other_inputs(checkpoint)
-        if not _lies_in(folder, checkpoint) and any(on_writers(self.args, lambda: self._make_room(folder))):
+        if not _lies_in(folder, checkpoint) and any(self.on_writers(lambda: self._make_room(folder))):
             self.foreign_model = folder.resolve()
         self.own_folder = None if self.foreign_model else folder
         self.resumed_from = checkpoint
@@ -116,10 +114,10 @@ class OutputDir(TrainerPart):
                 if run_folder.is_whole(path) and (self.args.save_only_model or run_folder.has_optimizer(path)):
                     steps.add(step)
                 else:
-                    logger.warning("%s is incomplete, so the run will not resume from it.", path)
+                    self.tell(f"{path} is incomplete, so the run will not resume from it.")
             return steps
 
-        steps = set.intersection(*on_writers(self.args, usable_steps))
+        steps = set.intersection(*self.on_writers(usable_steps))
         return folder / f"checkpoint-{max(steps)}" if steps else None
 
     def _checkpoint_to_resume(self, folder: Path, resume: str | Path | bool | None) -> Path | None:
@@ -128,7 +126,7 @@ class OutputDir(TrainerPart):
         checkpoint = self._last_checkpoint(folder) if resume is True else Path(resume)
         if checkpoint is None:
             raise ValueError(f"{folder} holds no whole checkpoint to resume from")
-        if is_loaded_sharded(self.trainer):
+        if self.trainer.checkpoints.is_loaded_sharded():
             raise ValueError(
                 "A model sharded by distributed_config cannot resume, since Transformers does not save its optimizer. "
                 "Load the checkpoint as the model of a new run, or shard with fsdp=True."
@@ -138,7 +136,7 @@ class OutputDir(TrainerPart):
         if getattr(self.trainer.head, "has_labels", False):
             _refuse_other_labels(checkpoint, self.trainer.head)
         if not run_folder.has_optimizer(checkpoint):
-            logger.warning("%s holds only the model, so the optimizer and the schedule start afresh.", checkpoint)
+            self.tell(f"{checkpoint} holds only the model, so the optimizer and the schedule start afresh.")
         return checkpoint
 
     @property
@@ -149,8 +147,8 @@ class OutputDir(TrainerPart):
     def _fingerprints(self, checkpoint: Path | None) -> dict[str, str | None]:
         trainer, tokenizer = self.trainer, self.trainer.text_tokenizer
         revision = getattr(getattr(trainer.head, "config", None), "_commit_hash", None)
-        # A model that was loaded from the run itself is no other base.
-        is_own = checkpoint is not None and run_folder.is_of_run(Path(self._base), checkpoint.parent)
+        base = Path(self._base).resolve()  # a model that was loaded from the run itself is no other base
+        is_own = checkpoint and (_lies_in(base, checkpoint) or run_folder.is_in_checkpoint(base, checkpoint.parent))
         return {
             "training rows": fingerprints.of_rows(self.source_rows or trainer.train_dataset),
             "validation rows": fingerprints.of_rows(trainer.eval_dataset),
@@ -202,7 +200,7 @@ class OutputDir(TrainerPart):
                 "give its path as resume_from_checkpoint. To start afresh, choose another output_dir."
             )
         if changed:
-            tell(self.args, f"Resuming from {self.resumed_from} with other settings: {changes}.")
+            self.tell(f"Resuming from {self.resumed_from} with other settings: {changes}.")
 
     # Replacing what an earlier run left.
 
@@ -221,9 +219,9 @@ class OutputDir(TrainerPart):
             _refuse_to_replace(folder)
         keeps_switch = trainer.phases.mle_steps is not None and trainer.eval_dataset is not None
         if (saves or keeps_switch) and (aside := run_folder.set_aside(folder)):
-            logger.warning("This run does not go on from the checkpoints in %s; they are now in %s.", folder, aside)
+            self.tell(f"This run does not go on from the checkpoints in {folder}; they are now in {aside}.")
         if protected := foreign and run_folder.holds_model(folder):
-            logger.warning("%s holds another run's model, so this one cannot be saved there. %s", folder, _ELSEWHERE)
+            self.tell(f"{folder} holds another run's model, so this one cannot be saved there. {_ELSEWHERE}")
         return protected
 
     @contextmanager
@@ -280,10 +278,10 @@ class OutputDir(TrainerPart):
         if resume is True and self._last_checkpoint(folder) is None:  # a recipe's first attempt
             resume = None
         starts = resume is not True and not named_here
-        interrupted = all(on_writers(args, lambda: self._mark_unfinished(folder, starts)))
+        interrupted = all(self.on_writers(lambda: self._mark_unfinished(folder, starts)))
         may_resume_last = not named_here and (resume is True or not resume or interrupted)
         if may_resume_last and (last := self._last_checkpoint(folder)):
-            tell(args, f"Resuming the run in {folder} from {last.name}.")
+            self.tell(f"Resuming the run in {folder} from {last.name}.")
             resume = True
         try:
             yield resume
@@ -296,4 +294,4 @@ class OutputDir(TrainerPart):
             flag = ", without overwrite_output_dir," if args.overwrite_output_dir else ""
             then = f"The same command{flag} resumes from step {max(saved)}" if saved else "No checkpoint was saved yet"
             raise KeyboardInterrupt(f"Interrupted at step {self.state.global_step}. {then}.") from None
-        on_writers(args, marker.unlink)
+        self.on_writers(marker.unlink)

@@ -10,6 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
+from transformers.utils import CONFIG_NAME
+
+from ...models.head import Options
+from ...models.locating import HEAD_CONFIG_FILE
 
 STATE = "trainer_state.json"
 PLAN = "training_plan.json"  # beside config.json, which an adapter's checkpoint lacks
@@ -42,6 +46,12 @@ def is_whole(checkpoint: Path) -> bool:
     return _has_weights(checkpoint) and all(map(zipfile.is_zipfile, archives))
 
 
+def config_of(checkpoint: Path) -> Options:
+    """As it was written, of a full model or of an adapter."""
+    files = filter(Path.exists, (checkpoint / CONFIG_NAME, checkpoint / HEAD_CONFIG_FILE))
+    return next((json.loads(file.read_bytes()) for file in files), {})
+
+
 def has_optimizer(checkpoint: Path) -> bool:
     return (checkpoint / "scheduler.pt").exists() and any(checkpoint.glob("optimizer*"))
 
@@ -53,18 +63,6 @@ def holds_model(folder: Path) -> bool:
 
 def is_in_checkpoint(path: Path, folder: Path) -> bool:
     return any(path.resolve().is_relative_to(checkpoint.resolve()) for checkpoint in checkpoints(folder).values())
-
-
-def is_of_run(model: Path, folder: Path) -> bool:
-    return model.resolve() == folder.resolve() or is_in_checkpoint(model, folder)
-
-
-def holds_finished_run(folder: Path) -> bool:
-    if (folder / UNFINISHED).exists():
-        return False
-    states = (json.loads((path / STATE).read_bytes()) for path in checkpoints(folder).values() if is_whole(path))
-    is_trained = holds_model(folder) and (folder / "training_args.bin").exists()
-    return is_trained or any(state["global_step"] >= state["max_steps"] for state in states)
 
 
 def discard(path: Path) -> None:
@@ -94,14 +92,6 @@ def explaining_failure(folder: Path) -> Iterator[None]:
 
 def unused_name(folder: Path, pattern: str) -> Path:
     return next(path for n in itertools.count(1) if not (path := folder / pattern.format(n)).exists())
-
-
-def rotate(folder: Path, step: int, limit: int, best: str | None, kept: int | None) -> None:
-    """Delete the oldest checkpoints beyond `limit`. That of step `kept` does not count; `step` and `best` stay."""
-    counted = {at: path for at, path in checkpoints(folder).items() if at <= step and at != kept}
-    spare = [path for at, path in counted.items() if at != step and not (best and path == Path(best))]
-    for path in spare[: max(0, len(counted) - limit)]:
-        discard(path)
 
 
 def clear(folder: Path) -> None:
