@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import hf_structured as hs
-from hf_structured.spaces.decoder.edits import optimal_continuations
+from hf_structured.spaces.decoder.space import DecoderSpace
 from hf_structured.spaces.outputs import from_lists
 from tests.objectives.worlds import (
     EOS,
@@ -84,7 +84,7 @@ def test_the_edit_oracle_equals_brute_force(seed):
     rng = random.Random(seed)
     golds = [[*rng.choices((2, 3, 4), k=rng.randint(0, 3)), EOS] for _ in range(3)]
     histories = [rng.choices((2, 3, 4), k=rng.randint(1, 4)) for _ in golds]
-    targets = optimal_continuations(from_lists(histories), from_lists(golds))
+    targets = DecoderSpace.best_next(from_lists(histories), from_lists(golds))
     endings = [ending for n in range(4) for ending in itertools.product((2, 3, 4), repeat=n)]
     for row, (history, gold) in enumerate(zip(histories, golds, strict=True)):
         for t in range(len(history)):

@@ -10,9 +10,8 @@ from torch.utils.checkpoint import checkpoint
 
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
-from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, places_in_runs, same_length, trim
+from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, pack, places_in_runs, same_length, trim
 from ..steps import PickAndNormalize, StepScores, at_least_float32, spread_steps
-from . import edits
 from .beam import Backbone, beam_search
 
 SELF_NORMALIZATION = 0.1
@@ -45,6 +44,10 @@ def self_normalized_likelihood(steps: StepScores) -> Tensor:
     """Cross-entropy with each log Zₜ pulled to zero, so that raw logits can be searched like log-probabilities."""
     picked, log_normalizers = steps
     return (log_normalizers - picked[..., 0] + SELF_NORMALIZATION * log_normalizers.square()).sum(-1)
+
+
+def _below(count: int, uniforms: Tensor) -> Tensor:
+    return (uniforms * count).long().clamp(max=count - 1)
 
 
 class DecoderSpace(Space):
@@ -183,16 +186,61 @@ class DecoderSpace(Space):
     def alternatives(self) -> int:
         return int(self._ordinary.sum()) - 1
 
+    def _other_tokens(self, gold: Tensor, uniforms: Tensor) -> Tensor:
+        """For each position, an ordinary token drawn evenly from those that differ from the gold's."""
+        tokens = self._ordinary.nonzero()[:, 0]
+        offset = 1 + _below(len(tokens) - 1, uniforms)
+        return tokens[(torch.searchsorted(tokens, gold.contiguous()) + offset) % len(tokens)]
+
     def neighbours(self, gold: Tensor, k: int, costs: TokenCosts) -> Neighbours:
-        """As `Space.neighbours`, for costs that price every replacement alike."""
+        """For costs that price every replacement alike. Only ordinary tokens replace or are replaced."""
         weight = math.exp(-float(costs(gold.new_tensor(0), gold.new_tensor(1))))
-        return edits.substitutions(gold, k, weight, self._ordinary, self.context)
+        gold = gold[:, None].expand(-1, k, -1)
+        editable = self._ordinary[gold.clamp(min=0)] & (gold != PAD)
+        choice, replacement = self.context.uniforms(2, *gold.shape, device=gold.device)
+        total = gold.new_tensor(1 + weight * self.alternatives, dtype=torch.float32)
+        replaced = editable & (choice >= 1 / total)
+        edits = replaced.sum(-1)
+        log_probs = torch.xlogy(edits, total.new_tensor(weight)) - editable.sum(-1) * total.log()
+        return Neighbours(self._other_tokens(gold, replacement).where(replaced, gold), log_probs, edits)
 
     def edited(self, gold: Tensor, k: int, cost: float) -> tuple[Tensor, Tensor]:
-        """`k` outputs made by edit scripts drawn in proportion to exp(-cost · edits), and their numbers of edits."""
-        outputs, counts = edits.edit_scripts(gold, k, math.exp(-cost), self._ordinary, self.context)
-        beyond = torch.arange(outputs.shape[-1], device=gold.device) >= self.room[:, None, None]
-        return outputs.masked_fill(beyond, PAD)[..., : int(self.room.max())], counts
+        """`k` outputs made by edit scripts drawn in proportion to exp(-cost · edits), and their numbers of edits.
 
-    def best_next(self, history: Tensor, gold: Tensor) -> Tensor:
-        return edits.optimal_continuations(history, gold)
+        A script keeps, deletes or replaces each ordinary token, and inserts at most one token before each position.
+        Special tokens stay, and nothing goes before a leading one, such as a start or language marker.
+        """
+        weight = math.exp(-cost)
+        gold = gold[:, None].expand(-1, k, -1)
+        tokens = self._ordinary.nonzero()[:, 0]
+        editable = self._ordinary[gold.clamp(min=0)] & (gold != PAD)
+        choice, replacement, gap, insertion = self.context.uniforms(4, *gold.shape, device=gold.device)
+        total = 1 + weight * len(tokens)  # keep, delete or replace by another; likewise none or one insertion
+        edited = editable & (choice >= 1 / total)
+        deleted = edited & (choice < (1 + weight) / total)
+        opens = editable | (torch.nn.functional.pad(editable, (1, -1)) & (gold != PAD))
+        inserted = opens & (gap >= 1 / total)
+        kept = self._other_tokens(gold, replacement).where(edited, gold).masked_fill(deleted, PAD)
+        woven = torch.stack([tokens[_below(len(tokens), insertion)].where(inserted, PAD), kept], -1).flatten(2)
+        outputs = trim(pack(woven, woven != PAD))
+        beyond = torch.arange(outputs.shape[-1], device=gold.device) >= self.room[:, None, None]
+        return outputs.masked_fill(beyond, PAD)[..., : int(self.room.max())], edited.sum(-1) + inserted.sum(-1)
+
+    @staticmethod
+    def best_next(history: Tensor, gold: Tensor) -> Tensor:
+        """The next tokens that keep the edit distance to `gold` least (Sabour et al. 2019).
+
+        They are the tokens gold[j] for which the distance from the history so far to gold[:j] is least.
+        """
+        columns = torch.arange(gold.shape[1], device=gold.device)
+        distances = columns.expand_as(gold)
+        optimal = []
+        for token in history.unbind(1):
+            reachable = distances.masked_fill(gold == PAD, torch.iinfo(torch.long).max)
+            optimal.append(gold.where((reachable == reachable.amin(1, keepdim=True)) & (token != PAD)[:, None], PAD))
+            onward = distances + 1
+            onward[:, 1:] = onward[:, 1:].minimum(distances[:, :-1] + (gold[:, :-1] != token[:, None]))
+            distances = (onward - columns).cummin(1).values + columns
+        tokens = torch.stack(optimal, 1).sort(descending=True).values
+        tokens[..., 1:] = tokens[..., 1:].masked_fill(tokens[..., 1:] == tokens[..., :-1], PAD)
+        return tokens

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...derivatives import attach
-from ...lattice import kernels as lattice
+from ...lattice.space import best_paths
 from ...outputs import PAD
 from ...semirings import RecordedLog, peak
 
@@ -142,7 +142,7 @@ def topk(
     states[:, 0] += start
     stay = torch.eye(len(transitions), dtype=end.dtype, device=end.device).log()  # past its end, a row keeps its tag
     edges = (transitions.where(live[:, None, None], stay) for live in rows.live.unbind(1)[1:])
-    paths, scores = lattice.topk(states, edges, k)
+    paths, scores = best_paths(states, edges, k)
     only_the_empty_path = torch.where(torch.arange(k, device=mask.device) == 0, 0, -inf)
     scores = scores.where(rows.nonempty[:, None], only_the_empty_path)
     return rows.unpack_paths(paths.mT, scores), scores
