@@ -28,6 +28,7 @@ class Wanted:
     gaps: str | None = None  # how to read a span with a gap
     messages: bool = False  # whether a chat stays a list of turns
     warnings: Warnings = field(default_factory=Warnings)
+    formats: dict[str, str] = field(default_factory=dict)  # that of each file read so far
 
     @property
     def answers(self) -> bool:
@@ -50,7 +51,6 @@ class Format:
     scored: bool = False  # whether the writer needs each record's `certainty`
 
     free_fields: bool = False  # whether a field may first appear in any record
-    is_guess: bool = False  # whether its claim counts only where no other format has one
     generic: bool = False  # whether a tool may have filled it
     in_folder: Callable[[File, list[File]], list[File]] | None = None  # which of a folder's files to read, if it is one
     companions: Callable[[File], list[Path]] | None = None  # the other files that are read with one
@@ -68,10 +68,14 @@ def fields_of(record: Record) -> Record:
     return {key: value for key, value in record.items() if key not in OWN_KEYS}
 
 
+def objects_in(value: object) -> list[Record]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def input_list(record: Record, name: str) -> list[Record]:
     """The objects that the input listed under `name`. Each round of predictions puts one more `input_` before it."""
     keys = [key for key in record if re.fullmatch(f"(input_)+{name}", key) and isinstance(record[key], list)]
-    return [item for item in record[max(keys, key=len)] if isinstance(item, dict)] if keys else []
+    return objects_in(record[max(keys, key=len)]) if keys else []
 
 
 def entities_of(record: Record) -> list[tuple[int, int, str]]:

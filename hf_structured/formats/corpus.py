@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .warnings import ReaderWarning
+from .warnings import Place, ReaderWarning
 
 if TYPE_CHECKING:
     import pyarrow
@@ -38,14 +38,6 @@ class IllegalTag(NamedTuple):
     tag: str
 
 
-class Origin(NamedTuple):
-    """Where rows come from."""
-
-    file: str
-    unit: str  # "line" or "row"
-    format: str
-
-
 @dataclass
 class Corpus:
     """Examples, and the line on which each starts (for Parquet and datasets, the row's number, from 1).
@@ -65,6 +57,12 @@ class Corpus:
 
     def __post_init__(self) -> None:
         self.fields = self.fields or [{}] * len(self.rows)
+
+    def append(self, row: Row, place: Place, fields: Record) -> None:
+        self.rows.append(row)
+        self.lines.append(place.line)
+        self.fields.append(fields)
+        self.files.append(place.file)
 
     def subset(self, kept: list[int]) -> "Corpus":
         rows, gap = [self.rows[index] for index in kept], ""
@@ -158,24 +156,6 @@ def uncollected() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-class Rows:
-    """Gathers a corpus, row by row."""
-
-    def __init__(self) -> None:
-        self.corpus, self.formats = Corpus([], []), dict[str, None]()
-
-    def add(self, row: Record, line: int, fields: Record, origin: Origin) -> None:
-        self.corpus.rows.append(row)
-        self.corpus.lines.append(line)
-        self.corpus.fields.append(fields)
-        self.corpus.files.append(origin.file)
-        self.formats[origin.format] = None
-
-    def done(self, several: bool = False) -> Corpus:
-        files = self.corpus.files if several or len(set(self.corpus.files)) > 1 else []
-        return replace(self.corpus, files=files, format=", ".join(self.formats))
 
 
 def composed(text: str) -> str:

@@ -1,25 +1,81 @@
 """The table of formats: which files a name stands for, which format each has, and its tables."""
 
 from collections.abc import Iterable, Iterator
-from importlib import import_module
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ..messages import unknown
-from .base import Format, Wanted
+from .base import Format, Wanted, by_record
 from .corpus import Row
 from .io.files import File, Paths, matching
-from .kinds import aligned, json_rows
-from .tables.table import DATASET, Table, Tables, dataset_tables, record_tables, surveyed
-
-# Of `kinds/`. The first that claims a file reads it, so those that may hold no text come first.
-MODULES = (
-    *("aligned", "parquet", "sheets", "spacy_files", "brat", "json_rows", "webanno", "pubtator", "m2", "conll"),
-    *("brackets", "text", "predictions", "label_studio", "prodigy", "doccano", "cluener", "chat"),
+from .kinds import (
+    aligned,
+    brackets,
+    brat,
+    chat,
+    cluener,
+    conll,
+    doccano,
+    json_rows,
+    label_studio,
+    m2,
+    parquet,
+    predictions,
+    prodigy,
+    pubtator,
+    sheets,
+    spacy_files,
+    text,
+    webanno,
 )
-FORMATS: dict[str, Format] = {
-    kind.name: kind for module in MODULES for kind in import_module(f".kinds.{module}", __package__).FORMATS
-}
+from .tables.table import DATASET, Table, Tables, dataset_tables, each_row, record_tables, surveyed
+
+_records = partial(Format, free_fields=True, generic=True)
+
+# The first that claims a file reads it, so those that may hold no text come first.
+_FORMATS = [
+    Format(aligned.NAME, (), aligned.claims, aligned.read, in_folder=aligned.in_folder, companions=aligned.companions),
+    _records("parquet", (".parquet",), read=parquet.read),
+    Format("xlsx", (".xlsx", ".xlsm"), read=sheets.read_xlsx, generic=True),
+    Format("spacy", (".spacy",), read=by_record(spacy_files.documents, "row")),
+    Format("spacy-json", (), spacy_files.claims_pairs, spacy_files.read_pairs, free_fields=True),
+    Format(
+        "brat",
+        (".ann",),
+        brat.claims,
+        brat.read,
+        write_folder=brat.write_folder,
+        in_folder=brat.in_folder,
+        companions=brat.companions,
+    ),
+    _records("json", (".json",), json_rows.claims_array, json_rows.read, json_rows.write_array),
+    _records("jsonl", (".jsonl", ".ndjson"), json_rows.claims, json_rows.read, json_rows.write_lines),
+    Format("webanno", (), webanno.claims, webanno.read),
+    Format("pubtator", (".pubtator",), pubtator.claims, pubtator.read),
+    Format("m2", (".m2",), m2.claims, m2.read),
+    Format("conllu", (".conllu",), conll.is_conllu, conll.read_conllu),
+    Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), brackets.is_penn, brackets.read_penn, brackets.write_penn),
+    Format("top", (".top",), brackets.is_top, brackets.read_top, brackets.write_top),
+    # These claims are guesses, which count only where no format above has one.
+    Format("csv", (".csv",), sheets.is_csv, sheets.read_csv, sheets.write, generic=True),
+    Format("tsv", (), sheets.is_tsv, sheets.read_tsv, partial(sheets.write, dialect="excel-tab"), generic=True),
+    Format("conll", (), conll.claims, conll.read, conll.write),
+    Format("txt", (), lambda _, wanted: not wanted.answers, text.read, text.write),
+    # These are only ever asked for by name.
+    Format("document", read=text.read_document),
+    Format("levels", write=conll.write_levels),
+    # The first tool that a record fits has filled the file.
+    Format("predictions", fits=predictions.fits_tags, convert=predictions.convert_tags),
+    Format("span-predictions", fits=predictions.fits_spans, convert=predictions.convert_spans),
+    Format("label-studio", write=label_studio.write, scored=True, fits=label_studio.fits, convert=label_studio.convert),
+    Format("prodigy", write=prodigy.write, scored=True, fits=prodigy.fits, convert=prodigy.convert),
+    Format("doccano", write=doccano.write, fits=doccano.fits),
+    Format("cluener", fits=cluener.fits, convert=cluener.convert),
+    Format("chat", fits=chat.fits, convert=chat.convert),
+    Format("alpaca", fits=chat.fits_alpaca, convert=chat.convert_alpaca),
+]
+FORMATS = {kind.name: kind for kind in _FORMATS}
 ANNOTATION_FORMATS = ("doccano", "label-studio", "prodigy", "brat")  # for a record with `text` and `entities`
 
 _UNREAD_FIELDS = {"relations": "relation", "events": "event"}
@@ -59,7 +115,7 @@ def check_lines(paths: Paths, encoding: str) -> None:
     """Refuse an over-long line or a wrong encoding in plain text files. It takes a moment, and needs no model."""
     for file in listed(paths, encoding):
         is_plain = file.suffix in (".txt", ".csv", ".tsv", "") and not (file.format or file.is_stream)
-        if is_plain and not json_rows.is_json(file):
+        if is_plain and not json_rows.claims(file):
             for _ in file.blocks():
                 pass
 
@@ -83,12 +139,12 @@ def row_tables(rows: Iterable[Row], wanted: Wanted) -> Tables:
 
 
 def _format_of(file: File, wanted: Wanted) -> Format:
-    for kind in sorted(FORMATS.values(), key=lambda kind: kind.is_guess):
+    for kind in FORMATS.values():
         if file.suffix in kind.endings or (kind.claims and kind.claims(file, wanted)):
             return kind
     raise ValueError(
-        f"{file.name} has no TAB-separated columns. If the answers are in a second file, line by line, name that "
-        "as the target file. If this is CSV, set format to csv."
+        f"{file.name} has no TAB-separated columns on most lines, so their answers are missing. If those are in a "
+        "second file, line by line, name that as the target file. If this is CSV, set format to csv."
     )
 
 
@@ -109,11 +165,11 @@ def _converted(
     if tool is None and kind.generic and sample.has_header:
         tool = _tool_of(sample, wanted)
     if tool and tool.convert:
-        records = ((line, table.record(index)) for table in tables for index, line in enumerate(table.lines))
+        records = ((table.lines[index], table.record(index)) for table, index in each_row(tables))
         rows = record_tables(name, tool.convert(records, sample, wanted), sample.unit, sample.class_names)
         return _converted(name, rows, wanted, Format(tool.name, free_fields=True), may_wait=may_wait)
 
-    sample.format = (tool or kind).name
+    sample.format = wanted.formats[name] = (tool or kind).name
     return sample, _named(tables, sample.format, wanted)
 
 

@@ -39,6 +39,8 @@ def test_every_layout_gives_the_same_rows(save, name, text, options):
     ("name", "text", "message"),
     [
         ("a.txt", "one line\nanother\n", "no TAB-separated columns"),
+        ("a.tsv", "source\ttarget\none\ntwo\n", "line 2: column target is empty"),
+        ("a.tsv", "one\tuno\ntwo\nthree\n", "on most lines, so their answers are missing"),
         ("a.tsv", TSV + "alone\n", "line 4: expected 2 columns but found 1"),
         ("a.tsv", TSV + "a\tb\tc\n", "line 4: expected 2 columns but found 3"),
         ("a.tsv", TSV + "a\t\n", "line 4: column 2 is empty"),

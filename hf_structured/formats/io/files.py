@@ -21,14 +21,13 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 from fsspec.compression import compr
 from fsspec.implementations.tar import TarFileSystem
 from fsspec.implementations.zip import ZipFileSystem
 
-from ..corpus import Record
 from ..text.words import MAX_CHARACTERS, MAX_WORDS
 from ..warnings import Place
 
@@ -36,9 +35,8 @@ MAX_GROWTH, ANY_GROWTH_BELOW = 200, 50_000_000  # of what is packed: times its s
 MAX_CELLS = 20_000_000  # in some thousand rows of a sheet, once the short ones are filled up
 MAX_JSON_DEPTH, MAX_BRACKET_DEPTH = 100, 1000
 
-UNPACKING_ERRORS = (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
-
 Paths = str | Path | Sequence[str | Path]
+T = TypeVar("T")
 
 STANDARD_INPUT = "-"
 BLOCK = 2**18  # characters read at once; a file's layout is taken from the first block
@@ -195,7 +193,7 @@ class File:
     def _unpacking(self) -> Iterator[None]:
         try:
             yield
-        except UNPACKING_ERRORS as error:
+        except (EOFError, OSError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
             if not (self._compression or self.archive or self.holds_files):
                 raise
             raise ValueError(f"{self.name} cannot be unpacked: {error}.") from None
@@ -207,13 +205,10 @@ class File:
         if self.suffix in _UNREAD:
             raise ValueError(f"{self.name}: {self.suffix} files are not read. Save it as text, CSV, .xlsx or JSON.")
         with self._unpacking(), ExitStack() as stack:
-            stream: IO[bytes]
-            if self.is_piped:
-                stream = sys.stdin.buffer
+            if self.archive:
+                stream = stack.enter_context(self.archive.open(self.path.as_posix()))
             else:
-                stream = stack.enter_context(
-                    self.archive.open(self.path.as_posix()) if self.archive else self.path.open("rb")
-                )
+                stream = sys.stdin.buffer if self.is_piped else stack.enter_context(self.path.open("rb"))
             yield stack.enter_context(compr[self._compression](stream, mode="rb")) if self._compression else stream
 
     def read_bytes(self) -> bytes:
@@ -297,12 +292,15 @@ def matching(paths: Paths) -> list[str | Path]:
     return found
 
 
-def spooled(records: Iterable[Record], key: Callable[[Record], float]) -> Iterator[Record]:
-    """The records by rising `key`, which sees each of them before the first comes back. Ties keep their order."""
+def spooled(records: Iterable[T], key: Callable[[T], float | None]) -> Iterator[T]:
+    """The records by rising `key`, which sees each of them before the first comes back.
+
+    Ties keep their order, so a key that gives None only looks at them.
+    """
     with TemporaryFile() as spool:
         places = []
         for record in records:
-            places.append((key(record), spool.tell()))
+            places.append((key(record) or 0, spool.tell()))
             pickle.dump(record, spool)
         for _, place in sorted(places):
             spool.seek(place)

@@ -1,4 +1,4 @@
 """A module for each format, with its reader and its writer.
 
-To add one, write a module whose `FORMATS` lists a `base.Format`, and name the module in `registry.MODULES`.
+To add one, write its module, and give it a line in `registry.FORMATS`.
 """

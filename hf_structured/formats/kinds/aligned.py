@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..corpus import composed
 from ..io.files import File, Paths, check_text, matching
 from ..tables.grids import split_at_spaces
@@ -77,12 +77,9 @@ def claims(file: File, wanted: Wanted) -> bool:
     return wanted.words and file.stem + file.suffix == _WORDS
 
 
-def _in_folder(folder: File, members: list[File]) -> list[File]:
+def in_folder(folder: File, members: list[File]) -> list[File]:
     return [file for file in members if file.name == f"{folder.name.rstrip('/')}/{_WORDS}"]
 
 
-def _companions(file: File) -> list[Path]:
+def companions(file: File) -> list[Path]:
     return [file.path.with_name(name) for name in (_TAGS, _CLASSES) if file.path.name == _WORDS]
-
-
-FORMATS = [Format(NAME, claims=claims, read=read, in_folder=_in_folder, companions=_companions)]

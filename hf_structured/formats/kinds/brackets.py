@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
-from ..base import Format, Read, Wanted
+from ..base import Wanted
 from ..corpus import Record, composed
 from ..io.files import MAX_BRACKET_DEPTH, File, check_text, past_limit
 from ..schemes import Span
@@ -120,20 +121,17 @@ def penn_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]
             raise ValueError(f"{place(line)}: the tree has no words.")
 
 
-def _reader(parse: Parse) -> Read:
-    def read(file: File, wanted: Wanted) -> Iterator[Table]:
-        if not wanted.words:  # for a generator, brackets are text
-            return read_text(file, wanted)
-        return record_tables(file.name, parse(file.numbered(), file.place))
-
-    return read
+def _read(parse: Parse, file: File, wanted: Wanted) -> Iterator[Table]:
+    if not wanted.words:  # for a generator, brackets are text
+        return read_text(file, wanted)
+    return record_tables(file.name, parse(file.numbered(), file.place))
 
 
-def write_penn(records: Iterable[Record]) -> Iterator[str]:
-    return (penn_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
+def _write(text: Callable[[list[str], list[Span]], str], records: Iterable[Record]) -> Iterator[str]:
+    return (text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
 
 
-def _is_penn(file: File, wanted: Wanted) -> bool:
+def is_penn(file: File, wanted: Wanted) -> bool:
     head = [line for line in file.head[:50] if not _COMMENT.match(line)]
     return bool(PENN_START.match("\n".join(head))) and not any("\t" in line.strip() for line in head[:1])
 
@@ -165,16 +163,10 @@ def top_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place])
     return ((line, _top_record(text, place(line))) for line, text in lines if text.strip())
 
 
-def write_top(records: Iterable[Record]) -> Iterator[str]:
-    return (top_text(record["tokens"], checked_spans(record["spans"])) + "\n" for record in records)
-
-
-def _is_top(file: File, wanted: Wanted) -> bool:
+def is_top(file: File, wanted: Wanted) -> bool:
     first = next((line for line in file.head if line.strip()), "")
     return bool(TOP_START.match(first)) and "\t" not in first.strip() and first.rstrip().endswith("]")
 
 
-FORMATS = [
-    Format("ptb", (".ptb", ".mrg", ".penn", ".psd"), _is_penn, _reader(penn_records), write_penn),
-    Format("top", (".top",), _is_top, _reader(top_records), write_top),
-]
+read_penn, write_penn = partial(_read, penn_records), partial(_write, penn_text)
+read_top, write_top = partial(_read, top_records), partial(_write, top_text)

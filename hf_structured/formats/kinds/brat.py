@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from ..base import Format, Wanted, by_record, entities_of, fields_of
+from ..base import Wanted, by_record, entities_of, fields_of
 from ..corpus import Record, as_json
 from ..io.files import File
 from ..tables.table import Numbered
@@ -26,17 +26,18 @@ def _parts(file: File) -> dict[str, File]:
     return found | {file.suffix: file}
 
 
-def _documents(folder: File, files: list[File]) -> list[File]:
+def in_folder(folder: File, files: list[File]) -> list[File]:
     """One file for each document, if these are brat's."""
     if not any(file.suffix == ".ann" for file in files):
         return []
-    documents = [file for file in files if file.suffix == ".ann" or (file.suffix == ".txt" and not _has_marks(file))]
+    documents = [file for file in files if file.suffix == ".ann" or (file.suffix == ".txt" and not claims(file))]
     for document in documents:
         document.format = "brat"
     return documents
 
 
-def _records(file: File, wanted: Wanted) -> Numbered:
+@by_record
+def read(file: File, wanted: Wanted) -> Numbered:
     source, marks, kept = map(_parts(file).get, (".txt", ".ann", _FIELDS))
     if source is None:
         raise FileNotFoundError(f"{file.name}: its text, {file.stem}.txt, is not beside it.")
@@ -113,22 +114,9 @@ def write_folder(records: Iterable[Record]) -> Iterator[tuple[str, str]]:
     yield "annotation.conf", "[entities]\n" + "".join(f"{label}\n" for label in sorted(labels)) + rules
 
 
-def _has_marks(file: File) -> bool:
+def claims(file: File, wanted: Wanted | None = None) -> bool:
     return file.suffix == ".txt" and ".ann" in _parts(file)
 
 
-def _companions(file: File) -> list[Path]:
+def companions(file: File) -> list[Path]:
     return [part.path for part in _parts(file).values()] if file.suffix in (".ann", ".txt") else []
-
-
-FORMATS = [
-    Format(
-        "brat",
-        (".ann",),
-        lambda file, _: _has_marks(file),
-        by_record(_records),
-        write_folder=write_folder,
-        in_folder=_documents,
-        companions=_companions,
-    )
-]

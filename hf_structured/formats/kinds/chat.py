@@ -6,7 +6,7 @@ Also Alpaca's and Dolly's rows: an instruction, with an input that may be empty.
 from collections.abc import Iterator
 
 from .. import chats
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..corpus import Record, beside
 from ..tables.table import Numbered, Table, cell_text, is_blank, plain_name
 from ..warnings import errors_at
@@ -49,13 +49,13 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
             yield from ((line, row) for row in _rows(record, wanted))
 
 
-def _fits_alpaca(record: Record, wanted: Wanted) -> bool:
+def fits_alpaca(record: Record, wanted: Wanted) -> bool:
     names = set(map(plain_name, record))
     is_open = wanted.pairs and wanted.input_column is None and "prediction" not in names
     return is_open and "instruction" in names and ("input" in names or "source" not in names)
 
 
-def _convert_alpaca(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+def convert_alpaca(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
         where = table.at(line)
         cells = {plain_name(key): value for key, value in record.items()}
@@ -68,6 +68,3 @@ def _convert_alpaca(records: Numbered, table: Table, wanted: Wanted) -> Numbered
                 chats.check_verdict(record)
         is_preference = "chosen" in cells and not cells.keys() & {"output", "response"}
         yield line, beside(own | ({"output": cells["chosen"]} if is_preference else {}), record)
-
-
-FORMATS = [Format("chat", fits=fits, convert=convert), Format("alpaca", fits=_fits_alpaca, convert=_convert_alpaca)]

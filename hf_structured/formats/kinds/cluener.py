@@ -1,6 +1,6 @@
 """CLUENER: `label` maps each type to its mentions, and each mention to its places, with the ends included."""
 
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..corpus import Record
 from ..tables.table import Numbered, Table
 
@@ -23,6 +23,3 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
             shape = '{"type": {"mention": [[first, last]]}}'
             raise ValueError(f"{table.at(line)}: label should be like {shape}.") from None
         yield line, record | {"label": spans}
-
-
-FORMATS = [Format("cluener", fits=fits, convert=convert)]

@@ -9,7 +9,7 @@ from copy import deepcopy
 from itertools import compress, count
 
 from ...messages import first_few
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..corpus import Record
 from ..io.files import File
 from ..schemes import Span, is_foreign, is_span_tag, write_tags
@@ -191,7 +191,7 @@ def write(records: Iterable[Record]) -> Iterator[str]:
         yield "".join(f"{word}\t{tag}\n" for word, tag in zip(record["tokens"], record["tags"], strict=True)) + "\n"
 
 
-def _is_conllu(file: File, wanted: Wanted) -> bool:
+def is_conllu(file: File, wanted: Wanted) -> bool:
     head = file.head[:500]
     words = [cells for _, cells in Lines(head).grid(head) if cells]
     return bool(words) and all(len(cells) == len(_CONLLU_FIELDS) and WORD_ID.fullmatch(cells[0]) for cells in words)
@@ -251,10 +251,3 @@ def write_levels(records: Iterable[Record]) -> Iterator[str]:
         _check_writable(record)
         columns = [write_tags(spans, len(words), "IOB2") for spans in [*levels, *[[]] * (depth - len(levels))]]
         yield "".join("\t".join(cells) + "\n" for cells in zip(words, *columns, strict=True)) + "\n"
-
-
-FORMATS = [
-    Format("conll", claims=claims, read=read, write=write, is_guess=True),
-    Format("conllu", (".conllu",), _is_conllu, read_conllu),
-    Format("levels", write=write_levels),
-]

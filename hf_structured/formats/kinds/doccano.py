@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from ..base import Format, Wanted, entities_of, fields_of, input_list
+from ..base import Wanted, entities_of, fields_of, input_list, objects_in
 from ..corpus import Record, beside
 from ..io.files import spooled
 from .json_rows import write_lines
@@ -20,11 +20,9 @@ def from_utf16(text: str, offset: int) -> int:
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
-    labels, entities = record.get("label", record.get("labels")), record.get("entities")
-    return wanted.words and (
-        (isinstance(labels, list) and any(isinstance(item, list | tuple) for item in labels))
-        or (isinstance(entities, list) and any(isinstance(item, dict) and "start_offset" in item for item in entities))
-    )
+    labels = record.get("label", record.get("labels"))
+    has_triples = isinstance(labels, list) and any(isinstance(item, list | tuple) for item in labels)
+    return wanted.words and (has_triples or any("start_offset" in item for item in objects_in(record.get("entities"))))
 
 
 def _with_relations(record: Record, spans: list[tuple[int, int, str]]) -> Record:
@@ -62,12 +60,8 @@ def write(records: Iterable[Record]) -> Iterator[str]:
     """A project with relations has a layout of its own, in every row. So the records wait on disk."""
     has_relations = False
 
-    def note_relations(record: Record) -> int:
+    def note_relations(record: Record) -> None:
         nonlocal has_relations
         has_relations |= any("from_id" in relation for relation in input_list(record, "relations"))
-        return 0
 
     return write_lines(_task(record, has_relations) for record in spooled(records, note_relations))
-
-
-FORMATS = [Format("doccano", write=write, fits=fits)]

@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import partial
 
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..corpus import Record, as_json
 from ..io.files import BLOCK, MAX_JSON_DEPTH, File, past_limit
 from ..tables.table import Numbered
@@ -13,6 +12,7 @@ from ..text.words import MAX_CHARACTERS
 
 MAX_RECORD = 5 * MAX_CHARACTERS  # a text at the limit, with its words and their tags
 _START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_ARRAY = re.compile(r"\s*\[")
 _SURROGATE, _SURROGATE_ESCAPE = re.compile(r"[\ud800-\udfff]"), re.compile(r"\\u[dD]")
 _TOO_DEEP = ("the JSON is nested too deeply: it", MAX_JSON_DEPTH, "levels", "")
 _GAP = re.compile(r"\s*(,\s*)?")
@@ -93,17 +93,17 @@ def starts_with(file: File, pattern: re.Pattern[str]) -> bool:
     return pattern.match("\n".join(line[:BLOCK] for line in file.head[:20])) is not None
 
 
-def _is_array(file: File) -> bool:
-    return starts_with(file, re.compile(r"\s*\["))
-
-
-def is_json(file: File) -> bool:
+def claims(file: File, wanted: Wanted | None = None) -> bool:
     return starts_with(file, _START)
+
+
+def claims_array(file: File, wanted: Wanted) -> bool:
+    return claims(file) and starts_with(file, _ARRAY)
 
 
 @by_record
 def read(file: File, wanted: Wanted) -> Numbered:
-    for line, record in json_values(file, _is_array(file)):
+    for line, record in json_values(file, starts_with(file, _ARRAY)):
         if not isinstance(record, dict):
             raise ValueError(f"{file.place(line)}: each example must be a JSON object with named fields.")
         yield line, record
@@ -117,10 +117,3 @@ def write_array(records: Iterable[Record]) -> Iterator[str]:
     yield "["
     yield from (("," if index else "") + "\n" + as_json(record) for index, record in enumerate(records))
     yield "\n]\n"
-
-
-_format = partial(Format, read=read, free_fields=True, generic=True)
-FORMATS = [
-    _format("json", (".json",), lambda file, _: is_json(file) and _is_array(file), write=write_array),
-    _format("jsonl", (".jsonl", ".ndjson"), lambda file, _: is_json(file), write=write_lines),
-]

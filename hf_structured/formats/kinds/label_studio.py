@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ..base import Format, Wanted, certainty, entities_of, fields_of
+from ..base import Wanted, certainty, entities_of, fields_of, objects_in
 from ..corpus import Record, as_json, beside
 from ..tables.table import Numbered, Table, is_blank
 from ..warnings import Place
@@ -18,11 +18,10 @@ _DISAGREE = "annotations that disagree. Keep one of them, or mark one as the gro
 def _is_task(record: Record) -> bool:
     """`data` holds the text, and each annotation its `result`."""
     versions = [record.get(key) for key in ("annotations", "completions", "predictions")]
-    items = [item for some in versions if isinstance(some, list) for item in some]
-    has_lists = any(isinstance(some, list) for some in versions)
-    return any(isinstance(item, dict) and "result" in item for item in items) or (
-        has_lists and isinstance(record.get("data"), dict) and not items
-    )
+    lists = [some for some in versions if isinstance(some, list)]
+    if not any(lists):
+        return bool(lists) and isinstance(record.get("data"), dict)
+    return any("result" in item for some in lists for item in objects_in(some))
 
 
 def fits(record: Record, wanted: Wanted) -> bool:
@@ -68,7 +67,7 @@ def _task_rows(task: Record, place: Place, wanted: Wanted) -> Iterator[Record]:
         yield row
         return
     key = next((key for key in ("annotations", "completions") if key in task), "predictions")
-    done = [a for a in task.get(key) or [] if isinstance(a, dict) and a.get("result") is not None]
+    done = [a for a in objects_in(task.get(key)) if a.get("result") is not None]
     done = [a for a in done if not a.get("was_cancelled") and not a.get("skipped")]
     read = "labels" if wanted.words else "text" if wanted.pairs else "choices"
     versions, unread = {}, []
@@ -114,6 +113,3 @@ def _task(record: Record) -> Record:
 
 def write(records: Iterable[Record]) -> Iterator[str]:
     return write_array(map(_task, records))
-
-
-FORMATS = [Format("label-studio", write=write, scored=True, fits=fits, convert=convert)]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..io.files import File
 from ..tables.table import Numbered
 
@@ -60,6 +60,3 @@ def read(file: File, wanted: Wanted) -> Numbered:
 def claims(file: File, wanted: Wanted) -> bool:
     lines = [line.strip() for line in file.head[:200] if line.strip()]
     return bool(lines) and lines[0].startswith("S ") and any(map(_EDIT.fullmatch, lines))
-
-
-FORMATS = [Format("m2", (".m2",), claims, read)]

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..io.files import File, check_growth
 from ..tables.table import RECORDS, Table, record_tables
 
@@ -30,6 +30,3 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
             yield from record_tables(file.name, enumerate(rows, 1), unit="row", class_names=names)
     except ArrowException as error:
         raise ValueError(f"{file.name} is not a whole Parquet file: {error}") from None
-
-
-FORMATS = [Format("parquet", (".parquet",), read=read, free_fields=True, generic=True)]

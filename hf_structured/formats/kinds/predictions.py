@@ -6,7 +6,7 @@ Once it stands in words, as a tagger's `tags` or a span model's `spans`; and onc
 import zlib
 from functools import lru_cache
 
-from ..base import Format, Wanted
+from ..base import Wanted
 from ..corpus import Record
 from ..schemes import Span, is_span_tag, read_spans, resolve_scheme, write_tags
 from ..tables.table import Numbered, Table
@@ -54,7 +54,7 @@ def _moved(entities: list[object], text: str, predicted: set[Span]) -> list[obje
     return found
 
 
-def _fits_tags(record: Record, wanted: Wanted) -> bool:
+def fits_tags(record: Record, wanted: Wanted) -> bool:
     is_ours = {"text", "tokens", "tags", "entities"} <= record.keys() and bool({"tag_scores", "checksum"} & set(record))
     return wanted.words and is_ours and wanted.answer_column is None
 
@@ -66,7 +66,7 @@ def _scheme(tags: frozenset[str]) -> str:
     return "IOB2" if scheme in ("IO", "IOB1") or (scheme == "plain" and marked == tags) else scheme
 
 
-def _convert_tags(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+def convert_tags(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     tags = frozenset(str(tag) for cell in table.values("tags") if isinstance(cell, list) for tag in cell)
     for line, record in records:
         kept = {key: value for key, value in record.items() if key not in _STALE_TAGS}
@@ -105,7 +105,7 @@ def _edited_tags(record: Record, scheme: str, where: Place) -> Record:
     return {"tokens": [text[start:end] for start, end in words], "tags": tags}
 
 
-def _fits_spans(record: Record, wanted: Wanted) -> bool:
+def fits_spans(record: Record, wanted: Wanted) -> bool:
     is_ours = all(isinstance(record.get(key), list) for key in ("tokens", "spans", "entities")) and "text" in record
     return wanted.words and is_ours and wanted.answer_column is None and "tags" not in record
 
@@ -128,15 +128,9 @@ def _edited_spans(record: Record, where: Place) -> Record:
     return {"spans": entities, "offsets": "characters"}
 
 
-def _convert_spans(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
+def convert_spans(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
         kept = {key: value for key, value in record.items() if key not in _STALE_SPANS}
         if wanted.answers:
-            kept |= _edited_spans(record, table.at(line)) if _fits_spans(record, wanted) else {"offsets": "words"}
+            kept |= _edited_spans(record, table.at(line)) if fits_spans(record, wanted) else {"offsets": "words"}
         yield line, kept
-
-
-FORMATS = [
-    Format("predictions", fits=_fits_tags, convert=_convert_tags),
-    Format("span-predictions", fits=_fits_spans, convert=_convert_spans),
-]

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-from ..base import Format, Wanted, certainty, entities_of, fields_of, input_list
+from ..base import Wanted, certainty, entities_of, fields_of, input_list, objects_in
 from ..corpus import Record, as_json, beside
 from ..tables.table import Numbered, Table
 from ..text.words import find_words
@@ -15,13 +15,9 @@ _BINARY_VIEWS = ("ner", "spans", "pos")  # they ask about one span; the views th
 _OWN = ("answer", "_input_hash", "_task_hash", "_view_id", "_is_binary", "_timestamp")
 
 
-def _listed(record: Record, key: str) -> list[Record]:
-    return [item for item in record[key] if isinstance(item, dict)] if isinstance(record.get(key), list) else []
-
-
 def fits(record: Record, wanted: Wanted) -> bool:
-    has_answer = any(part.get("answer") in _ANSWERS for part in (record, *_listed(record, "spans")))
-    is_ours = any("token_start" in span for span in _listed(record, "spans"))
+    has_answer = any(part.get("answer") in _ANSWERS for part in (record, *objects_in(record.get("spans"))))
+    is_ours = any("token_start" in span for span in objects_in(record.get("spans")))
     return is_ours or (has_answer and not wanted.pairs) or "_task_hash" in record or "_input_hash" in record
 
 
@@ -30,7 +26,7 @@ def convert(records: Numbered, table: Table, wanted: Wanted) -> Numbered:
     for line, record in records:
         place = table.at(line)
         kept = {key: value for key, value in record.items() if key not in _OWN}
-        spans = _listed(record, "spans")
+        spans = objects_in(record.get("spans"))
         if not wanted.answers:
             yield line, kept
             continue
@@ -98,6 +94,3 @@ def _task(record: Record) -> Record:
 
 def write(records: Iterable[Record]) -> Iterator[str]:
     return write_lines(map(_task, records))
-
-
-FORMATS = [Format("prodigy", write=write, scored=True, fits=fits, convert=convert)]

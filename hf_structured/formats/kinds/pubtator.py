@@ -2,7 +2,7 @@
 
 import re
 
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..corpus import Record
 from ..io.files import File, check_text
 from ..tables.table import Numbered
@@ -43,6 +43,3 @@ def read(file: File, wanted: Wanted) -> Numbered:
             )
     if record:
         yield start, record
-
-
-FORMATS = [Format("pubtator", (".pubtator",), claims, read)]

@@ -9,12 +9,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from itertools import count, dropwhile, islice
 from typing import Any
 
 from ...messages import require_packages
-from ..base import Format, Wanted, fields_of
+from ..base import Wanted, fields_of
 from ..corpus import Record, as_json, beside
 from ..io.files import File, check_cells, check_growth, past_limit, spooled
 from ..schemes import is_span_tag
@@ -47,7 +46,7 @@ def is_tsv(file: File, wanted: Wanted) -> bool:
     if wanted.words:
         return _is_ours(first)
     if wanted.answers or file.suffix == ".tsv":
-        return has_tabs(file.head)
+        return has_tabs(file.head) or (len(first) > 1 and wanted.is_header(first))
     return all("\t" in line.strip() for line in file.head if line.strip())  # else a TAB is part of a text
 
 
@@ -70,19 +69,21 @@ def _with_input_header(rows: list[list[str]], wanted: Wanted, is_sheet: bool = T
     return wanted
 
 
+def _headers(rows: list[list[str]], wanted: Wanted) -> list[list[str]]:
+    return [*filter(_with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])]
+
+
 def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
     """The delimiter is the one that gives a known header, or else the most even table."""
 
     def fitness(delimiter: str) -> tuple[bool, bool, float]:
         rows = _top(file, delimiter) or [[]]
-        headers = filter(_with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
+        has_header = any(len(cells) > 1 for cells in _headers(rows, wanted))
         wide = Counter(len(cells) for cells in rows if len(cells) > 1)
-        return any(len(cells) > 1 for cells in headers), len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
+        return has_header, len(rows[0]) > 1, max(wide.values(), default=0) / len(rows)
 
     delimiter = max("\t;,", key=fitness)
-    rows = _top(file, delimiter)
-    headers = filter(_with_input_header(rows, wanted).is_header, rows[:HEADER_WITHIN])
-    if len(next(headers, ())) == 1:
+    if (headers := _headers(_top(file, delimiter), wanted)) and len(headers[0]) == 1:
         delimiter = "\x1f"  # one column, so a comma or a TAB is text
     return _tables(file, _csv_grids(file, delimiter), delimiter, wanted)
 
@@ -158,11 +159,7 @@ def write(records: Iterable[Record], dialect: str = "excel") -> Iterator[str]:
         fields = fields_of(record)
         return beside({}, fields, [name for name in fields if has_name([name], None, _READ_NAMES)])
 
-    def note_columns(record: Record) -> int:
-        columns.update(dict.fromkeys(parts(record)))
-        return 0
-
-    for number, record in enumerate(spooled(records, note_columns), 1):
+    for number, record in enumerate(spooled(records, lambda record: columns.update(dict.fromkeys(parts(record)))), 1):
         cells = parts(record)
         rows = [[cells.get(column) for column in columns]]
         if cells is not record:
@@ -196,7 +193,7 @@ def read_xlsx(file: File, wanted: Wanted) -> Iterator[Table]:
         sheet: [cells for _, cells in next(_sheet_grids(sheet, file), []) if cells][:HEADER_WITHIN] for sheet in sheets
     }
     filled = [sheet for sheet, rows in heads.items() if rows]
-    known = [sheet for sheet in filled if any(map(_with_input_header(heads[sheet], wanted).is_header, heads[sheet]))]
+    known = [sheet for sheet in filled if _headers(heads[sheet], wanted)]
     if len(chosen := known or filled) > 1:
         titles = ", ".join(sheet.title for sheet in chosen)
         raise ValueError(f"{file.name} has more than one sheet with data: {titles}. Save each as a file of its own.")
@@ -246,10 +243,3 @@ def _shown(value: object) -> str:
     if isinstance(value, bool | float):
         return str(value).upper() if isinstance(value, bool) else f"{value:.15g}"
     return "" if value is None else str(value)
-
-
-FORMATS = [
-    Format("csv", (".csv",), is_csv, read_csv, write, generic=True, is_guess=True),
-    Format("tsv", (), is_tsv, read_tsv, partial(write, dialect="excel-tab"), generic=True, is_guess=True),
-    Format("xlsx", (".xlsx", ".xlsm"), read=read_xlsx, generic=True),
-]

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 
 from ...messages import require_packages
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..io.files import File, check_growth, unpacked_limit
 from ..tables.table import Numbered
 from ..warnings import Place
@@ -17,7 +17,8 @@ _PAIRS = re.compile(
 )
 
 
-def _pairs(file: File, wanted: Wanted) -> Numbered:
+@by_record
+def read_pairs(file: File, wanted: Wanted) -> Numbered:
     """An array of pairs, a pair on each line, or an object that lists them as its `annotations`."""
     for line, value in json_values(file, starts_with(file, re.compile(r"\s*\[\s*\["))):
         for pair in filter(None, value.get("annotations", [value])) if isinstance(value, dict) else [value]:
@@ -26,7 +27,7 @@ def _pairs(file: File, wanted: Wanted) -> Numbered:
             yield line, {"text": pair[0], **pair[1]}
 
 
-def _documents(file: File, wanted: Wanted) -> Numbered:
+def documents(file: File, wanted: Wanted) -> Numbered:
     """The entities, or the span group that `tag_column` names, or else the only one."""
     require_packages(file.name, "spacy")
     from spacy.tokens import DocBin
@@ -69,11 +70,5 @@ def _documents(file: File, wanted: Wanted) -> Numbered:
         yield row, record
 
 
-def _claims_pairs(file: File, wanted: Wanted) -> bool:
+def claims_pairs(file: File, wanted: Wanted) -> bool:
     return ".json" in file.suffix and starts_with(file, _PAIRS)
-
-
-FORMATS = [
-    Format("spacy", (".spacy",), read=by_record(_documents, "row")),
-    Format("spacy-json", claims=_claims_pairs, read=by_record(_pairs), free_fields=True),
-]

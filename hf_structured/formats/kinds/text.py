@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..corpus import Record
 from ..io.files import File
 from ..tables.table import Numbered, Table
@@ -36,9 +36,3 @@ def write(records: Iterable[Record]) -> Iterator[str]:
         answer = " ".join(record["prediction"].splitlines())
         yield "\n" * (record["line"] - written - 1) + answer + "\n"
         written = record["line"]
-
-
-FORMATS = [
-    Format("txt", (), lambda _, wanted: not wanted.answers, read, write, is_guess=True),
-    Format("document", read=read_document),
-]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, islice
 
-from ..base import Format, Wanted, by_record
+from ..base import Wanted, by_record
 from ..corpus import Record
 from ..io.files import File, past_limit
 from ..tables.table import Numbered
@@ -115,6 +115,3 @@ def read(file: File, wanted: Wanted) -> Numbered:
 
 def claims(file: File, wanted: Wanted) -> bool:
     return any(line.lstrip().startswith("#FORMAT=WebAnno TSV 3") for line in file.head[:10])
-
-
-FORMATS = [Format("webanno", claims=claims, read=read)]

@@ -23,6 +23,12 @@ def is_files(source: Source) -> TypeGuard[Paths]:
     return all(isinstance(name, str | os.PathLike) for name in names)
 
 
+def finished(corpus: Corpus, wanted: Wanted, several: bool) -> Corpus:
+    """With the formats that were read. Its rows name their files only if there are `several`."""
+    formats = dict.fromkeys(wanted.formats.values())
+    return replace(corpus, files=corpus.files if several else [], format=", ".join(formats))
+
+
 @dataclass(kw_only=True)
 class Reader(ABC):
     """Reads one type of row. Its fields are its options.
@@ -50,7 +56,7 @@ class Reader(ABC):
         with uncollected():
             corpus = self.corpus(self.tables(source, wanted), wanted)
         wanted.warnings.warn()
-        return replace(corpus, warnings=wanted.warnings.reported)
+        return replace(finished(corpus, wanted, len(set(corpus.files)) > 1), warnings=wanted.warnings.reported)
 
     def files(self, paths: Paths, wanted: Wanted) -> list[File]:
         if self.target_path:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from ..base import Wanted
-from ..corpus import Corpus, Origin, Record, Rows, beside, composed
+from ..corpus import Corpus, Record, beside, composed
 from ..io.files import Paths, check_text
 from ..registry import file_tables, listed
 from ..tables import column_names as names
-from ..tables.table import Column, Table, Tables, cell_text, has_name, is_blank
+from ..tables.table import Column, Table, Tables, cell_text, each_row, has_name, is_blank
 from ..text.words import split_text
-from ..warnings import errors_at
-from .base import Reader
+from ..warnings import Place, errors_at
+from .base import Reader, finished
 from .labelled import LabelledReader
 from .pairs import PairReader, PromptReader, find_source, prompt_columns, prompt_row
 from .sentences import Sentence
@@ -23,7 +23,7 @@ _ANSWERS = (*names.TAG_NAMES, *names.SPAN_NAMES, "relations")  # relations join 
 _WORD_NAMES = names.TOKEN_NAMES + names.TEXT_NAMES
 _SOURCE_NAMES = names.SOURCE_NAMES + names.OTHER_SOURCE_NAMES + names.CLASSIFIED_NAMES
 
-Input = tuple[Record, int, Record, Origin]  # a row, its line and its other fields
+Input = tuple[Record, Place, Record]  # a row, its place and its other fields
 
 
 def _pieces(
@@ -34,18 +34,18 @@ def _pieces(
     files = listed(paths, reader.encoding)
     is_named = files[0].is_piped or files[0].name == str(paths) or files[0].stem == "seq"
     several = len(files) > 1 or not is_named
-    rows, size, document = Rows(), 0, None
+    piece, size, document = Corpus([], []), 0, None
     while files:  # each is let go once it is read
-        for row, line, fields, origin in inputs(file_tables(files.pop(0), wanted, reader.format), several):
-            is_full = len(rows.corpus.rows) >= PIECE_ROWS or size >= PIECE_SIZE
+        for row, place, fields in inputs(file_tables(files.pop(0), wanted, reader.format), several):
+            is_full = len(piece.rows) >= PIECE_ROWS or size >= PIECE_SIZE
             if is_full and (document is None or row.get("document") != document or size >= 10 * PIECE_SIZE):
-                yield rows.done(several)
-                rows, size = Rows(), 0
-            rows.add(row, line, fields, origin)
+                yield finished(piece, wanted, several)
+                piece, size = Corpus([], []), 0
+            piece.append(row, place, fields)
             size += len(row["tokens"]) if "tokens" in row else len(str(row)) // 6
             document = row.get("document")
     wanted.warnings.warn()
-    yield rows.done(several)
+    yield finished(piece, wanted, several)
 
 
 def token_inputs(
@@ -60,37 +60,36 @@ def token_inputs(
 
     Where the file has running text, a row also holds that `text`; and if it has both, the words' `offsets` in it.
     """
-    reader = TaggedReader(token_column=token_column, format=format, encoding=encoding)
+    reader = TaggedReader(token_column=token_column, sentence_column=sentence_column, format=format, encoding=encoding)
     wanted = reader.wanted()
     wanted.input_column = token_column
     wanted.names_input = lambda cells: has_name(cells, token_column, _WORD_NAMES)
 
     def inputs(tables: Tables, several: bool) -> Iterator[Input]:
-        for row, sentence in _token_rows(tables, sentence_column, wanted):
-            place, tokens = sentence.place(), sentence.tokens
+        for row, sentence in _token_rows(tables, reader, wanted):
+            place, tokens = sentence.start, sentence.tokens
             if not tokens:
                 with errors_at(place):
                     tokens = normal_words(split_text(row.get("text", "")).tokens)
             # Answers in the input must not be taken for the model's when the output is read.
             answers = [key for key, value in sentence.fields.items() if isinstance(value, list) and key in _ANSWERS]
             fields = beside({}, sentence.fields, answers)
-            yield {"tokens": tokens} | row | sentence.document_key(several), place.line, fields, sentence.origin
+            yield {"tokens": tokens} | row | sentence.document_key(several), place, fields
 
     return _pieces(path, reader, wanted, inputs)
 
 
-def _token_rows(tables: Tables, sentence_column: Column, wanted: Wanted) -> Iterator[tuple[Record, Sentence]]:
+def _token_rows(tables: Tables, reader: TaggedReader, wanted: Wanted) -> Iterator[tuple[Record, Sentence]]:
     sample, every = tables
     column = choose_input(sample, wanted.input_column)
     has_lists = any(isinstance(cell, list) for cell in sample.values(column))
     texts = next((name for name in sample.named(["text"])[:1] if has_lists and name != column), None)
     every = (_check_input_field(table, column, _WORD_NAMES, texts) for table in every)
     if texts is not None:
-        return (_words_with_text(table, index, column, texts) for table in every for index in range(len(table)))
+        return (_words_with_text(table, index, column, texts) for table, index in each_row(every))
     if holds_running_text(sample, column):
-        return (_running_text(table, index, column) for table in every for index in range(len(table)))
-    sentences = sentences_of((sample, every), column, None, sentence_column, wanted.warnings)
-    return (({}, sentence) for sentence in sentences)
+        return (_running_text(table, index, column) for table, index in each_row(every))
+    return (({}, sentence) for sentence in sentences_of((sample, every), column, None, reader, wanted.warnings))
 
 
 def _running_text(table: Table, index: int, column: str) -> tuple[Record, Sentence]:
@@ -126,22 +125,17 @@ def _text(table: Table, index: int, column: str) -> str:
 
 
 def source_inputs(
-    path: Paths,
-    *,
-    source_column: Column = None,
-    key: str = "source",
-    keep_messages: bool = False,
-    format: str | None = None,
-    encoding: str = "utf-8",
+    path: Paths, *, source_column: Column = None, key: str = "source", keep_messages: bool = False, **options: str
 ) -> Iterator[Corpus]:
     """A row with a text under `key`, for each row of a table or each line of plain text that is not blank.
 
-    With `keep_messages`, a chat gives `messages`, without the last answer, and a prompt gives `prompt`.
+    With `keep_messages`, a chat gives `messages`, without the last answer, and a prompt gives `prompt`. The other
+    options are `format` and `encoding`.
     """
-    reader: Reader = LabelledReader(text_column=source_column, format=format, encoding=encoding)
+    reader: Reader = LabelledReader(text_column=source_column, **options)
     if key == "source":
         kind = PromptReader if keep_messages else PairReader
-        reader = kind(source_column=source_column, format=format, encoding=encoding)
+        reader = kind(source_column=source_column, **options)
     wanted = reader.wanted()
     wanted.names_input = lambda cells: has_name(cells, source_column, _SOURCE_NAMES)
 
@@ -149,15 +143,12 @@ def source_inputs(
         sample, tables = file
         prompts = prompt_columns(sample, wanted) if keep_messages else {}
         column = next(iter(prompts.values())) if prompts else _source_column(sample, source_column, key)
-        for table in tables:
-            _check_input_field(table, column, _SOURCE_NAMES)
-            for index, line in enumerate(table.lines):
-                if prompts:
-                    row = {"prompt": ""} if is_blank(table.values(column)[index]) else prompt_row(table, index, prompts)
-                else:
-                    text = check_text(_text(table, index, column), table.place(index))
-                    row = {key: composed(text.strip())}
-                yield row, line, table.fields(index, {column}), table.origin
+        for table, index in each_row(_check_input_field(table, column, _SOURCE_NAMES) for table in tables):
+            if prompts:
+                row = {"prompt": ""} if is_blank(table.values(column)[index]) else prompt_row(table, index, prompts)
+            else:
+                row = {key: composed(check_text(_text(table, index, column), table.place(index)).strip())}
+            yield row, table.place(index), table.fields(index, {column})
 
     return _pieces(path, reader, wanted, inputs)
 
@@ -169,10 +160,7 @@ def _source_column(table: Table, value: Column, key: str) -> str:
         return filled[0]
     if value is None and not table.has_header:
         if table.format == "csv":
-            raise ValueError(
-                f"{table.name} has no header that names the {key}. If each line is one text, set input_format to txt; "
-                f"else set {option} to one of {table.show()}."
-            )
+            raise table.no_input_header(key, option)
         if all(text.isdecimal() for text in table.values(filled[0])):
             raise table.ambiguous(option, table.columns)  # the numbers may be ids
         return filled[0]

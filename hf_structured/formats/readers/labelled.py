@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..base import Wanted
-from ..corpus import Corpus, Row, Rows
+from ..corpus import Corpus, Row
 from ..kinds import aligned
 from ..tables.column_names import CLASS_NAMES, CLASSIFIED_NAMES
-from ..tables.table import Column, Table, Tables, class_name, has_given_names, has_name, is_blank
+from ..tables.table import Column, Table, Tables, class_name, each_row, has_given_names, has_name, is_blank
 from .base import Reader
 
 
@@ -33,17 +33,13 @@ class LabelledReader(Reader):
         )
 
     def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
-        rows = Rows()
+        corpus = Corpus([], [])
         for sample, tables in files:
             texts, labels = self._columns(sample)
-            for table in tables:
-                cells = table.values(labels)  # doccano writes one label as a list
-                cells[:] = [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in cells]
-                for index, line in enumerate(table.lines):
-                    fields = table.fields(index, {texts, labels, "text_pair"})
-                    rows.add(_row(table, index, texts, labels), line, fields, table.origin)
+            for table, index in each_row(tables):
+                fields = table.fields(index, {texts, labels, "text_pair"})
+                corpus.append(_row(table, index, texts, labels), table.place(index), fields)
 
-        corpus = rows.done()
         if all(re.fullmatch(r"-?\d+(\.0)?", row["label"]) for row in corpus.rows):
             for row in corpus.rows:
                 row["label"] = row["label"].removesuffix(".0")  # pandas writes 1.0 in one split and 1 in another
@@ -63,6 +59,8 @@ class LabelledReader(Reader):
 
 
 def _row(table: Table, index: int, texts: str, labels: str) -> Row:
+    if isinstance(cell := table.values(labels)[index], list) and len(cell) == 1:  # as doccano writes one label
+        table.values(labels)[index] = cell[0]
     label = table.text(index, labels)
     if labels in table.class_names:
         label = class_name(label, table.class_names[labels], table.place(index))

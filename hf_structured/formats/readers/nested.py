@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from ..base import Wanted
-from ..corpus import Corpus, Record, Rows, composed
+from ..corpus import Corpus, Record, composed
 from ..io.files import File, Paths
 from ..kinds import aligned, brackets
 from ..registry import listed
@@ -49,9 +49,7 @@ def parse_column(table: Table, tag_column: Column) -> str | None:
     found = [column for column in table.columns if 2 * sum(bool(_parser(c)) for c in table.values(column)) > len(table)]
     if found and tag_column is not None:
         return chosen if (chosen := table.find("tag_column", tag_column)) in found else None
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0] if found else None
+    return table.only("tag_column", found) if found else None
 
 
 def _records(table: Table, column: str, warnings: Warnings) -> Iterator[tuple[Record, Record]]:
@@ -88,15 +86,15 @@ class ParseReader(Reader):
         return (names_parse and not holds_parse) or is_tag_header(cells, self.token_column, self.tag_column)
 
     def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
-        rows = Rows()
+        corpus = Corpus([], [])
         for sample, tables in files:
             if (column := parse_column(sample, self.tag_column)) is None:
                 raise ValueError(f"{sample.name} holds no bracketed parses, as the files before it do.")
+            if column:
+                wanted.formats[sample.name] = "brackets"
             for table in tables:
-                origin = table.origin._replace(format="brackets") if column else table.origin
-                for line, (record, fields) in zip(table.lines, _records(table, column, wanted.warnings), strict=True):
-                    rows.add(record, line, fields, origin)
-        corpus = rows.done()
+                for index, (record, fields) in enumerate(_records(table, column, wanted.warnings)):
+                    corpus.append(record, table.place(index), fields)
         return replace(corpus, scheme=TREEBANK if any("pos" in row for row in corpus.rows) else None)
 
 
@@ -139,7 +137,7 @@ class NestedReader(TaggedReader):
     def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
         """The spans of one column."""
         sentences = self.sentences(files, wanted)
-        name, given = sentences[0].origin.file, [sentence.spans for sentence in sentences]
+        name, given = sentences[0].start.file, [sentence.spans for sentence in sentences]
         corpus = gold_corpus(sentences, self, wanted.warnings)
         if corpus.scheme == "plain":
             raise ValueError(f"{name}: the tags mark no spans. Set tag_column to a column that does.")

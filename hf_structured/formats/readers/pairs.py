@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from ..base import Wanted
-from ..corpus import Corpus, Record, Rows, composed
+from ..corpus import Corpus, Record, composed
 from ..io.files import Paths
 from ..kinds import aligned
 from ..tables.column_names import OTHER_SOURCE_NAMES, OTHER_TARGET_NAMES, SOURCE_NAMES, TARGET_NAMES
@@ -16,6 +16,7 @@ from ..tables.table import (
     Tables,
     as_list,
     cell_text,
+    each_row,
     has_given_names,
     has_name,
     is_blank,
@@ -66,18 +67,17 @@ class PairReader(Reader):
         return names_source and (names_target or any(map(_is_numbered_target, cells)))
 
     def corpus(self, files: Iterable[Tables], wanted: Wanted) -> Corpus:
-        rows = Rows()
+        corpus = Corpus([], [])
         references: ReferencesBySource = {}
         for sample, tables in files:
-            if sample.format != aligned.NAME:
-                self.add_rows(rows, references, (sample, tables), wanted)
-                continue
-            for table in tables:
-                for index, line in enumerate(table.lines):
-                    rows.add(table.record(index), line, {}, table.origin)
-        return rows.done()
+            if sample.format == aligned.NAME:
+                for table, index in each_row(tables):
+                    corpus.append(table.record(index), table.place(index), {})
+            else:
+                self.add_rows(corpus, references, (sample, tables), wanted)
+        return corpus
 
-    def add_rows(self, rows: Rows, references: ReferencesBySource, file: Tables, wanted: Wanted) -> None:
+    def add_rows(self, corpus: Corpus, references: ReferencesBySource, file: Tables, wanted: Wanted) -> None:
         """`references` holds those of the sources that have a row already."""
         sample, tables = file
         is_guessed = not sample.has_header and self.source_column is None and self.target_column is None
@@ -85,19 +85,18 @@ class PairReader(Reader):
             raise sample.no_header("source", "target")
         source, targets = _choose_columns(sample, self.source_column, self.target_column, self.needs_references)
         skips_first = is_guessed and _starts_with_languages(sample, [source, *targets[:1]], wanted)
-        for table in tables:
-            for index, line in enumerate(table.lines):
-                if skips_first and line == sample.lines[0]:
-                    wanted.warnings.add("took the codes of two languages for a header", table.place(index))
-                    continue
-                text = table.text(index, source)
-                key = (text, *(str(table.record(index).get(name)) for name in _CONTEXT if wanted.messages))
-                if key not in references:
-                    row = {"source": text, "references": references.setdefault(key, [])}
-                    rows.add(row, line, table.fields(index, {source, *targets}), table.origin)
-                cells = [*_references(table, index, targets)] or [None] * self.needs_references  # None is refused
-                where = table.place(index)
-                references[key] += [composed(cell_text(c, where, f"column {targets[0]}").strip()) for c in cells]
+        for table, index in each_row(tables):
+            where = table.place(index)
+            if skips_first and where.line == sample.lines[0]:
+                wanted.warnings.add("took the codes of two languages for a header", where)
+                continue
+            text = table.text(index, source)
+            key = (text, *(str(table.record(index).get(name)) for name in _CONTEXT if wanted.messages))
+            if key not in references:
+                row = {"source": text, "references": references.setdefault(key, [])}
+                corpus.append(row, where, table.fields(index, {source, *targets}))
+            cells = [*_references(table, index, targets)] or [None] * self.needs_references  # None is refused
+            references[key] += [composed(cell_text(cell, where, f"column {targets[0]}").strip()) for cell in cells]
 
 
 class OpenPairReader(PairReader):
@@ -136,8 +135,7 @@ def _choose_columns(
         # A list of references and a single target, or ref1 and ref2, are all references.
         targets = table.named(("references",)) or table.named(("target",)) or table.named(TARGET_NAMES)
         targets = targets or next(filter(None, (table.named([name]) for name in OTHER_TARGET_NAMES)), [])
-        if len(targets) > 1:
-            raise table.ambiguous("target_column", targets)
+        targets = [table.only("target_column", targets)] if targets else []
         targets += filter(_is_numbered_target, table.columns)
     source = find_source(table, "source_column", source_column)
 
@@ -205,16 +203,13 @@ class PromptReader(OpenPairReader):
     def wanted(self) -> Wanted:
         return replace(super().wanted(), messages=True)
 
-    def add_rows(self, rows: Rows, references: ReferencesBySource, file: Tables, wanted: Wanted) -> None:
+    def add_rows(self, corpus: Corpus, references: ReferencesBySource, file: Tables, wanted: Wanted) -> None:
         sample, tables = file
         if not (columns := prompt_columns(sample, wanted)):
-            super().add_rows(rows, {}, file, wanted)  # pairs are merged within their file
-            return
-        for table in tables:
-            for index, line in enumerate(table.lines):
-                rows.add(
-                    prompt_row(table, index, columns), line, table.fields(index, {*columns.values()}), table.origin
-                )
+            return super().add_rows(corpus, {}, file, wanted)  # pairs are merged within their file
+        used: set[str | None] = {*columns.values()}
+        for table, index in each_row(tables):
+            corpus.append(prompt_row(table, index, columns), table.place(index), table.fields(index, used))
 
 
 read_prompts = PromptReader.as_function()

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 from ...messages import unknown
 from ..base import Wanted
-from ..corpus import Origin, Record, composed
+from ..corpus import Record, composed
 from ..schemes import EITHER, UNKNOWN, Span, is_span_tag, scheme_name
 from ..tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
 from ..tables.table import Column, Table, class_name, has_given_names, has_name
@@ -26,23 +26,20 @@ _CHOICES = {"overlaps": ("longest",), "gaps": ("split", "fill"), "offsets": UNIT
 class Sentence(NamedTuple):
     tokens: list[str]
     tags: list[str]
-    lines: Sequence[int] | int  # of each word, or of all
-    origin: Origin
+    start: Place
     fields: Record
     document: str | None = None
     spans: list[Span] | None = None  # if the file has spans and not tags
+    lines: Sequence[int] = ()  # if each word has its own
 
-    def word_lines(self) -> Sequence[int]:
-        return [self.lines] * max(len(self.tokens), 1) if isinstance(self.lines, int) else self.lines
-
-    def place(self, word: int = 0) -> Place:
-        return Place(self.origin.file, self.origin.unit, self.word_lines()[word])
+    def place(self, word: int) -> Place:
+        return self.start._replace(line=self.lines[word]) if self.lines else self.start
 
     def document_key(self, several_files: bool) -> Record:
         """The row's `document`, which among several files starts with the file's name."""
         if self.document is None:
             return {}
-        return {"document": sys.intern(f"{self.origin.file}#{self.document}") if several_files else self.document}
+        return {"document": sys.intern(f"{self.start.file}#{self.document}") if several_files else self.document}
 
 
 def is_tag_header(cells: list[str], token_column: Column, tag_column: Column) -> bool:
@@ -104,7 +101,7 @@ class SentenceReader(Reader):
             return [tag]
         return [] if tag == UNKNOWN else tag.split(EITHER)
 
-    def named(self, tags: list[str], table: Table, index: int | None, column: str = "") -> list[str]:
+    def named(self, tags: list[str], table: Table, index: int | None, column: str) -> list[str]:
         """The tags of one row or of each, with names for numbers and without the white space around them."""
         names = self.names or table.class_names.get(column)
         if not names:

@@ -3,14 +3,15 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 
 from ..corpus import composed
 from ..kinds.doccano import from_utf16
 from ..kinds.prodigy import PARTIAL
 from ..schemes import UNKNOWN, Span, write_tags
 from ..tables.column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
-from ..tables.table import Column, Table, cell_text, is_blank
+from ..tables.table import Column, Table, Tables, cell_text, is_blank
 from ..text.resplitting import UNSPLIT
 from ..text.word_breaks import word_offsets
 from ..text.words import Marked, Offsets, find_words, flat_spans, given_spans, in_words, marked_span
@@ -29,11 +30,9 @@ def _lists(table: Table, column: str) -> list[object]:
     for index, cell in enumerate(cells):
         if isinstance(cell, str) and _PRINTED.match(cell):
             for parse in (json.loads, ast.literal_eval):
-                try:
+                with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
                     cells[index] = parse(cell)
                     break
-                except (SyntaxError, ValueError, RecursionError, MemoryError):
-                    continue
     return cells
 
 
@@ -55,12 +54,10 @@ def span_column(table: Table, tag_column: Column) -> str | None:
     if not found and table.format == "label-studio":  # the project names the column
         found = [column for column in table.columns if _holds_spans(table, column)]
     found = [column for column in found if any(table.values(column))] or found[:1]
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0] if found else None
+    return table.only("tag_column", found) if found else None
 
 
-def text_columns(table: Table, token_column: Column) -> tuple[str | None, str | None]:
+def _text_columns(table: Table, token_column: Column) -> tuple[str | None, str | None]:
     """The columns of the text and of its words; one may be missing."""
     words = next(iter(table.named(TOKEN_NAMES[:1]) or table.named(TOKEN_NAMES)), None)
     if token_column is None and words and not table.named((*TEXT_NAMES, "data")):
@@ -166,15 +163,10 @@ def _settle_units(rows: list[_Row], warnings: Warnings) -> None:
             warnings.add(text, rows[index].where)
 
 
-def span_sentences(
-    tables: Iterable[Table],
-    columns: tuple[str | None, str | None],
-    column: str,
-    reader: SentenceReader,
-    warnings: Warnings,
-) -> Iterator[Sentence]:
-    """The tables are those of one file, all of whose rows show what its offsets count."""
-    texts, words = columns
+def span_sentences(file: Tables, column: str, reader: SentenceReader, warnings: Warnings) -> Iterator[Sentence]:
+    """All the file's rows show what its offsets count."""
+    sample, tables = file
+    texts, words = _text_columns(sample, reader.token_column)
     rows: list[_Row] = []
     for table in tables:
         _lists(table, column)

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -13,12 +13,10 @@ from ..kinds.conll import is_numeric
 from ..schemes import is_foreign, is_open, looks_like_spans, split_tag
 from ..tables.column_names import OTHER_TAG_NAMES, SENTENCE_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
 from ..tables.grids import split_at_spaces
-from ..tables.table import Column, Table, Tables, as_list, cell_text, has_name, is_blank, printed_list
+from ..tables.table import Column, Table, Tables, as_list, cell_text, each_row, has_name, is_blank, printed_list
 from ..text.words import MAX_WORDS
 from ..warnings import Place, Warnings
-from .sentences import Sentence
-
-Namer = Callable[[list[str], Table, int | None], list[str]]  # tags as written, of a row or of all, to their names
+from .sentences import Sentence, SentenceReader
 
 NO_FIELDS: Record = {}
 _LONG_SENTENCE = 200
@@ -72,9 +70,7 @@ def _other_tags(table: Table, tokens: str) -> str:
         raise table.missing("tag_column", "tags")
     rest = [column for column in table.columns if column not in (tokens, *named)]
     found = named + [c for c in rest if looks_like_spans(str(tag) for cell in table.values(c) for tag in as_list(cell))]
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0]
+    return table.only("tag_column", found)
 
 
 def _choose_tokens(table: Table, token_column: Column, tags: str | None = None) -> str:
@@ -115,9 +111,7 @@ def _guess_tags(table: Table, tokens: str) -> str:
     found = [column for column in varied if looks_like_spans(table.values(column))] or varied
     if all(labels[column] == {"O"} for column in found):
         found = varied
-    if len(found) > 1:
-        raise table.ambiguous("tag_column", found)
-    return found[0]
+    return table.only("tag_column", found)
 
 
 def holds_running_text(table: Table, column: str) -> bool:
@@ -158,10 +152,7 @@ def choose_input(table: Table, token_column: Column) -> str:
         c for c in filled if c != column and not (is_numeric(table.values(c)) or looks_like_spans(table.values(c)))
     ]
     if others and table.format == "csv":
-        raise ValueError(
-            f"{table.name} has no header that names the text. If each line is one text, set input_format to txt; "
-            f"else set token_column to one of {table.show()}."
-        )
+        raise table.no_input_header("text", "token_column")
     if not holds_running_text(table, column) and any(holds_running_text(table, other) for other in others):
         raise table.ambiguous("token_column", table.columns)
     return column
@@ -195,42 +186,29 @@ def row_sentence(table: Table, index: int, words: list[str], tags: list[str], us
     column = _document_column(table, used) if table.documents else None
     document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
     fields = table.fields(index, {*used, "document"} if column == "document" else used)
-    return Sentence(words, tags, table.lines[index], table.origin, fields or NO_FIELDS, document)
+    return Sentence(words, tags, table.place(index), fields or NO_FIELDS, document)
 
 
 def sentences_of(
-    tables: Tables,
-    tokens: str,
-    tags: str | None,
-    sentence_column: Column,
-    warnings: Warnings,
-    named: Namer | None = None,
+    file: Tables, tokens: str, tags: str | None, reader: SentenceReader, warnings: Warnings
 ) -> Iterator[Sentence]:
     """Without a tag column, the tags are empty lists and a blank row is kept."""
-    first, every = tables
-    if first.format == aligned.NAME:
-        return _aligned_sentences(every, named)
-    if not has_sentence_rows(first, tokens, tags):
-        return _word_sentences(first, every, tokens, tags, sentence_column, warnings, named)
-    return (sentence for table in every for sentence in _row_sentences(table, tokens, tags, warnings, named))
-
-
-def _aligned_sentences(tables: Iterable[Table], named: Namer | None) -> Iterator[Sentence]:
-    """Their format has checked the rows, so they are read much faster than a table's."""
-    for table in tables:
-        for index, record in enumerate(table.records or ()):
-            tags = named(record["tags"], table, index) if named else []
-            yield Sentence(normal_words(record["tokens"]), tags, table.lines[index], table.origin, NO_FIELDS)
-
-
-def _row_sentences(
-    table: Table, tokens: str, tags: str | None, warnings: Warnings, named: Namer | None
-) -> Iterator[Sentence]:
-    for index, cell in enumerate(table.values(tokens)):
-        where, given = table.place(index), table.values(tags)[index] if tags else None
+    sample, tables = file
+    if sample.format == aligned.NAME:  # whose rows are checked already, and so are read much faster
+        for table, index in each_row(tables):
+            record = table.record(index)
+            labels = reader.named(record[tags], table, index, tags) if tags else []
+            yield Sentence(normal_words(record[tokens]), labels, table.place(index), NO_FIELDS)
+        return
+    if not has_sentence_rows(sample, tokens, tags):
+        yield from _word_sentences(file, tokens, tags, reader, warnings)
+        return
+    for table, index in each_row(tables):
+        where = table.place(index)
+        cell, given = table.values(tokens)[index], table.values(tags)[index] if tags else None
         if (is_blank(cell) or cell in ([], "[]")) and (is_blank(given) or given in ([], "[]")):
             if tags:
-                warnings.add("left out {} blank text(s)", table.place(index))
+                warnings.add("left out {} blank text(s)", where)
             else:
                 yield row_sentence(table, index, [], [], {tokens})
             continue
@@ -238,7 +216,7 @@ def _row_sentences(
         if tags and (len(words) != len(labels) or not all(map(str.strip, labels))):
             count = sum(bool(label.strip()) for label in labels)
             raise ValueError(f"{where}: {len(words)} words but {count} tags. Each word needs one tag.")
-        labels = named(labels, table, index) if named else labels
+        labels = reader.named(labels, table, index, tags) if tags else []
         yield row_sentence(table, index, normal_words(words), labels, {tokens, tags})
 
 
@@ -313,15 +291,10 @@ def _sentence_fields(table: Table, starts: set[int], taken: set[str | None]) -> 
 
 
 def _word_sentences(
-    first: Table,
-    tables: Iterable[Table],
-    tokens: str,
-    tags: str | None,
-    sentence_column: Column,
-    warnings: Warnings,
-    named: Namer | None,
+    file: Tables, tokens: str, tags: str | None, reader: SentenceReader, warnings: Warnings
 ) -> Iterator[Sentence]:
-    breaks = _Breaks(first, sentence_column, {tokens, tags})
+    first, tables = file
+    breaks = _Breaks(first, reader.sentence_column, {tokens, tags})
     documents = _document_column(first, {tokens, tags})
     whole_file = Place(first.name, "from line", first.lines[0])
     sample = [word for word in _texts(first, tokens, "the word", True) if word]
@@ -337,19 +310,19 @@ def _word_sentences(
     for table in tables:
         words = _texts(table, tokens, "the word", True)
         words = normal_words([*map(_without_language, words)] if has_language else words)
-        labels = named(_texts(table, tags, "the tag", False), table, None) if tags and named else []
+        labels = reader.named(_texts(table, tags, "the tag", False), table, None, tags) if tags else []
         starts = breaks.starts(table)
         columns += _sentence_fields(table, starts, judged)
         judged |= {*table.filled_columns()}
-        origin, lines, notes = table.origin, table.lines, table.notes
+        lines, notes = table.lines, table.notes
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
                 sentence.tokens.extend(words[start:end])
                 sentence.tags.extend(labels[start:end])
-                sentence = sentence._replace(lines=[*sentence.word_lines(), *lines[start:end]])
+                sentence = sentence._replace(lines=[*sentence.lines, *lines[start:end]])
                 if len(sentence.tokens) > MAX_WORDS:
                     advice = "Put a blank line after each sentence."
-                    raise past_limit(sentence.place(), "the sentence", MAX_WORDS, "words", advice)
+                    raise past_limit(sentence.start, "the sentence", MAX_WORDS, "words", advice)
                 continue
             if sentence is not None:
                 yield from _without_blanks(sentence, warnings)
@@ -359,8 +332,8 @@ def _word_sentences(
                 document = fields.pop("document", document)
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)
-            parts = words[start:end], labels[start:end], _lines(lines, start, end)
-            sentence = Sentence(*parts, origin, fields or NO_FIELDS, document)
+            parts = words[start:end], labels[start:end], table.place(start)
+            sentence = Sentence(*parts, fields or NO_FIELDS, document, lines=_lines(lines, start, end))
             count += 1
     assert sentence is not None
     if count == 1 and len(sentence.tokens) > _LONG_SENTENCE:
@@ -381,8 +354,11 @@ def _lines(lines: list[int], start: int, end: int) -> Sequence[int]:
 def _without_blanks(sentence: Sentence, warnings: Warnings) -> list[Sentence]:
     if "" not in sentence.tokens:
         return [sentence]
-    lines, kept = sentence.word_lines(), [index for index, word in enumerate(sentence.tokens) if word]
-    for index in sorted({*range(len(lines))} - {*kept}):
+    kept = [index for index, word in enumerate(sentence.tokens) if word]
+    for index in sorted({*range(len(sentence.tokens))} - {*kept}):
         warnings.add("left out {} blank word(s)", sentence.place(index))
+    if not kept:
+        return []
     tokens, tags = ([part[i] for i in kept] if part else [] for part in (sentence.tokens, sentence.tags))
-    return [sentence._replace(tokens=tokens, tags=tags, lines=[lines[i] for i in kept])] if kept else []
+    lines = [sentence.lines[index] for index in kept]
+    return [sentence._replace(tokens=tokens, tags=tags, start=sentence.place(kept[0]), lines=lines)]

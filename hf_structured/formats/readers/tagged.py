@@ -5,21 +5,20 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice, tee
 from typing import TYPE_CHECKING
 
 from ...messages import first_few
 from .. import schemes
 from ..base import Wanted
-from ..corpus import Corpus, IllegalTag, Rows, uncollected
+from ..corpus import Corpus, IllegalTag, uncollected
 from ..io.files import Paths
 from ..kinds import aligned
 from ..schemes import EITHER, UNKNOWN, looks_like_spans
 from ..tables.table import Tables
 from ..warnings import Place, Warnings
 from .sentences import Sentence, SentenceReader
-from .span_rows import span_column, span_sentences, text_columns
+from .span_rows import span_column, span_sentences
 from .tag_rows import choose_columns, sentences_of
 
 if TYPE_CHECKING:
@@ -45,15 +44,12 @@ class TaggedReader(SentenceReader):
         return sentences
 
     def _file_sentences(self, tables: Tables, wanted: Wanted) -> Iterator[Sentence]:
-        sample, every = tables
+        sample, warnings = tables[0], wanted.warnings
         if sample.format == aligned.NAME:  # the options may name the columns of another split's file
-            tokens, tags = "tokens", "tags"
-        elif (spans := span_column(sample, self.tag_column)) is not None:
-            return span_sentences(every, text_columns(sample, self.token_column), spans, self, wanted.warnings)
-        else:
-            tokens, tags = choose_columns(sample, self.token_column, self.tag_column)
-        named = partial(self.named, column=tags)
-        return sentences_of(tables, tokens, tags, self.sentence_column, wanted.warnings, named)
+            return sentences_of(tables, "tokens", "tags", self, warnings)
+        if (spans := span_column(sample, self.tag_column)) is not None:
+            return span_sentences(tables, spans, self, warnings)
+        return sentences_of(tables, *choose_columns(sample, self.token_column, self.tag_column), self, warnings)
 
 
 read_tagged = TaggedReader.as_function()
@@ -76,7 +72,7 @@ def _trigrams(rows: Iterable[list[str]]) -> Iterator[Trigram]:
 
 def gold_corpus(sentences: list[Sentence], reader: SentenceReader, warnings: Warnings) -> Corpus:
     """Find the scheme, and repair and convert span tags. The sentences are used up."""
-    name = sentences[0].origin.file
+    name = sentences[0].start.file
     every = Counter(_trigrams(sentence.tags for sentence in sentences))
     written = Counter({"O": 1 - len(sentences)})  # those between the rows do not count
     for (_, tag, _), count in every.items():
@@ -113,26 +109,27 @@ def gold_corpus(sentences: list[Sentence], reader: SentenceReader, warnings: War
     converted = {three[:2]: sys.intern(schemes.convert(three[:2], scheme, "IOB2")[1]) for three in trigrams}
     changes = any(tag != new for (_, tag), new in converted.items())
 
-    rows, illegal = Rows(), []
-    several = name != sentences[-1].origin.file
+    corpus = Corpus([], [], scheme, partial=bool(reader.partial_labels))
+    several = name != sentences[-1].start.file
     sentences.reverse()
     while sentences:
         sentence = sentences.pop()
-        tags, lines, origin = sentence.tags, sentence.word_lines(), sentence.origin
+        tags, start = sentence.tags, sentence.start
         if (broken or changes) and open_tags.isdisjoint(tags):
             before = ["O", *tags]
             if broken and not broken.isdisjoint(zip(before, tags, [*tags[1:], "O"], strict=False)):
-                illegal += [IllegalTag(origin.file, lines[i], tags[i]) for i in schemes.illegal_positions(tags, scheme)]
+                for word in schemes.illegal_positions(tags, scheme):
+                    corpus.illegal.append(IllegalTag(start.file, sentence.place(word).line, tags[word]))
             tags = [*map(converted.__getitem__, zip(before, tags, strict=False))] if changes else tags
         row = {"tokens": sentence.tokens, "tags": tags} | sentence.document_key(several)
-        rows.add(row, lines[0], sentence.fields, origin)
-    if illegal:
-        places = [f"{file + ' ' if several else ''}{origin.unit} {line} ({tag})" for file, line, tag in illegal]
+        corpus.append(row, start, sentence.fields)
+    if illegal := corpus.illegal:
+        places = [f"{file + ' ' if several else ''}{start.unit} {line} ({tag})" for file, line, tag in illegal]
         logging.getLogger(__name__).warning(
             f"{illegal[0].file}: {len(illegal)} gold tag(s) break {scheme}; repaired by the conlleval rule: "
             f"{first_few(places, limit=20)}."
         )
-    return replace(rows.done(), scheme=scheme, illegal=illegal, partial=bool(reader.partial_labels))
+    return corpus
 
 
 def _marks_spans(tags: Counter[str]) -> bool:

@@ -2,20 +2,17 @@
 
 import ast
 import json
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, islice
-from tempfile import TemporaryFile
 from typing import Any
 
 from ...messages import first_few
-from ..corpus import Origin, Record, Row, composed
-from ..io.files import check_text, past_limit
+from ..corpus import Record, Row, composed
+from ..io.files import check_text, past_limit, spooled
 from ..warnings import Place
 from .column_names import DOCUMENT_NAMES
 
@@ -76,12 +73,12 @@ class Table:
     notes: dict[int, Record] = field(default_factory=dict)  # what comments say of the sentence that starts at a row
     class_names: ClassNames = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.records:
+            self.columns = list(dict.fromkeys(key for row in self.flat for key in row))
+
     def __len__(self) -> int:
         return len(self.lines)
-
-    @cached_property
-    def origin(self) -> Origin:
-        return Origin(self.name, self.unit, self.format)
 
     @cached_property
     def documents(self) -> list[str]:
@@ -97,9 +94,6 @@ class Table:
     @cached_property
     def flat(self) -> list[Record]:
         return [*map(_flatten, self.records or ())]
-
-    def field_names(self) -> list[str]:
-        return list(dict.fromkeys(key for row in self.flat for key in row))
 
     def values(self, column: str) -> list[Any]:
         if column not in self.cells:
@@ -149,13 +143,16 @@ class Table:
             found = self.named([str(value)]) or self.named([str(value).removeprefix("data.")])  # Label Studio's
         else:
             found = [column for number, column in enumerate(self.columns, 1) if str(number) == str(value).strip()]
-        if len(found) > 1:
-            raise self.ambiguous(option, found)
         if value is not None and not found:
             raise ValueError(
                 f"{self.name} has no column {value!r} for {option}. Its columns, counted from 1, are {self.show()}."
             )
-        return found[0] if found else None
+        return self.only(option, found) if found else None
+
+    def only(self, option: str, columns: list[str]) -> str:
+        if len(columns) > 1:
+            raise self.ambiguous(option, columns)
+        return columns[0]
 
     def prefer(self, option: str, value: Column, usual: Sequence[str]) -> str | None:
         """As `find`, but the first usual name outranks the rest."""
@@ -179,6 +176,12 @@ class Table:
             f"names from that row or, if it is an example and not a header, to numbers: {self.show()}."
         )
 
+    def no_input_header(self, name: str, option: str) -> ValueError:
+        return ValueError(
+            f"{self.name} has no header that names the {name}. If each line is one text, set input_format to txt; "
+            f"else set {option} to one of {self.show()}."
+        )
+
     def missing(self, option: str, name: str) -> ValueError:
         return ValueError(
             f"{self.name} has no column named {name}. Set {option} to one of these, by name or number: {self.show()}."
@@ -187,6 +190,10 @@ class Table:
 
 Tables = tuple[Table, Iterator[Table]]
 """A sample of a file, by which its columns are chosen, and all its tables."""
+
+
+def each_row(tables: Iterable[Table]) -> Iterator[tuple[Table, int]]:
+    return ((table, index) for table in tables for index in range(len(table)))
 
 
 def as_list(value: object) -> list[object]:
@@ -260,10 +267,8 @@ def record_tables(
 ) -> Iterator[Table]:
     records = iter(records)
     while some := list(islice(records, RECORDS)):
-        table = Table(name, [], [line for line, _ in some], unit=unit, class_names=class_names or {})
-        table.records = [record for _, record in some]
-        table.columns = table.field_names()
-        yield table
+        lines, rows = [line for line, _ in some], [record for _, record in some]
+        yield Table(name, [], lines, records=rows, unit=unit, class_names=class_names or {})
 
 
 def dataset_tables(dataset: Iterable[Row]) -> Iterator[Table]:
@@ -293,7 +298,7 @@ def surveyed(first: Table, others: Iterator[Table]) -> Tables:
     if first.records is None or (second := next(others, None)) is None:
         return first, chain([first], others)
     shapes: dict[str, set[object]] = defaultdict(set)
-    lines, records = list(first.lines), list(first.records)
+    lines, records = list[int](), list[Record]()
 
     def is_new(record: Record) -> bool:
         found = False
@@ -303,27 +308,14 @@ def surveyed(first: Table, others: Iterator[Table]) -> Tables:
                 found = True
         return found
 
-    def read_back() -> Iterator[Table]:
-        with spool:
-            spool.seek(0)
-            yield first
-            while spool.peek(1):
-                yield pickle.load(spool)
+    def survey(table: Table) -> None:
+        for line, record in zip(table.lines, table.records or (), strict=True):
+            if is_new(record) or table is first:
+                lines.append(line)
+                records.append(record)
+        if len(shapes) > _MOST_FIELDS:
+            raise past_limit(table.place(0), "the file", _MOST_FIELDS, "names of fields", "Remove those not needed.")
 
-    for record in records:
-        is_new(record)
-    with ExitStack() as stack:
-        spool = stack.enter_context(TemporaryFile())
-        for table in chain([second], others):
-            for line, record in zip(table.lines, table.records or (), strict=True):
-                if is_new(record):
-                    lines.append(line)
-                    records.append(record)
-            if len(shapes) > _MOST_FIELDS:
-                advice = "Remove those not needed."
-                raise past_limit(table.place(0), "the file", _MOST_FIELDS, "names of fields", advice)
-            pickle.dump(table, spool)
-        stack.pop_all()
-    sample = replace(first, lines=lines, records=records, cells={})
-    sample.columns = sample.field_names()
-    return sample, read_back()
+    tables = spooled(chain([first, second], others), survey)
+    earliest = next(tables)  # which comes back only once all are surveyed
+    return replace(first, lines=lines, records=records, cells={}), chain([earliest], tables)
