@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from .corpus import Record
 from .schemes import Span
@@ -58,7 +58,8 @@ def _escaped(text: str, escapes: dict[str, str]) -> str:
     return re.sub(r"\s", "_", text).translate(str.maketrans(escapes)) or "_"
 
 
-def _pieces(leaves: Iterable[str], spans: Sequence[Span], opening: str, closing: str) -> Iterator[str]:
+def _bracketed(leaves: list[str], spans: Sequence[Span], escapes: dict[str, str], opening: str, closing: str) -> str:
+    pieces = []
     waiting, ends = outer_first(spans)[::-1], list[int]()
     for place, leaf in enumerate(leaves):
         while waiting and waiting[-1].start == place:
@@ -66,16 +67,12 @@ def _pieces(leaves: Iterable[str], spans: Sequence[Span], opening: str, closing:
             if ends and end > ends[-1]:
                 raise ValueError(f"Brackets cannot hold the span {label} {place}:{end}, which crosses another")
             ends.append(end)
-            yield opening + label
-        closed = 0
+            pieces.append(opening + _escaped(label, escapes))
+        pieces.append(leaf)
         while ends and ends[-1] == place + 1:
             ends.pop()
-            closed += 1
-        yield leaf + closing * closed
-
-
-def _labelled(spans: Iterable[Span], escapes: dict[str, str]) -> list[Span]:
-    return [span._replace(label=_escaped(span.label, escapes)) for span in spans]
+            pieces[-1] += closing
+    return " ".join(pieces)
 
 
 def penn_text(words: Sequence[str], spans: Sequence[Span], tagged: bool = True) -> str:
@@ -84,11 +81,9 @@ def penn_text(words: Sequence[str], spans: Sequence[Span], tagged: bool = True) 
         spans = [Span(ROOTS[0], 0, len(words)), *spans]
     leaves = [_escaped(word, _PENN_ESCAPES) for word in words]
     leaves = [f"({NO_TAG} {leaf})" for leaf in leaves] if tagged else leaves
-    text = " ".join(_pieces(leaves, _labelled(spans, _PENN_ESCAPES), "(", ")")) or f"({ROOTS[0]})"
+    text = _bracketed(leaves, spans, _PENN_ESCAPES, "(", ")") or f"({ROOTS[0]})"
     return text.replace("\\)", "\\ )")  # NLTK takes the two for an escaped bracket
 
 
 def top_text(words: Sequence[str], spans: Sequence[Span]) -> str:
-    return " ".join(
-        _pieces((_escaped(word, _TOP_ESCAPES) for word in words), _labelled(spans, _TOP_ESCAPES), "[", " ]")
-    )
+    return _bracketed([_escaped(word, _TOP_ESCAPES) for word in words], spans, _TOP_ESCAPES, "[", " ]")

@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
-from ..base import Wanted, by_record, entities_of, fields_of
+from ..base import Wanted, entities_of, fields_of
 from ..corpus import Record, as_json
 from ..io.files import File
 from ..tables.table import Numbered
@@ -36,7 +36,6 @@ def in_folder(folder: File, files: list[File]) -> list[File]:
     return documents
 
 
-@by_record
 def read(file: File, wanted: Wanted) -> Numbered:
     source, marks, kept = map(_parts(file).get, (".txt", ".ann", _FIELDS))
     if source is None:

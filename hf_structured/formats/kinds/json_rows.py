@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..corpus import Record, as_json
 from ..io.files import BLOCK, MAX_JSON_DEPTH, File, past_limit
 from ..tables.table import Numbered
@@ -101,7 +101,6 @@ def claims_array(file: File, wanted: Wanted) -> bool:
     return claims(file) and starts_with(file, _ARRAY)
 
 
-@by_record
 def read(file: File, wanted: Wanted) -> Numbered:
     for line, record in json_values(file, starts_with(file, _ARRAY)):
         if not isinstance(record, dict):

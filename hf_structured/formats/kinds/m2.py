@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..io.files import File
 from ..tables.table import Numbered
 
@@ -45,7 +45,6 @@ def _corrected(words: list[str], edits: list[Edit]) -> str | None:
     return " ".join(result + words[done:])
 
 
-@by_record
 def read(file: File, wanted: Wanted) -> Numbered:
     for line, words, edits in _sentences(file):
         references = [_corrected(words, edits[annotator]) for annotator in sorted(edits) or [0]]

@@ -2,7 +2,7 @@
 
 import re
 
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..corpus import Record
 from ..io.files import File, check_text
 from ..tables.table import Numbered
@@ -17,7 +17,6 @@ def claims(file: File, wanted: Wanted) -> bool:
     return [passage and passage[2] for passage in passages] in (["t", "a"], ["t"], ["t", None])
 
 
-@by_record
 def read(file: File, wanted: Wanted) -> Numbered:
     start, record = 0, Record()
     for line, text in file.numbered():

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 
 from ...messages import require_packages
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..io.files import File, check_growth, unpacked_limit
 from ..tables.table import Numbered
 from ..warnings import Place
@@ -17,7 +17,6 @@ _PAIRS = re.compile(
 )
 
 
-@by_record
 def read_pairs(file: File, wanted: Wanted) -> Numbered:
     """An array of pairs, a pair on each line, or an object that lists them as its `annotations`."""
     for line, value in json_values(file, starts_with(file, re.compile(r"\s*\[\s*\["))):
@@ -27,7 +26,7 @@ def read_pairs(file: File, wanted: Wanted) -> Numbered:
             yield line, {"text": pair[0], **pair[1]}
 
 
-def documents(file: File, wanted: Wanted) -> Numbered:
+def read_documents(file: File, wanted: Wanted) -> Numbered:
     """The entities, or the span group that `tag_column` names, or else the only one."""
     require_packages(file.name, "spacy")
     from spacy.tokens import DocBin

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..corpus import Record
 from ..io.files import File
 from ..tables.table import Numbered, Table
@@ -24,7 +24,6 @@ def whole_text(file: File, newline: str | None = None) -> str:
     return text
 
 
-@by_record
 def read_document(file: File, wanted: Wanted) -> Numbered:
     yield 1, {"text": whole_text(file).removeprefix("\ufeff")}
 

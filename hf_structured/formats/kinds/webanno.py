@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, islice
 
-from ..base import Wanted, by_record
+from ..base import Wanted
 from ..corpus import Record
 from ..io.files import File, past_limit
 from ..tables.table import Numbered
@@ -71,7 +71,6 @@ def _check_continued(place: Place, wanted: Wanted) -> None:
     wanted.warnings.add("{} sentence(s) go on with an earlier span, whose parts were read as separate spans", place)
 
 
-@by_record
 def read(file: File, wanted: Wanted) -> Numbered:
     column, feature = _layer(file, wanted) if wanted.answers else (0, "")
     others = _other_layers(file, column) if wanted.answers else {}

@@ -135,7 +135,8 @@ def _choose_columns(
         # A list of references and a single target, or ref1 and ref2, are all references.
         targets = table.named(("references",)) or table.named(("target",)) or table.named(TARGET_NAMES)
         targets = targets or next(filter(None, (table.named([name]) for name in OTHER_TARGET_NAMES)), [])
-        targets = [table.only("target_column", targets)] if targets else []
+        if len(targets) > 1:
+            raise table.ambiguous("target_column", targets)
         targets += filter(_is_numbered_target, table.columns)
     source = find_source(table, "source_column", source_column)
 

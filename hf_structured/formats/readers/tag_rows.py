@@ -175,15 +175,11 @@ def cell_items(cell: Any, where: Place, column: str) -> list[str]:
     return [item if isinstance(item, str) else cell_text(item, where, f"an item of {column}") for item in items]
 
 
-def _document_column(table: Table, used: set[str | None]) -> str | None:
-    return next((column for column in table.documents if column not in used), None)
-
-
 def row_sentence(table: Table, index: int, words: list[str], tags: list[str], used: set[str | None]) -> Sentence:
     """The sentence of a row, with the row's document and its other fields."""
     if len(words) > MAX_WORDS:
         raise past_limit(table.place(index), "the text", MAX_WORDS, "words")
-    column = _document_column(table, used) if table.documents else None
+    column = next((name for name in table.documents if name not in used), None) if table.documents else None
     document = None if column is None or is_blank(name := table.values(column)[index]) else str(name)
     fields = table.fields(index, {*used, "document"} if column == "document" else used)
     return Sentence(words, tags, table.place(index), fields or NO_FIELDS, document)
@@ -295,7 +291,7 @@ def _word_sentences(
 ) -> Iterator[Sentence]:
     first, tables = file
     breaks = _Breaks(first, reader.sentence_column, {tokens, tags})
-    documents = _document_column(first, {tokens, tags})
+    documents = next((name for name in first.documents if name not in (tokens, tags)), None)
     whole_file = Place(first.name, "from line", first.lines[0])
     sample = [word for word in _texts(first, tokens, "the word", True) if word]
     has_language = len(sample) > 2 and all(map(_LANGUAGE.fullmatch, sample))
@@ -309,7 +305,9 @@ def _word_sentences(
     judged = {tokens, tags}
     for table in tables:
         words = _texts(table, tokens, "the word", True)
-        words = normal_words([*map(_without_language, words)] if has_language else words)
+        if has_language:
+            words = [word.partition(":")[2] if _LANGUAGE.fullmatch(word) else word for word in words]
+        words = normal_words(words)
         labels = reader.named(_texts(table, tags, "the tag", False), table, None, tags) if tags else []
         starts = breaks.starts(table)
         columns += _sentence_fields(table, starts, judged)
@@ -340,10 +338,6 @@ def _word_sentences(
         text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"
         warnings.add(text, whole_file)
     yield from _without_blanks(sentence, warnings)
-
-
-def _without_language(word: str) -> str:
-    return word.partition(":")[2] if _LANGUAGE.fullmatch(word) else word
 
 
 def _lines(lines: list[int], start: int, end: int) -> Sequence[int]:
