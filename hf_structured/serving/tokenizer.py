@@ -25,13 +25,13 @@ class ExportedTokenizer:
 
     def __call__(self, text: str | list[str], verbose: bool = False, **options: bool) -> Record:
         if isinstance(text, str):
-            return {"input_ids": self.encoding(text, **options).ids}
-        return {"input_ids": [self.encoding(one, **options).ids for one in text]}
+            return {"input_ids": self.encoding(text, None, **options).ids}
+        return {"input_ids": [self.encoding(one, None, **options).ids for one in text]}
 
     def encoding(
         self,
         text: str,
-        pair: str | None = None,
+        pair: str | None,
         max_length: int | None = None,
         add_special_tokens: bool = True,
         split_special_tokens: bool = False,

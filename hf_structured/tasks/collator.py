@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from ..formats.corpus import Row
+from ..formats.warnings import errors_at
 from ..models.head import Batch, Head, require_layout
 from ..spaces.context import Traits
 from ..spaces.outputs import PAD
@@ -66,10 +67,9 @@ class Collator:
 
     def _numbered(self, rows: Iterable[Row], read: Callable[[Row], T]) -> Iterator[tuple[int, T]]:
         for number, row in enumerate(rows):
-            try:
-                yield number, read(row)
-            except ValueError as error:
-                raise ValueError(f"Row {number}: {error}") from None
+            with errors_at(f"Row {number}"):
+                result = read(row)
+            yield number, result
 
     def features(self, row: Row) -> Row:
         if self.is_text(row):

@@ -52,9 +52,6 @@ class Choice(LinearChain):
         uniforms = self.context.uniforms(*self.mask.shape, device=self.mask.device)
         return draw(self.emissions.detach(), uniforms).where(self.mask, PAD)
 
-    def best_next(self, history: Tensor, gold: Tensor) -> Tensor:
-        return gold[..., None]
-
 
 class ClassifierHead(WindowedHead):
     """Adds no weights. `labels` and the result of `decode` are `[batch]`.

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...formats.corpus import Row
+from ...formats.warnings import errors_at
 from ...messages import check_count, check_known
 from ...models.by_length import batches_by_length
 from .predictor import DEFAULT_BATCH_SIZE
@@ -80,16 +81,14 @@ class Batching:
         if self._is_one_input(inputs, **stages[0]):
             return self.run_single(inputs, *stages)
         if isinstance(inputs, Iterator) or _is_dataset(inputs):
-            return self.get_iterator(inputs, num_workers, batch_size, *stages)
+            return self._stream(inputs, batch_size, *stages)
         return self._run(list(inputs), 0, batch_size, *stages)
 
     def run_single(self, inputs: object, reading: Options, decoding: Options, writing: Options) -> Any:
         ((_, output),) = self.outputs([self.preprocess(inputs, **reading)], **decoding)
         return self.postprocess(output, **writing)
 
-    def get_iterator(
-        self, inputs: Any, num_workers: int | None, batch_size: int | None, *stages: Options
-    ) -> Iterator[object]:
+    def _stream(self, inputs: Any, batch_size: int | None, *stages: Options) -> Iterator[object]:
         items = iter(inputs) if isinstance(inputs, Iterable) else (inputs[i] for i in range(len(inputs)))
         done = 0
         while some := list(islice(items, BATCHES_AHEAD * self._rows_at_once(batch_size))):
@@ -100,10 +99,8 @@ class Batching:
         reading, decoding, writing = stages
         rows = []
         for number, item in enumerate(inputs, first):
-            try:
+            with errors_at(f"Input {number}"):
                 rows.append(self.preprocess(item, **reading))
-            except ValueError as error:
-                raise ValueError(f"Input {number}: {error}") from None
         results: list[object] = [None] * len(rows)
         for index, output in self.outputs(rows, batch_size, **decoding):
             results[index] = self.postprocess(output, **writing)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from ...formats.corpus import Corpus, Record, Row
 from ...formats.readers.inputs import source_inputs
 from ...formats.references import References
+from ...formats.warnings import errors_at
 from ...messages import first_few
 from ..analysis.errors.base import Analysis, lines_of, text_errors
 
@@ -92,10 +93,8 @@ class Predictor:
         """Each row's index and record, in any order, from a pipeline with `Batching`."""
         encoded = []
         for index, row in enumerate(corpus.rows):
-            try:
+            with errors_at(corpus.place(index, file)):
                 encoded.append(self.encode(pipe, row))
-            except ValueError as error:
-                raise ValueError(f"{corpus.place(index, file)}: {error}") from None
         outputs = pipe.outputs(encoded, **self.options_for("decode"))
         return ((index, self._examined(pipe, output, corpus.rows[index])) for index, output in outputs)
 

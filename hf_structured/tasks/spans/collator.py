@@ -1,6 +1,7 @@
 """Words with their spans, as batches."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...formats.corpus import Row
 from ...formats.readers.nested import ORIGIN
 from ...formats.schemes import Span
 from ...formats.trees import as_records, checked_spans
+from ...formats.warnings import errors_at
 from ...messages import check_known, first_few
 from ...models.head import Batch
 from ...spaces.context import Traits
@@ -117,17 +119,16 @@ class SpanCollator(WordCollator):
                 f"{most} or less; gradient_accumulation_steps makes up for that."
             )
 
-    def _inspect(self, row: Row) -> tuple[Fit, str | None]:
-        if not self.is_text(row):
-            return Fit({}, []), None
-        try:
-            fit = self._fit(row)
-            self._check_batch(len(row["tokens"]))
-            return fit, row.get(ORIGIN)
-        except ValueError as error:
-            raise ValueError(f"{row[ORIGIN]}: {error}" if ORIGIN in row else error) from None
+    def _inspect(self, row: Row) -> tuple[Fit, str | None, bool]:
+        """What the chart holds of the row's gold, where the row stands in its file, and whether it is partial."""
+        fit = Fit({}, [])
+        if self.is_text(row):
+            with errors_at(row[ORIGIN]) if ORIGIN in row else nullcontext():
+                fit = self._fit(row)
+                self._check_batch(len(row["tokens"]))
+        return fit, row.get(ORIGIN), row.get(ANNOTATED) is not None
 
     def survey(self, rows: Iterable[Row]) -> Traits:
-        found = dict(self._numbered(rows, lambda row: (*self._inspect(row), row.get(ANNOTATED) is not None)))
+        found = dict(self._numbered(rows, self._inspect))
         report_losses((fit, origin or f"row {number}") for number, (fit, origin, _) in found.items())
         return replace(self.traits, partial=any(is_partial for *_, is_partial in found.values()))
