@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
 
 @contextmanager
-def errors_at(place: Place) -> Iterator[None]:
+def errors_at(place: Place | str) -> Iterator[None]:
     """A `ValueError` raised inside starts with the place."""
     try:
         yield
