@@ -27,7 +27,7 @@ from hf_structured.spaces.decoder.space import DecoderSpace
 from hf_structured.spaces.outputs import to_lists
 from hf_structured.tasks import collator_for
 from hf_structured.tasks.generation.seq2seq.encoded import EncodedBatch
-from hf_structured.training.callbacks.dropout import dropout_sites, without_dropout
+from hf_structured.training.callbacks.switch import dropout_sites, without_dropout
 
 BATCH, BEAMS, MAX_NEW_TOKENS = 16, 4, 96
 TAGGERS = {"BERT-tiny": "google/bert_uncased_L-2_H-128_A-2", "DistilBERT": "distilbert/distilbert-base-cased"}

@@ -1,19 +1,44 @@
-"""The table of commands, and the flags of those that read a file or a saved model."""
+"""The commands: the flags of each, and what it runs."""
 
 import argparse
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..formats.corpus import Record
-from ..workflows.audit import audit
-from ..workflows.calibrate import calibrate
-from ..workflows.evaluate import evaluate
-from ..workflows.export import export
-from ..workflows.predict import output_formats, predict
-from . import compare, terminal, train
-from .flags import add_options, add_task_options, arguments_of, read_settings
+import hf_structured
 
+from ..formats.corpus import Record
+from ..tasks import TASKS
+from ..workflows.predict import output_formats
+from . import terminal
+from .flags import add_options, arguments_of, read_settings
+
+_TRAIN_KEYS = """\
+Every key can stand in the recipe or follow it as --key value; flags win.
+
+  task                  {tasks}
+  model_name_or_path    a Hub name or a folder
+  output_dir            where the model, trainer_state.json and all_results.json go
+  overwrite_output_dir  start afresh; otherwise an unfinished run there resumes, and a finished one is kept
+  train_file, validation_file, test_file
+                        each with a *_target_file for aligned files; or dataset_name
+  validation_split      hold out this share or number of the training rows, in place of a file
+  early_stopping_patience
+                        stop after this many evaluations past the switch bring no better score
+  objective             mle, perceptron, hinge, raml, softmax_margin, minimum_risk, ...
+  objective_kwargs      as in --objective_kwargs.cost bleu, or '{search: {name: beam, k: 8}}'
+  mle_steps             steps before the switch, or a fraction of the run
+  scheme, source_prefix, tag_column, encoding, ...
+                        the model's and the reader's options
+  lora, card            as in --lora.r 8 and --card.license mit
+  learning_rate, max_steps, push_to_hub, ...
+                        every Transformers training argument
+
+example:
+  hf-structured train --task token-classification --model_name_or_path google-bert/bert-base-cased \\
+      --train_file train.conll --validation_file dev.conll --objective hinge --output_dir runs/ner
+"""
 _INSPECT_KEYS = """\
 It takes the recipe and the flags of train. With model_name_or_path it also checks the data against that model's
 tokenizer and window; no weights are loaded.
@@ -21,14 +46,38 @@ tokenizer and window; no weights are loaded.
 example:
   hf-structured inspect --task token-classification --train_file train.conll --validation_file dev.conll
 """
+_COMPARE_KEYS = """\
+It takes the recipe and the keys of `train`. These stand under `compare:` in the recipe, or as flags:
+
+  --compare.branches    objectives by name, as in hinge,raml; also mle_no_dropout and, for taggers, softmax and
+                        softmax_constrained. In a recipe, any name with keys of its own. mle is always run
+  --compare.seeds       default: 1,2,3
+  --compare.split       validation (default) or test
+  --compare.metric      f1, accuracy, bleu or exact_match
+  --compare.baseline    the branch that the others are set against; default: mle
+  --compare.keep        branches whose models and cards are saved, under output_dir/models
+
+It writes comparison.md, comparison.json and comparison.png to output_dir. Run it again to resume, or to add branches.
+"""
+
+
+def _run_workflow(arguments: argparse.Namespace) -> object:
+    """Call the public function of the command's name, which is imported only once the settings have been read."""
+    given, settings = arguments_of(arguments), read_settings(arguments.settings)
+    return getattr(hf_structured, arguments.command)(**given, **settings)
 
 
 class Command(NamedTuple):
     help: str
     add_arguments: Callable[[argparse.ArgumentParser], None]
-    run: Callable[[argparse.Namespace], Any]
     report: Callable[[Record, argparse.Namespace], Iterator[str]] | None = None  # the paragraphs for what `run` returns
     takes_settings: bool = False  # then it gets the unknown flags, as `settings`
+    run: Callable[[argparse.Namespace], Any] = _run_workflow
+
+
+def _train_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [RECIPE.yaml] [--key value ...]"
+    parser.epilog = _TRAIN_KEYS.replace("{tasks}", ", ".join(TASKS))
 
 
 def _predict_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +107,11 @@ def _inspect_flags(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _INSPECT_KEYS
 
 
+def _compare_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [RECIPE.yaml] [--key value ...]"
+    parser.epilog = _COMPARE_KEYS
+
+
 def _audit_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", default=sys.stdout, help="the JSON Lines file to write (default: standard output)")
     parser.add_argument("--folds", help="train this many models, and judge each row by the one that did not see it")
@@ -77,54 +131,62 @@ def _calibrate_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _export_flags(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s MODEL FOLDER [options]"
-    parser.add_argument("model", metavar="MODEL", help="a folder or a Hub name")
-    parser.add_argument("folder", metavar="FOLDER", help="a new or empty folder, or an earlier export")
     parser.add_argument("--int8", action="store_true", help="quantize the encoder: smaller and faster")
     parser.add_argument("--validation_file", "--validation-file", help="score the model and the export on this file")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    add_task_options(parser)
+    add_options(parser, "a new or empty folder, or an earlier export", path="folder")
     parser.epilog = "example:\n  hf-structured export runs/ner served --int8 --validation_file dev.conll"
 
 
-def _inspect(arguments: argparse.Namespace) -> Record:
+def _train(arguments: argparse.Namespace) -> None:
     settings = read_settings(arguments.settings)
-    from ..workflows.inspect import inspect
+    from ..workflows.train import PREFIXES, Training
 
-    return inspect(**settings)
+    training = Training(settings)
+    if not (results := training.run()):  # not the first rank
+        return
+    for split, prefix in PREFIXES.items():
+        if labels := training.trainer.evaluation.label_scores.get(prefix):
+            print(f"\n{terminal.score_table(split, labels)}")
+    scores = [name for name in results if name.startswith(("eval_", "test_"))]
+    scores = [name for name in scores if not name.endswith(("_runtime", "_second", "_time"))]
+    if scores:
+        print("", *(f"{name:20} {results[name]:.4f}" for name in scores), sep="\n")
+
+    folder, repo = training.trainer.args.output_dir, training.trainer.hub_model_id
+    recipe, sources = training.recipe, training.recipe.sources
+    commands = [["predict", folder, "YOUR_TEXTS.txt"]]
+    is_plain = not (sources.data_dir or sources.validation_target_file or recipe.reader_options)
+    if isinstance(sources.validation_file, str) and is_plain:  # or it needs further flags
+        commands.insert(0, ["evaluate", folder, sources.validation_file, "--report", "errors.html"])
+    lines = [f"  hf-structured {shlex.join(command)}" for command in commands]
+    print("\n".join([f"\nThe model is in {folder}{f', and on the Hub as {repo}' if repo else ''}. Next:", *lines]))
 
 
 def _audit(arguments: argparse.Namespace) -> None:
     if arguments.settings and not arguments.settings[0].startswith("--"):
         raise ValueError(f"Expected --key before {arguments.settings[0]!r}. MODEL and FILE come first.")
-    audit(**arguments_of(arguments), **read_settings(arguments.settings))
-
-
-def _calling(workflow: Callable[..., object]) -> Callable[[argparse.Namespace], object]:
-    return lambda arguments: workflow(**arguments_of(arguments))
+    _run_workflow(arguments)
 
 
 COMMANDS = {
-    "train": Command(train.HELP, train.add_arguments, train.run, takes_settings=train.TAKES_SETTINGS),
-    "predict": Command("label a file with a trained model", _predict_flags, _calling(predict)),
-    "evaluate": Command(
-        "score a trained model on a file with answers", _evaluate_flags, _calling(evaluate), terminal.evaluate_report
-    ),
+    "train": Command("train a model from a YAML recipe or from flags", _train_flags, takes_settings=True, run=_train),
+    "predict": Command("label a file with a trained model", _predict_flags),
+    "evaluate": Command("score a trained model on a file with answers", _evaluate_flags, terminal.evaluate_report),
     "inspect": Command(
-        "check a recipe's data before training", _inspect_flags, _inspect, terminal.inspect_report, takes_settings=True
+        "check a recipe's data before training", _inspect_flags, terminal.inspect_report, takes_settings=True
     ),
-    "compare": Command(compare.HELP, compare.add_arguments, compare.run, takes_settings=compare.TAKES_SETTINGS),
-    "audit": Command("list a file's likely label errors, worst first", _audit_flags, _audit, takes_settings=True),
+    "compare": Command(
+        "set objectives beside continued MLE, from one warm-up and at equal steps",
+        _compare_flags,
+        terminal.compare_report,
+        takes_settings=True,
+    ),
+    "audit": Command("list a file's likely label errors, worst first", _audit_flags, takes_settings=True, run=_audit),
     "calibrate": Command(
-        "fit a model's scores to a dev file, and choose a threshold",
-        _calibrate_flags,
-        _calling(calibrate),
-        terminal.calibrate_report,
+        "fit a model's scores to a dev file, and choose a threshold", _calibrate_flags, terminal.calibrate_report
     ),
     "export": Command(
-        "write a trained model as ONNX, to serve it without PyTorch",
-        _export_flags,
-        _calling(export),
-        terminal.export_report,
+        "write a trained model as ONNX, to serve it without PyTorch", _export_flags, terminal.export_report
     ),
 }

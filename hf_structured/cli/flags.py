@@ -40,17 +40,12 @@ def read_settings(words: Sequence[str]) -> Record:
 
 
 def add_options(
-    parser: argparse.ArgumentParser, file_help: str, without: str = "list", spans_only: bool = False
+    parser: argparse.ArgumentParser, path_help: str, without: str = "list", spans_only: bool = False, path: str = "file"
 ) -> None:
-    """The model, the file, and each task's options of `predict` and `evaluate`."""
-    parser.usage = "%(prog)s MODEL FILE [options]"
+    """The model, a path, and the tasks' options. Each stands under the first task that has it, unless all have it."""
+    parser.usage = f"%(prog)s MODEL {path.upper()} [options]"
     parser.add_argument("model", metavar="MODEL", help="a folder or a Hub name")
-    parser.add_argument("file", metavar="FILE", help=file_help)
-    add_task_options(parser, without, spans_only)
-
-
-def add_task_options(parser: argparse.ArgumentParser, without: str = "list", spans_only: bool = False) -> None:
-    """An option stands under the first task that has it, unless all have it."""
+    parser.add_argument(path, metavar=path.upper(), help=path_help)
     tasks = [task for task in TASKS.values() if task.marks_spans or not spans_only]
     groups: list[tuple[type[Predictor], argparse._ActionsContainer]] = [(Predictor, parser)]
     groups += [(task.predictor, parser.add_argument_group(task.name)) for task in tasks]

@@ -32,6 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser("hf-structured", description="Structured prediction for Transformers.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+    parser.set_defaults(json=False)
     for name, command in COMMANDS.items():
         flags = commands.add_parser(
             name,

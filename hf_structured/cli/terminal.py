@@ -62,6 +62,11 @@ def inspect_report(report: Record, arguments: Namespace) -> Iterator[str]:
         yield "Set model_name_or_path to check the data against its tokenizer and window too."
 
 
+def compare_report(figures: Record, arguments: Namespace) -> Iterator[str]:
+    kept = [f"Kept: {folder}" for branch in figures["branches"].values() for folder in branch["models"]]
+    yield "\n".join([figures["table"], *kept])
+
+
 def calibrate_report(results: Record, arguments: Namespace) -> Iterator[str]:
     rows = [(name, value, results["after"][name]) for name, value in results["before"].items()]
     yield table([("", "before", "after"), *rows, ("threshold", None, results["threshold"])])

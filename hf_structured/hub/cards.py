@@ -53,6 +53,7 @@ class Run:
     """What the trainer knows of the saved model."""
 
     head: Head
+    details: CardDetails
     location: str  # what the example loads
     on_hub: bool
     step: int  # 0: this trainer has not trained it
@@ -70,7 +71,7 @@ def fault_in(details: CardDetails) -> str | None:
     if (given := details.license) and not re.fullmatch(r"[a-z0-9.+-]+", given):
         meant = "-".join(re.findall(r"[a-z0-9.+]+", given.lower()))
         return f"The card's license must be an id of the Hub, such as mit. For {given!r}, try {meant!r}."
-    for language in _listed(details.language):
+    for language in listed(details.language):
         if not re.fullmatch(r"[a-z]{2,3}|code|multilingual", language):
             return f"The card's language must be an ISO 639 code in lower case, such as en, not {language!r}."
     return None
@@ -99,7 +100,7 @@ def name_of(described: object) -> str:
     return str(described["name"] if isinstance(described, dict) else described)
 
 
-def _listed(value: list[str] | str | None) -> list[str]:
+def listed(value: list[str] | str | None) -> list[str]:
     return [value] if isinstance(value, str) else list(value or [])
 
 
@@ -112,16 +113,16 @@ def _describe(value: object) -> str:
     return text if len(text) <= _MAX_CELL else "(see the config)"
 
 
-def _metadata(run: Run, details: CardDetails, base: str, data: str) -> ModelCardData:
-    head = run.head
+def _metadata(run: Run, base: str, data: str) -> ModelCardData:
+    head, details = run.head, run.details
     record = head.options.get("training")
     retired = task_of(head).hub_name
-    task = next(iter(_listed(details.tasks)), retired or head.task)
+    task = next(iter(listed(details.tasks)), retired or head.task)
     tags = ["hf-structured", "structured-prediction", *head.own_modules, *(head.model_tags or [])]
     dataset: Options = {
         "dataset_name": data or "unnamed data",
-        "dataset_type": next(iter(_listed(details.dataset_tags)), "unspecified"),
-        "dataset_config": next(iter(_listed(details.dataset_args)), None),
+        "dataset_type": next(iter(listed(details.dataset_tags)), "unspecified"),
+        "dataset_config": next(iter(listed(details.dataset_args)), None),
     }
     results = [
         EvalResult(task, metric_type=name, metric_name=name, metric_value=value, dataset_split=split, **dataset)
@@ -132,10 +133,10 @@ def _metadata(run: Run, details: CardDetails, base: str, data: str) -> ModelCard
         library_name="peft" if adapter_of(head) else "transformers",
         pipeline_tag=None if task == retired else task,
         base_model=base if is_hub_id(base) else None,
-        language=_listed(details.language) or None,
+        language=listed(details.language) or None,
         license=details.license or None,
-        datasets=_listed(details.dataset_tags) or None,
-        tags=[*tags, *([name_of(record["objective"])] if record else []), *_listed(details.tags)],
+        datasets=listed(details.dataset_tags) or None,
+        tags=[*tags, *([name_of(record["objective"])] if record else []), *listed(details.tags)],
         model_name=details.model_name if results else None,
         eval_results=results or None,
     )
@@ -165,16 +166,16 @@ def _settings(head: Head, record: Options) -> dict[str, object]:
     return rows
 
 
-def card(run: Run, details: CardDetails) -> ModelCard:
-    head, task = run.head, task_of(run.head)
+def card(run: Run) -> ModelCard:
+    head, details, task = run.head, run.details, task_of(run.head)
     record = head.options.get("training") or {}
     base = details.finetuned_from or (str(head.name_or_path or "") if run.step or adapter_of(head) else "")
-    data = ", ".join(_listed(details.dataset) or _listed(details.dataset_tags))
+    data = ", ".join(listed(details.dataset) or listed(details.dataset_tags))
     location, example = repr(run.location), repr(details.example or task.example)
     facts: Options = {"run": run, "details": details, "task": task, "head": head, "adapter": adapter_of(head)}
     facts |= {"data": data, "location": location, "example": example, "plain": plain, "plot": record and PLOT_FILE}
     return ModelCard.from_template(
-        _metadata(run, details, base, data),
+        _metadata(run, base, data),
         str(Path(__file__).with_name("card_template.md")),
         **facts,
         base=base if not base or is_hub_id(base) else f"{public_name(base)} (a local folder)",

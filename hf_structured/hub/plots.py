@@ -1,18 +1,9 @@
 """The training plot of a model card."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-
-def _training_log(history: list[dict[str, float]]) -> list[dict[str, float]]:
-    """The entries up to the end of training. Later evaluations carry the last step, whichever weights they scored."""
-    ends = [index for index, entry in enumerate(history) if "train_runtime" in entry]
-    return history[: ends[-1]] if ends else history
+from matplotlib.figure import Figure  # not pyplot, which would pick a backend for the user's whole process
+from matplotlib.ticker import MaxNLocator
 
 
 def training_figure(
@@ -23,10 +14,9 @@ def training_figure(
     saved: tuple[int, float | None],
 ) -> Figure:
     """Each phase's loss, above the validation `metric` if there is one. `saved` is the kept model's step and score."""
-    from matplotlib.figure import Figure  # not pyplot, which would pick a backend for the user's whole process
-    from matplotlib.ticker import MaxNLocator
-
-    log = _training_log(history)
+    # Evaluations after the end of training carry the last step, whichever weights they scored.
+    ends = [index for index, entry in enumerate(history) if "train_runtime" in entry]
+    log = history[: ends[-1]] if ends else history
     scores = [(entry["step"], entry[f"eval_{metric}"]) for entry in log if f"eval_{metric}" in entry]
     rows = 2 if scores or saved[1] is not None else 1
     figure = Figure(figsize=(7, 1 + 2 * rows), layout="constrained")

@@ -1,29 +1,26 @@
 """Which files are a model's, and so are pushed. The stock trainer uploads whatever lies in its folder."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from transformers import PreTrainedTokenizerBase
 from transformers import utils as names
 
+from ..models.head import Head
 from ..models.locating import ADAPTER_FILES
 from ..models.remote import STUB_FILE
 
 if TYPE_CHECKING:
     from peft import PeftConfig
-    from transformers import PreTrainedTokenizerBase
-
-    from ..models.head import Head
 
 WEIGHT_FILES = (names.SAFE_WEIGHTS_NAME, names.SAFE_WEIGHTS_INDEX_NAME, "model-?????-of-?????.safetensors")
 MODEL_FILES = (*WEIGHT_FILES, names.CONFIG_NAME, STUB_FILE, *ADAPTER_FILES)
 """Patterns of the files that a new model must not leave behind: an adapter beside a full model opens as neither."""
 
 
-def adapter_of(head: Head) -> PeftConfig | None:
+def adapter_of(head: Head) -> "PeftConfig | None":
     return next(iter(getattr(head, "peft_config", {}).values()), None)
 
 

@@ -126,9 +126,9 @@ class StructuredTrainingArguments(CompatibleArguments):
             raise ValueError(f"mle_steps must be a whole number of steps or a fraction below 1, not {steps!r}")
         if steps is not None and steps > 1:
             self.mle_steps = int(steps)
-        for name in ("mle_weight", "token_loss_weight"):
-            if (weight := getattr(self, name)) is not None and not 0 <= weight <= 1:
-                raise ValueError(f"{name} must be between 0 and 1, not {weight}")
+        for name in ("mle_weight", "token_loss_weight", "adversarial_step", "word_masking", "average_weights"):
+            if (share := getattr(self, name)) is not None and (isinstance(share, bool) or not 0 <= share <= 1):
+                raise ValueError(f"{name} must be a share between 0 and 1, such as 0.1, not {share!r}")
         if self.label_smoothing_factor:
             raise ValueError("label_smoothing_factor would bypass the structured loss. Use objective='raml' instead.")
         if self.deepspeed or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true":
@@ -136,8 +136,7 @@ class StructuredTrainingArguments(CompatibleArguments):
                 "DeepSpeed is not supported: ZeRO-3 hangs when ranks search for different lengths, and every stage "
                 "keeps the CRF in half precision. Use FSDP2."
             )
-        self._check_structured_schedule()
-        self._check_perturbation_and_averaging()
+        self._check_optimization()
         if self.early_stopping_patience is not None:
             check_count("early_stopping_patience", self.early_stopping_patience)
 
@@ -158,15 +157,7 @@ class StructuredTrainingArguments(CompatibleArguments):
         if self.accelerator_config.dispatch_batches is None:
             self.accelerator_config.dispatch_batches = False  # dispatching cannot join batches of unequal lengths
 
-    def _check_perturbation_and_averaging(self) -> None:
-        for name, example in (("adversarial_step", 0.1), ("word_masking", 0.1), ("average_weights", 0.25)):
-            value = getattr(self, name)
-            if value is not None and (isinstance(value, bool) or not 0 <= value <= 1):
-                raise ValueError(f"{name} must be a share between 0 and 1, such as {example}, not {value!r}")
-        if self.average_weights and "schedule_free" in str(self.optim).lower():
-            raise ValueError("A schedule-free optimizer averages the weights itself. Unset average_weights.")
-
-    def _check_structured_schedule(self) -> None:
+    def _check_optimization(self) -> None:
         for name in ("crf_learning_rate", "structured_learning_rate", "structured_warmup_steps"):
             if (value := getattr(self, name)) is not None and not value >= 0:
                 raise ValueError(f"{name} must be 0 or more, not {value}")
@@ -175,5 +166,6 @@ class StructuredTrainingArguments(CompatibleArguments):
         if self.structured_lr_scheduler_type not in (None, *SchedulerType):
             known = [kind.value for kind in SchedulerType]
             raise unknown("structured_lr_scheduler_type", self.structured_lr_scheduler_type, known)
-        if self.reset_optimizer_at_switch and "schedule_free" in str(self.optim).lower():
-            raise ValueError("A schedule-free optimizer keeps weights in its state. Unset reset_optimizer_at_switch.")
+        for name in ("average_weights", "reset_optimizer_at_switch"):
+            if getattr(self, name) and "schedule_free" in str(self.optim).lower():
+                raise ValueError(f"A schedule-free optimizer averages the weights itself, in its state. Unset {name}.")

@@ -13,14 +13,7 @@ from ..spaces.outputs import to_lists
 from ..tasks import task_of
 from ..tasks.base import Answer
 from .callbacks.progress import StepsBar
-from .part import TrainerPart
 from .trainer import StructuredTrainer
-
-
-class _StopAtSwitch(TrainerPart):
-    def on_step_end(self, *_: object, **__: object) -> None:
-        switch = self.trainer.phases.switch_step(self.state.max_steps)
-        self.control.should_save = self.control.should_training_stop = self.state.global_step >= switch
 
 
 class BranchTrainer(StructuredTrainer):
@@ -39,7 +32,7 @@ class BranchTrainer(StructuredTrainer):
 
     def warm_up(self) -> None:
         """Train to the switch, and leave a checkpoint there."""
-        self.add_callback(_StopAtSwitch(self))
+        self.switch.ends_run = True
         self.finish(None)
 
     def finish(self, checkpoint: Path | None) -> float:

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,7 +20,6 @@ from ..models.head import Batch
 from ..models.sharding import embeddings_in_root, load_whole_weights, reshard
 from .data import batches
 from .run import run_folder
-from .run.checkpoints import rename_legacy_weights
 
 TESTED_VERSIONS = ("5.17", "5.27")
 METHODS = (
@@ -49,6 +49,12 @@ def check_transformers() -> None:
 check_transformers()
 
 
+def _rename_legacy_weights(_: object, weights: dict[str, Tensor], *__: object) -> None:
+    for name in [name for name in weights if re.search(r"LayerNorm\.(gamma|beta)$", name)]:
+        layer, _, kind = name.rpartition(".")
+        weights[f"{layer}.{'weight' if kind == 'gamma' else 'bias'}"] = weights.pop(name)
+
+
 class CompatibleArguments(TrainingArguments):
     _VALID_DICT_FIELDS = [*TrainingArguments._VALID_DICT_FIELDS, "objective_kwargs"]  # noqa: RUF012
 
@@ -57,6 +63,7 @@ class CompatibleTrainer(Trainer):
     """The base of `StructuredTrainer`, whose parts it calls."""
 
     _signature_columns: list[str] | None
+    is_distributed_loading_by_transformers = False  # by `distributed_config`, and then its optimizer cannot be saved
 
     # Private calls, under names that the rest of the trainer can use.
 
@@ -168,12 +175,12 @@ class CompatibleTrainer(Trainer):
     # No hook runs while weights are loaded.
 
     def _load_from_checkpoint(self, *args: object, **kwargs: object) -> None:
-        with self.model.register_load_state_dict_pre_hook(rename_legacy_weights):
+        with self.model.register_load_state_dict_pre_hook(_rename_legacy_weights):
             super()._load_from_checkpoint(*args, **kwargs)
 
     def _load_best_model(self) -> None:
         reshard(self.model)
-        if not self.checkpoints.is_loaded_sharded():
+        if not self.is_distributed_loading_by_transformers:
             return super()._load_best_model()
         files = Path(self.state.best_model_checkpoint).glob("*.safetensors")
         load_whole_weights(self.model, {name: value for file in files for name, value in load_file(file).items()})

@@ -94,9 +94,9 @@ class Devices(TrainerPart):
         args, precision = self.args, self.trainer.accelerator.mixed_precision
         is_whole = not self.trainer.is_fsdp_enabled and not is_sharded(self.trainer.model)
         is_plain_cpu = args.device.type == "cpu" and not args.torch_compile
+        can_autocast = precision == "no" and is_whole and self.trainer.head.dtype == torch.float32
         return {
-            "bf16": precision == "bf16"
-            or (precision == "no" and is_whole and self.trainer.head.dtype == torch.float32),
+            "bf16": precision == "bf16" or can_autocast,
             "group_by_length": True,
             "fast_attention": is_plain_cpu,
             "fast_dropout": is_plain_cpu,
@@ -131,6 +131,3 @@ class Devices(TrainerPart):
         scheduler = self.trainer.lr_scheduler
         if scheduler is self.trainer.own_scheduler and isinstance(scheduler, LambdaLR):
             move_to(scheduler, scheduler.last_epoch)  # a saved rate may be another schedule's
-
-    def on_step_end(self, *_: object, **__: object) -> None:
-        self.trainer.steps_taken += 1

@@ -14,6 +14,7 @@ from ..models.head import Batch, StructuredOutput
 from ..models.sharding import is_sharded
 from ..objectives.base import one_for_each_row
 from ..objectives.costs import Cost
+from ..objectives.kept_lists import BatchLists
 from ..spaces.base import Space
 from ..spaces.context import Context
 from ..tasks.collator import ANSWERS
@@ -54,7 +55,8 @@ class StepLoss(TrainerPart):
         place = [self.args.seed, self.args.process_index, step, trainer.micro_step]
         context.generator = torch.Generator().manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
         context.progress = phases.progress(step, trainer.total_steps)
-        context.kept_lists = trainer.refresh.lists_for(inputs, real.stop)
+        if trainer.is_in_train:
+            context.kept_lists = BatchLists(trainer.refresh.kept, step, trainer.refresh.batch or inputs, real.stop)
         objective = phases.loss(phases.phase(step, trainer.total_steps))
         token_loss = {"token_loss_weight": phases.token_loss_weight} if phases.token_loss_weight else {}
         # Unless the user asked for mixed precision, evaluation stays in float32, as the saved model runs.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from accelerate.utils import gather_object
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import TrainerCallback, TrainerState
 
 if TYPE_CHECKING:
     from .arguments import StructuredTrainingArguments
@@ -36,10 +36,6 @@ class TrainerPart(TrainerCallback):
     def state(self) -> TrainerState:
         """Each run gets a new one."""
         return self.trainer.state
-
-    @property
-    def control(self) -> TrainerControl:
-        return self.trainer.control
 
     def tell(self, message: str) -> None:
         """Warn once, not once for each rank."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import TrainingArguments
 
+from .data.batches import changed
 from .part import TrainerPart
 
 
@@ -41,12 +42,9 @@ class Search(TrainerPart):
     def running(self) -> Iterator[None]:
         args = self.args
         stock = {field.name for field in fields(TrainingArguments)} - {"load_best_model_at_end"}
-        self.defaults = {field.name: getattr(args, field.name) for field in fields(args) if field.name not in stock}
-        try:
+        defaults = {field.name: getattr(args, field.name) for field in fields(args) if field.name not in stock}
+        with changed(self, defaults=defaults), changed(args, **defaults):  # the trials' values are undone
             yield
-        finally:
-            args.__dict__.update(self.defaults)
-            self.defaults = {}
 
     @contextmanager
     def trial_arguments(self, trial: object) -> Iterator[None]:

@@ -295,7 +295,8 @@ class StructuredTrainer(CompatibleTrainer):
         with self.switch.dropout(), cpu_kernels.in_use(self.speedups.fast_dropout, self.speedups.fast_attention):
             loss = self.perturbation.step(super().training_step, model, inputs, num_items_in_batch)
         self.micro_step += 1
-        if self.accelerator.sync_gradients:
+        if self.accelerator.sync_gradients:  # the step's last micro-batch
+            self.steps_taken += 1
             self.sparse_embeddings.narrow()
         return loss
 

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TextIO
 
-from ..formats.corpus import Corpus, as_json
-from ..formats.io.staging import replacing
+from ..formats.corpus import Corpus
+from ..formats.registry import FORMATS
 from ..formats.schemes import Span
 from ..tasks.analysis.errors.suspects import Dispute, Habits
 from ..tasks.inference.predictor import EXAMINED, Record
+from .predict import write_records
 from .recipes.settings import with_recipe
 from .saved_model import SavedSpanModel, check_output, checked, input_path, known_options
 from .training_data import check_held_out
@@ -65,12 +66,7 @@ def audit(
     records = ranked(corpus, gold, disputed)
     if output is None:
         return records
-    text = "".join(as_json(record) + "\n" for record in records)
-    if isinstance(output, Path):
-        with replacing(output) as draft:
-            draft.write_text(text, encoding="utf-8")
-    else:
-        output.write(text)
+    write_records(records, FORMATS["jsonl"], output)
     return None
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from ..formats.corpus import uncollected
 from ..formats.io.staging import replacing
 from ..tasks.counts import Scores
-from .report.render import report_page
 from .saved_model import SavedModel, check_output, checked, input_path
 
 
@@ -44,6 +43,8 @@ def evaluate(
     with uncollected():
         analysis = predictor.errors(saved.pipe, records, corpus, seen)
     if report is not None:
+        from .report.render import report_page  # an export is scored without Jinja
+
         name = Path(model).resolve().name if Path(model).exists() else str(model)  # the page is shared; paths are not
         with replacing(report) as draft:
             draft.write_text(report_page(name, path.name, scores, analysis), encoding="utf-8", errors="replace")

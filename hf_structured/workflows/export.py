@@ -39,9 +39,7 @@ def export(
         raise ValueError(f"{model} is a model for {task.name}, which cannot be exported. These can: {able}.")
     if not file and (unused := saved.predictor.options_for("input", "gold")):
         raise ValueError(f"--{min(unused)} is for reading the --validation_file, and there is none.")
-    report: Record = (
-        {"model": evaluate(model, file, **given)} if file else {}
-    )  # first, since the file may have mistakes
+    report: Record = {"model": evaluate(model, file, **given)} if file else {}  # first: the file may have mistakes
 
     from ..serving.conversion.convert import write
     from ..tasks.loading import load

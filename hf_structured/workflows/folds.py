@@ -7,35 +7,34 @@ import random
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 from huggingface_hub import metadata_load
 
 from ..formats.corpus import Corpus
-from ..formats.splits import Sources
 from ..messages import check_count, check_known
 from ..models.head import Options
-from ..models.locating import HUB_OPTIONS, find_file, saved_config
+from ..models.locating import find_file, saved_config
 from ..serving.folder import export_config
 from ..tasks import TASKS, task_named, trained_task
 from ..tasks.words.open_types import ANNOTATED
 from ..training.callbacks.progress import Progress
 from ..training.run import fingerprints
+from .quiet import quiet_transformers
 from .recipes.recipe import Recipe
-from .recipes.settings import UNATTENDED, digest, typed, with_recipe
+from .recipes.settings import digest, typed, with_recipe
 from .saved_model import SavedSpanModel, check_marks_spans, whole_rows
-from .summary import quiet_transformers
-from .train import build_trainer
-from .training_data import check_held_out, saved_settings
+from .train import UNATTENDED, build_trainer
+from .training_data import PLACES, check_held_out, saved_settings
 
 logger = logging.getLogger(__name__)
 
 MODEL = "model_name_or_path"
 _DONE = "done"
 # They name other data or other folders, or need validation data.
-_NOT_INHERITED = {field.name for field in fields(Sources)} | {ANNOTATED, "output_dir", "resume_from_checkpoint"}
-_NOT_INHERITED |= {"validation_split", "early_stopping_patience", "metric_for_best_model", "hub_model_id"}
+_NOT_INHERITED = PLACES | {ANNOTATED, "hub_model_id"}
+_NOT_INHERITED |= {"validation_split", "early_stopping_patience", "metric_for_best_model"}
 
 
 def _origin(model: str | Path, hub: Options, needs_start: bool, later: tuple[Path, ...] = ()) -> Options:
@@ -99,9 +98,8 @@ class Folds:
 
         self.corpus = self._read(file, self.recipe.reader_options if recipe else {})
         if MODEL in own:
-            hub = {key: value for key, value in self.recipe.model_options.items() if key in HUB_OPTIONS}
             advice = f"Give as --{MODEL} an encoder that has not."
-            check_held_out(own[MODEL], saved_config(own[MODEL], hub), self.corpus, file, advice)
+            check_held_out(own[MODEL], saved_config(own[MODEL], self.recipe.hub_options), self.corpus, file, advice)
         self.parts = _parts(self.corpus, count, file)
 
     def _read(self, file: Path, reader_options: Options) -> Corpus:

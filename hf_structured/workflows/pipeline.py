@@ -5,14 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..formats.corpus import Record
 from ..serving.folder import export_config, open_pipeline
 from ..tasks import task_named
 
 if TYPE_CHECKING:
     import torch
     from transformers import Pipeline, PreTrainedModel, PreTrainedTokenizerBase
-
-    from ..models.head import Options
 
 
 def pipeline(
@@ -21,7 +20,7 @@ def pipeline(
     tokenizer: str | Path | PreTrainedTokenizerBase | None = None,
     *,
     device: int | str | torch.device | None = None,
-    model_kwargs: Options | None = None,
+    model_kwargs: Record | None = None,
     **options: Any,
 ) -> Pipeline:
     """A Transformers `Pipeline` that decodes with the structured head; or for an export, its like without torch.
@@ -47,10 +46,15 @@ def pipeline(
             raise ValueError(f"{model} is an export, whose {chosen[0]} is fixed. Choose it when you export.")
         return open_pipeline(kind, model, config, task, **options)
 
+    import torch
+
     from ..models.locating import HUB_OPTIONS
     from ..tasks.loading import load
 
-    device = _checked_device(device)
+    try:
+        device = device if isinstance(device, int | None) else torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, ImportError) as error:
+        raise ValueError(f"Cannot use the device {device!r}: {error}") from None
     loading = (*HUB_OPTIONS, "dtype", "device_map", *kind.auto_class.option_defaults())
     given = (model_kwargs or {}) | {key: options.pop(key) for key in loading if key in options}
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
@@ -59,14 +63,3 @@ def pipeline(
         device = model.device
     model, tokenizer = load(kind, model, tokenizer, given)
     return kind.pipeline(model=model.eval(), tokenizer=tokenizer, task=task, device=device, **options)
-
-
-def _checked_device(device: int | str | torch.device | None) -> int | torch.device | None:
-    import torch
-
-    if device is None or isinstance(device, int):
-        return device
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError, ImportError) as error:
-        raise ValueError(f"Cannot use the device {device!r}: {error}") from None

@@ -48,7 +48,7 @@ def predict(
         check_count("limit", limit)
     output = Path(output).expanduser() if isinstance(output, str | Path) else output
     kind = _output_format(output, format, given)
-    if isinstance(output, Path) and not kind.write_folder:
+    if isinstance(output, Path) and not (kind.write_folder and output.is_dir()):
         check_output(output, model=model, file=path, **given)
     if "input_format" not in given:
         check_lines(path, given.get("encoding", "utf-8"))  # before the slow imports
@@ -63,7 +63,7 @@ def predict(
     records = islice(spooled(records, lambda record: record["certainty"]) if uncertain_first else records, limit)
     if output is None:
         return list(records)
-    _write(records, kind, output)
+    write_records(records, kind, output)
     return None
 
 
@@ -79,8 +79,6 @@ def _output_format(output: Path | TextIO | None, name: str | None, given: Mappin
             raise ValueError(f"{name} is a folder of files. Name it with --output.")
         if output.exists() and (not output.is_dir() or any(output.iterdir())):
             raise ValueError(f"{output} is there already, and may hold corrections. Name a new or empty folder.")
-        if not output.parent.is_dir():
-            raise FileNotFoundError(f"There is no folder {output.parent} for the output")
     return FORMATS[name]
 
 
@@ -126,7 +124,7 @@ def _record(piece: Corpus, index: int, answer: Record) -> Record:
     return {key: value for key, value in joined.items() if key not in answer} | answer
 
 
-def _write(records: Iterable[Record], kind: Format, output: Path | TextIO) -> None:
+def write_records(records: Iterable[Record], kind: Format, output: Path | TextIO) -> None:
     if not isinstance(output, Path):
         assert kind.write
         output.writelines(kind.write(records))
@@ -139,4 +137,4 @@ def _write(records: Iterable[Record], kind: Format, output: Path | TextIO) -> No
         else:
             # Excel takes a file without a byte-order mark for the system's old encoding.
             with draft.open("w", encoding="utf-8-sig" if kind.name in ("csv", "tsv") else "utf-8", newline="") as file:
-                _write(records, kind, file)
+                write_records(records, kind, file)

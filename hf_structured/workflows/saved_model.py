@@ -26,7 +26,6 @@ from .recipes.settings import SAVED_RECIPE, typed
 if TYPE_CHECKING:
     from transformers import Pipeline, PreTrainedConfig
 
-    from ..models.head import Options
     from ..tasks.words.predictor import WordPredictor
 
 logger = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def known_options(without: str = "list") -> dict[str, Option]:
     return {name: option for some in options for name, option in some.items() if option.use != without}
 
 
-def checked(options: Options, without: str = "list") -> Options:
+def checked(options: Record, without: str = "list") -> Record:
     """The options that are set, typed as a recipe's keys are."""
     known, given = known_options(without), {}
     check_known("option", options, known)
@@ -108,8 +107,8 @@ def is_taken(folder: Path) -> bool:
 class SavedModel:
     """A checkpoint or an export. Only its config is read until `pipe` is used, so that mistakes are told at once."""
 
-    def __init__(self, name: str | Path, given: Options) -> None:
-        """`given` are `checked` options."""
+    def __init__(self, name: str | Path, given: Record, span_command: str | None = None) -> None:
+        """`given` are `checked` options. A `span_command` takes only taggers and span models."""
         self.name, self.quiet = name, given.get("quiet", False)
         self.config: PreTrainedConfig = export_config(name)
         if self.config is None:
@@ -120,16 +119,15 @@ class SavedModel:
         if task_name is None:
             raise ValueError(f"{name} does not say what it was trained for. If it has a head, set --task.")
         task = task_named(task_name)
-        self._check_task(task)
+        check_task(name, self.config, task)
+        if span_command:
+            check_marks_spans(task, name, span_command)
         if foreign := given.keys() - task.predictor.options.keys():
             option = min(foreign)
             owners = " and ".join(other.name for other in TASKS.values() if option in other.predictor.options)
             raise ValueError(f"--{option} is for {owners}, and {name} is a model for {task.name}")
         self.predictor = task.predictor(task, self.config, given)
         self.task = self.predictor.task
-
-    def _check_task(self, task: Task) -> None:
-        check_task(self.name, self.config, task)
 
     @cached_property
     def pipe(self) -> Pipeline:
@@ -165,17 +163,9 @@ class SavedModel:
 
 
 class SavedSpanModel(SavedModel):
-    """A tagger or a span model, for a `command` that takes no other."""
+    """A tagger or a span model, as a `span_command` opens it."""
 
     predictor: WordPredictor
-
-    def __init__(self, name: str | Path, given: Options, command: str) -> None:
-        self.command = command
-        super().__init__(name, given)
-
-    def _check_task(self, task: Task) -> None:
-        super()._check_task(task)
-        check_marks_spans(task, self.name, self.command)
 
 
 def check_marks_spans(task: Task, model: str | Path, command: str) -> None:
@@ -196,16 +186,11 @@ def whole_rows(task: Task, corpus: Corpus, file: Path) -> Corpus:
 @contextmanager
 def without_bars(model: str | Path, quiet: bool) -> Iterator[None]:
     """While a model loads: only a download is worth a progress bar of its own."""
-    if export_config(model):
-        yield
-        return
-    import transformers
+    with ExitStack() as stack:
+        if not export_config(model) and (quiet or Path(model).expanduser().is_dir()):
+            import transformers
 
-    had_bars = transformers.logging.is_progress_bar_enabled()
-    if quiet or Path(model).expanduser().is_dir():
-        transformers.logging.disable_progress_bar()
-    try:
+            if transformers.logging.is_progress_bar_enabled():
+                transformers.logging.disable_progress_bar()
+                stack.callback(transformers.logging.enable_progress_bar)
         yield
-    finally:
-        if had_bars:
-            transformers.logging.enable_progress_bar()

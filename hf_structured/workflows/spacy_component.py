@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from spacy.language import Language
+from spacy.scorer import get_ner_prf
 from spacy.tokens import Doc, Span, Token
+from spacy.training import Example
 from spacy.util import filter_spans, load_config
 
+from ..formats.corpus import Record
 from ..formats.io.staging import replacing, replacing_files
+from ..formats.schemes import CHART
 
 if TYPE_CHECKING:
-    from spacy.training import Example
     from transformers import Pipeline
-
-    from ..models.head import Options
 
 DOCS_AT_ONCE = 128  # they are sorted by length, and go through the model in its own batches
 _FOLDER = "model"
@@ -34,7 +35,7 @@ class Component:
     The model loads on first use, since `spacy.load` builds a component before it says where the saved copy is.
     """
 
-    def __init__(self, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Options) -> None:
+    def __init__(self, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Record) -> None:
         self.name, self.model, self.options = name, model, options
         self.spans_key, self.overwrite_ents = spans_key, overwrite_ents
         self._loaded: tuple[int, str, Pipeline] | None = None
@@ -46,7 +47,7 @@ class Component:
             from .saved_model import SavedModel, without_bars
 
             _INHERITED.append(self._loaded)
-            told: Options = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
+            told: Record = {key: self.options[key] for key in ("revision", "scheme") if key in self.options}
             saved = SavedModel(self.model, told)
             if not saved.task.marks_spans:
                 raise ValueError(f"{self.model} is a model for {saved.task.name}, which labels no tokens.")
@@ -74,8 +75,6 @@ class Component:
                 yield doc
 
     def _annotate(self, doc: Doc, found: Any, scheme: str) -> None:
-        from ..formats.schemes import CHART
-
         _add_scores()
         is_tree = isinstance(found, dict)
         entities = found["entities"] if is_tree else found
@@ -96,8 +95,6 @@ class Component:
             doc.set_ents(kept + filter_spans(span for span in spans if taken.isdisjoint(range(span.start, span.end))))
 
     def score(self, examples: Iterable[Example], **_: object) -> dict[str, object]:
-        from spacy.scorer import get_ner_prf
-
         return get_ner_prf(examples)
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
@@ -117,7 +114,7 @@ class Component:
         return self
 
 
-def _without_origin(options: Options) -> Options:
+def _without_origin(options: Record) -> Record:
     kept = {key: value for key, value in options.items() if key not in _WHERE_FROM}
     return {key: _without_origin(value) if key == "model_kwargs" and value else value for key, value in kept.items()}
 
@@ -163,7 +160,7 @@ def _add_scores() -> None:
     default_score_weights={"ents_f": 1.0, "ents_p": 0.0, "ents_r": 0.0, "ents_per_type": None},
 )
 def make_component(
-    nlp: Language, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Options
+    nlp: Language, name: str, model: str, spans_key: str, overwrite_ents: bool, options: Record
 ) -> Component:
     """`model` is anything that `hf_structured.pipeline` opens by name, and `options` are that function's."""
     _add_scores()

@@ -9,25 +9,34 @@ from pathlib import Path
 from transformers import set_seed
 
 from ..formats.corpus import Corpus
-from ..hub.cards import CardDetails, fault_in, is_hub_id, public_name
+from ..hub.cards import CardDetails, fault_in, is_hub_id, listed, public_name
+from ..messages import first_few
 from ..models.adapters import with_lora
 from ..models.head import Options
 from ..models.locating import saved_config
 from ..tasks import Task
 from ..training.arguments import StructuredTrainingArguments
-from ..training.callbacks.progress import Progress
+from ..training.callbacks.progress import Progress, phase_names
 from ..training.plan.defaults import with_defaults
 from ..training.plan.resuming import checkpoint_for, read_plan, resumed_arguments
 from ..training.run.run_folder import config_of, unused_name
 from ..training.trainer import StructuredTrainer
+from .quiet import quiet_transformers
 from .recipes.recipe import Recipe
 from .recipes.settings import SAVED_RECIPE, is_edited, save_recipe, with_recipe
-from .summary import quiet_transformers, summary
 
 logger = logging.getLogger(__name__)
 
 PREFIXES = {"validation": "eval", "test": "test"}  # of each split's scores
 _RESTARTING = dict.fromkeys(("overwrite_output_dir", "resume_from_checkpoint"))  # these do not describe the model
+UNATTENDED = {  # for the trainings inside `compare` and `audit`
+    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
+    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
+    # The one evaluation has to return all its outputs, and leave the weights as they are.
+    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
+    "eval_do_concat_batches": True,
+    "early_stopping_patience": None,
+}
 
 
 def train(recipe: str | Path | None = None, /, **settings: object) -> dict[str, float]:
@@ -57,7 +66,7 @@ class Training:
 
     def run(self) -> dict[str, float]:
         trainer = self.trainer
-        heading = summary(trainer, self.recipe.task, self.recipe.model_name_or_path, self.splits)
+        heading = self._summary()
         with quiet_transformers(), Progress(trainer).shown_under(heading), trainer.output.whole_run() as checkpoint:
             results = trainer.train(checkpoint).metrics
             trainer.save_without_push()  # the card's scores come first
@@ -71,6 +80,26 @@ class Training:
             (trainer.push_to_hub if trainer.args.push_to_hub else trainer.create_model_card)()
         return results if trainer.is_world_process_zero() else {}
 
+    def _summary(self) -> str:
+        """What the run says of its data, its model and its plan before the first step."""
+        trainer, name = self.trainer, self.recipe.model_name_or_path
+        args, head, steps = trainer.args, trainer.head, trainer.planned_steps
+        lines = {split: _data(self.recipe.task, corpus) for split, corpus in self.splits.items()}
+        trained = sum(weight.numel() for weight in trainer.model.parameters() if weight.requires_grad)
+        lines["model"] = f"{name}, {trained:,} weights to train"
+        if head.new_modules:
+            lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
+        batch_size = trainer.get_total_train_batch_size(args)
+        lines["steps"] = f"{steps:,} of {batch_size} rows, at a rate of {args.learning_rate:g}"
+        if speedups := [speedup for speedup, is_on in vars(trainer.speedups).items() if is_on]:
+            lines["speed-ups"] = ", ".join(speedups)
+        record = trainer.phases.record(steps)
+        first, second = phase_names(record)
+        switch = record["mle_steps"]
+        both = f"{first}, then {second} after step {switch:,}"
+        lines["objective"] = second if switch == 0 else both if switch < steps else first
+        return "\n".join(f"{key:10}  {text}" for key, text in lines.items())
+
     def _save_recipe(self, folder: Path) -> None:
         """A recipe that the user wrote or edited stays in its place if it describes this run, and else beside it."""
         file = folder / SAVED_RECIPE
@@ -83,6 +112,13 @@ class Training:
         start = Path(str(self.recipe.model_name_or_path)).expanduser()
         located = {"model_name_or_path": start.resolve()} if start.is_dir() else {}
         save_recipe(self.settings | located, folder)
+
+
+def _data(task: Task, corpus: Corpus) -> str:
+    text = f"{len(corpus.rows):,} rows, {sum(len(task.words(row)) for row in corpus.rows):,} words"
+    text += f", read as {corpus.format}" if corpus.format else ""
+    counts = [f"{label} {count:,}" for label, count in task.describe(corpus).get("labels", {}).items()]
+    return f"{text}; {first_few(counts, 6)}" if counts else text
 
 
 def build_trainer(
@@ -105,7 +141,10 @@ def build_trainer(
     plan = read_plan(checkpoint)
     if checkpoint and "arguments" in plan:
         args = resumed_arguments(options, plan["arguments"])
-        recipe = replace(recipe, model_options=_saved_options(recipe.task, checkpoint) | recipe.model_options)
+        saved = recipe.task.auto_class.heads[0].upgraded(config_of(checkpoint).get("structured") or {})
+        known = recipe.task.auto_class.option_defaults() if saved.get("task") == recipe.task.name else ()
+        head_options = {key: value for key, value in saved.items() if key in known}
+        recipe = replace(recipe, model_options=head_options | recipe.model_options)
     else:
         defaults = with_defaults(options, config, len(rows), recipe.lora is not None)
         defaults.setdefault("logging_steps", 0.02)  # 50 points to plot
@@ -131,19 +170,11 @@ def build_trainer(
     return trainer
 
 
-def _saved_options(task: Task, checkpoint: Path) -> dict[str, object]:
-    """The head's options in a checkpoint."""
-    saved = task.auto_class.heads[0].upgraded(config_of(checkpoint).get("structured") or {})
-    known = task.auto_class.option_defaults() if saved.get("task") == task.name else ()
-    return {key: value for key, value in saved.items() if key in known}
-
-
 def card_details(recipe: Recipe) -> Options:
     """The recipe's `card`, and the name of the data unless it gives one."""
     sources = recipe.sources
     named = (sources.dataset_name, sources.train_file, sources.validation_file, sources.test_file)
-    names = (name for some in named if some for name in ([some] if isinstance(some, str) else some))
-    details: Options = {"dataset": [*map(public_name, names)]}
+    details: Options = {"dataset": [public_name(name) for some in named if some for name in listed(some)]}
     if sources.dataset_name and is_hub_id(sources.dataset_name):
         details = {"dataset_tags": [sources.dataset_name], "dataset_args": sources.dataset_config_name}
     return details | recipe.card

@@ -14,7 +14,7 @@ from .recipes.settings import SAVED_RECIPE, with_recipe
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig
 
-_PLACES = {field.name for field in fields(Sources)} | {"output_dir", "resume_from_checkpoint", "cache_dir", "card"}
+PLACES = {field.name for field in fields(Sources)} | {"output_dir", "resume_from_checkpoint"}  # of one run's files
 
 
 def check_held_out(
@@ -67,7 +67,8 @@ def portable_recipe(folder: Path) -> Record:
         )
 
     def portable(settings: Record) -> Record:
-        kept = {key: value for key, value in settings.items() if key not in _PLACES and not is_local(value)}
+        left_out = PLACES | {"cache_dir", "card"}
+        kept = {key: value for key, value in settings.items() if key not in left_out and not is_local(value)}
         return {key: portable(value) if isinstance(value, dict) else value for key, value in kept.items()}
 
     return portable(saved_settings(folder))

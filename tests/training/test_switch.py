@@ -7,7 +7,7 @@ import torch
 from transformers import EarlyStoppingCallback, TrainerCallback
 
 import hf_structured as hs
-from hf_structured.training.callbacks.dropout import dropout_sites, without_dropout
+from hf_structured.training.callbacks.switch import dropout_sites, without_dropout
 from tests import tiny
 from tests.runs import After, checkpoint_steps, trained, trainer_for, weights, with_dropout
 

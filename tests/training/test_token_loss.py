@@ -117,7 +117,7 @@ def test_a_run_whose_plan_lacks_the_share_goes_on_without_it(tmp_path):
 
 
 def test_a_share_that_has_no_meaning_is_refused(tmp_path):
-    with pytest.raises(ValueError, match="token_loss_weight must be between 0 and 1"):
+    with pytest.raises(ValueError, match="token_loss_weight must be a share between 0 and 1"):
         tiny.arguments(tmp_path, token_loss_weight=1.5)
     with pytest.raises(ValueError, match="token_loss_weight is for a tagger"):
         trainer_for(tmp_path, "classifier", token_loss_weight=0.5)

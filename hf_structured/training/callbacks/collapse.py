@@ -21,19 +21,17 @@ class CollapseWatch(TrainerPart):
     """Warns once of each kind of sign."""
 
     def reset(self) -> None:
-        self.switch: int | None = None
         self.latest: deque[Batch] = deque(maxlen=0)  # training batches
         self.probed_loss: float | None = None  # at the switch, where there is no validation data
         self.warned: set[str] = set()
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         self.reset()
-        self.switch = self.trainer.switch.step
         batches = math.ceil(PROBED_ROWS / self.state.train_batch_size)
-        self.latest = deque(maxlen=0 if self.switch is None else batches)
+        self.latest = deque(maxlen=0 if self.trainer.switch.step is None else batches)
 
     def on_step_end(self, *_: object, **__: object) -> None:
-        if self.state.global_step == self.switch and self.trainer.eval_dataset is None:
+        if self.state.global_step == self.trainer.switch.step and self.trainer.eval_dataset is None:
             self.probed_loss = mean_loss(self._probe(decode=False))
 
     def on_train_end(self, *_: object, **__: object) -> None:
@@ -42,7 +40,8 @@ class CollapseWatch(TrainerPart):
         self.reset()
 
     def _is_past_switch(self) -> bool:
-        return self.trainer.is_in_train and self.switch is not None and self.state.global_step > self.switch
+        switch = self.trainer.switch.step
+        return self.trainer.is_in_train and switch is not None and self.state.global_step > switch
 
     def _evaluated_loss(self, step: int | None, prefix: str | None = None) -> float | None:
         """`eval_loss` as logged at `step`: that of the data set with this prefix, or else the first."""
@@ -65,7 +64,8 @@ class CollapseWatch(TrainerPart):
     def check(self, results: list[Result], data: str, prefix: str | None = None) -> None:
         if not results or not self._is_past_switch():
             return
-        before = self._evaluated_loss(self.switch, prefix) if self.probed_loss is None else self.probed_loss
+        logged = self._evaluated_loss(self.trainer.switch.step, prefix)
+        before = logged if self.probed_loss is None else self.probed_loss
         decoded = prefix is None or not self.args.prediction_loss_only
         signs = self._output_signs(results) if decoded else {}
         for kind, sign in (signs | self._score_signs(mean_loss(results), before)).items():

@@ -3,7 +3,7 @@
 from transformers import IntervalStrategy
 
 from ..part import TrainerPart
-from ..plan.auto import AUTO
+from ..plan.defaults import AUTO
 
 
 class EarlyStopping(TrainerPart):
@@ -32,5 +32,5 @@ class EarlyStopping(TrainerPart):
         best = (max if args.greater_is_better else min)(scores, key=scores.__getitem__)
         waited = sum(step > max(best, self.trainer.switch.step or 0) for step in scores)
         if waited >= patience and state.global_step < state.max_steps:
-            self.control.should_training_stop = True
+            self.trainer.control.should_training_stop = True
             self.tell(f"Stopping early at step {state.global_step}: {key} has not improved since step {best}.")

@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 import torch
 from accelerate.utils import send_to_device
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedTokenizerBase
@@ -40,20 +39,18 @@ class WordMasking:
         """A row's draws follow from `seed` and its own tokens, and so not from its batch or its rank."""
         given = inputs["input_ids"]
         ids = given.cpu().numpy().copy()
-        kept = np.ones_like(ids, dtype=bool) if (mask := inputs.get("attention_mask")) is None else _flags(mask)
+        mask = inputs.get("attention_mask")
+        kept = np.ones_like(ids, dtype=bool) if mask is None else mask.bool().cpu().numpy()
         known = ids.clip(max=len(self.is_marker) - 1)
         opens = self.opens_word[known]
         if (words := inputs.get("word_mask")) is not None:  # text without spaces has no other sign of its words
-            opens |= _flags(words) & ~np.roll(opens & ~_flags(words) & ~self.is_marker[known], 1, axis=1)
+            firsts = words.bool().cpu().numpy()
+            opens |= firsts & ~np.roll(opens & ~firsts & ~self.is_marker[known], 1, axis=1)
         for row, positions, starts in zip(ids, kept & ~self.is_marker[known], opens, strict=True):
             word_of = starts[positions].cumsum()
             draws = np.random.default_rng([*seed, zlib.crc32(row[positions].tobytes())]).random(len(word_of) + 1)
             row[np.flatnonzero(positions)[draws[word_of] < self.rate]] = self.stand_in
         return {**inputs, "input_ids": torch.from_numpy(ids).to(given.device)}
-
-
-def _flags(mask: Tensor) -> NDArray[np.bool_]:
-    return mask.bool().cpu().numpy()
 
 
 class AdversarialStep:
@@ -132,10 +129,7 @@ class AdversarialStep:
 class Perturbation(TrainerPart):
     """Applies both to each step after the switch."""
 
-    def reset(self) -> None:
-        self.hook: RemovableHandle | None = None
-        self.masking: WordMasking | None = None
-        self.adversary: AdversarialStep | None = None
+    hook: RemovableHandle | None = None  # on the embeddings, during a run
 
     def prepare(self) -> None:
         phases, size = self.trainer.phases, self.trainer.phases.adversarial_step
@@ -162,7 +156,6 @@ class Perturbation(TrainerPart):
     def on_train_end(self, *_: object, **__: object) -> None:
         if self.hook is not None:
             self.hook.remove()
-            self.hook = None
 
     def step(self, run: Callable[..., Tensor], model: nn.Module, inputs: Batch, count: Tensor | None) -> Tensor:
         """The loss of one micro-batch. `run(model, inputs, count)` backpropagates its sum over `count`."""

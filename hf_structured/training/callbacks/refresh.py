@@ -6,7 +6,7 @@ import torch
 from accelerate.utils import gather_object
 
 from ...models.head import Batch
-from ...objectives.kept_lists import BatchLists, KeptLists
+from ...objectives.kept_lists import KeptLists
 from ..part import TrainerPart
 
 FILE = "candidates.pt"
@@ -18,11 +18,6 @@ class Refresh(TrainerPart):
     def reset(self) -> None:
         self.kept = KeptLists()
         self.batch: Batch = {}  # the step's, before any word is masked: a list is kept under its true source
-
-    def lists_for(self, inputs: Batch, real: int | None) -> BatchLists | None:
-        if not self.trainer.is_in_train:
-            return None
-        return BatchLists(self.kept, self.state.global_step, self.batch or inputs, real)
 
     def save(self, checkpoint: Path) -> None:
         if self.kept.lists:

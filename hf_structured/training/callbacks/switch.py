@@ -1,14 +1,48 @@
 """What happens at the switch. The step alone decides, so a resumed run agrees."""
 
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from torch import nn
 from torch.optim import Optimizer
 
 from ...hub.privacy import redacted
 from ..part import TrainerPart
 from ..plan.schedule import TwoSchedules, move_to
-from .dropout import Site, dropout_sites, without_dropout
+
+_PROBABILITY = re.compile(r"dropout|pdrop|layerdrop|drop_prob|drop_path")
+
+Site = tuple[object, str]
+
+
+def dropout_sites(model: nn.Module) -> list[Site]:
+    """Each owner and name of a probability: dropout modules, and the plain numbers that layers and configs keep."""
+    modules = list(model.modules())
+    configs = {id(config): config for module in modules if (config := vars(module).get("config")) is not None}
+    sites: list[Site] = [(module, "p") for module in modules if isinstance(module, nn.modules.dropout._DropoutNd)]
+    for owner in (*modules, *configs.values()):
+        for name, value in getattr(owner, "__dict__", {}).items():
+            if isinstance(value, float) and value > 0 and _PROBABILITY.search(name):
+                sites.append((owner, name))
+    return sites
+
+
+@contextmanager
+def without_dropout(sites: list[Site]) -> Iterator[None]:
+    """By its probabilities, as `eval()` would turn off activation checkpointing too.
+
+    Keep it open through the backward pass, in which checkpointed layers run again.
+    """
+    saved = [vars(owner)[name] for owner, name in sites]
+    try:
+        for owner, name in sites:
+            owner.__dict__[name] = 0.0
+        yield
+    finally:
+        for (owner, name), value in zip(sites, saved, strict=True):
+            owner.__dict__[name] = value
 
 
 class Switch(TrainerPart):
@@ -17,6 +51,7 @@ class Switch(TrainerPart):
     def reset(self) -> None:
         self.step: int | None = None  # the steps before it, once a run with a switch has begun
         self.dropout_sites: list[Site] = []
+        self.ends_run = False  # with a checkpoint, as for the warm-up that a comparison's branches share
 
     @property
     def kept_step(self) -> int | None:
@@ -48,10 +83,12 @@ class Switch(TrainerPart):
                 move_to(lr_scheduler, self.state.global_step)  # it lags by the updates that fp16 skipped
 
     def on_step_end(self, *_: object, **__: object) -> None:
-        args, state, control = self.args, self.state, self.control
+        args, state, control = self.args, self.state, self.trainer.control
         is_switch = state.global_step == self.step
         if is_switch:
             control.should_log |= args.logging_strategy != "no"  # so that no logged loss mixes the phases
+        if self.ends_run and state.global_step >= self.trainer.phases.switch_step(state.max_steps):
+            control.should_save = control.should_training_stop = True
         picks_best = args.load_best_model_at_end or state.is_hyper_param_search
         is_last_candidate = picks_best and state.global_step >= state.max_steps
         if self.trainer.eval_dataset is not None and (is_switch or is_last_candidate):
@@ -61,7 +98,7 @@ class Switch(TrainerPart):
 
     def on_epoch_end(self, *_: object, **__: object) -> None:
         if self.state.global_step == self.evaluated_step:
-            self.control.should_evaluate = self.control.should_save = False
+            self.trainer.control.should_evaluate = self.trainer.control.should_save = False
 
     def on_train_end(self, *_: object, **__: object) -> None:
         step = self.state.global_step

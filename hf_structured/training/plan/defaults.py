@@ -1,9 +1,17 @@
-"""The rate, batch and length of a run that names none: enough to converge, by the size of the model and the data."""
+"""What a run gets where it names nothing: a rate, batch and length, and the settings of `objective="auto"`."""
 
+import copy
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from transformers import PreTrainedConfig
+
+from ...models.head import Options
+from ...objectives.base import check_objective
+from ...objectives.presets import NAMES, refined, resolve
+from ...spaces.context import Traits
+from ..arguments import StructuredTrainingArguments
 
 
 class _Size(NamedTuple):
@@ -29,15 +37,17 @@ _SCHEDULE = {  # a model that is disturbed learns more slowly, and a rate that f
     "warmup_steps": 0.06,
 }
 _SCHEDULE_KEYS = (*_SCHEDULE, "structured_learning_rate")
+AUTO = "auto"  # for each head, the combination that measured best
+_ANY_HEAD: Options = {"objective": "mle", "mle_steps": 0.2, "adversarial_step": 0.1}
 
 
-def with_defaults(options: dict[str, Any], config: PreTrainedConfig, rows: int, has_lora: bool) -> dict[str, Any]:
-    """Training arguments, with those that are not among `options` chosen for this model and this many rows."""
+def with_defaults(options: Options, config: PreTrainedConfig, rows: int, has_lora: bool) -> Options:
+    """Training arguments, with those not among `options` chosen so that this model converges on this many rows."""
     width = getattr(config.get_text_config(), "hidden_size", 768)
     size = next(size for size in _SIZES if width <= size.widest)
     rate = _T5_RATE if "t5" in config.model_type else size.learning_rate
     epochs = math.ceil(size.effort / math.sqrt(max(rows, 1)))
-    defaults: dict[str, Any] = {
+    defaults: Options = {
         "learning_rate": min(_LORA_FACTOR * rate, _HIGHEST_RATE) if has_lora else rate,
         "per_device_train_batch_size": size.batch,
         "num_train_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
@@ -46,3 +56,35 @@ def with_defaults(options: dict[str, Any], config: PreTrainedConfig, rows: int, 
     if not any(key.endswith(_SCHEDULE_KEYS) for key in options):  # the user's own schedule is left as it is
         defaults |= _SCHEDULE
     return defaults | options
+
+
+def auto_settings(presets: Mapping[str, Any]) -> Options:
+    """Training arguments. A head has its own as `presets["auto"]`."""
+    return _ANY_HEAD | presets.get(AUTO, {})
+
+
+def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: bool) -> StructuredTrainingArguments:
+    """`args`, or for `auto` a copy in which the head's settings fill all that the user left unset."""
+    if args.objective != AUTO:
+        return args
+    settings = auto_settings(traits.presets)
+    if not traits.text:
+        try:
+            check_objective(resolve(settings["objective"], settings.get("objective_kwargs", {}), traits)[0], traits)
+        except ValueError:  # partial labels, or tags that mark no entities
+            settings = dict(_ANY_HEAD)
+    if traits.text and not has_tokenizer:  # the objective's usual cost compares ids
+        settings.pop("objective_kwargs", None)
+    if traits.without_gold == 1:  # nothing to warm up on
+        del settings["mle_steps"]
+    args = copy.copy(args)
+    args.objective = settings.pop("objective")
+    own, given = settings.pop("objective_kwargs", {}), args.objective_settings
+    if given and args.objective == "mle":
+        raise ValueError(
+            f"Here auto trains with the likelihood, which has no setting {', '.join(given)}. "
+            "Name an objective that takes it, such as hinge or minimum_risk."
+        )
+    args.objective_kwargs = own | {k: refined(own.get(k), v) if k in NAMES else v for k, v in given.items()}
+    args.__dict__.update({name: value for name, value in settings.items() if getattr(args, name) is None})
+    return args

@@ -11,7 +11,7 @@ from ...objectives.roll_ins import RollIn
 from ...objectives.searches import Search
 from ...spaces.context import Traits
 from ..arguments import StructuredTrainingArguments
-from .auto import with_auto
+from .defaults import with_auto
 
 WARM_UPS = ("mle", "teacher_forcing", "global_likelihood")
 
@@ -23,15 +23,6 @@ def check_needs_no_gold(objective: Loss, how_many: str) -> None:
             "needs one. With a reward alone, use minimum_risk, reinforce or ranking, without include_gold, or hinge "
             "with positive='cheapest'."
         )
-
-
-def _token_loss_weight(given: float | None, traits: Traits, is_named: bool) -> float:
-    """As with `mle_weight`, the preset is for our names. A user's own objective is trained on as it is written."""
-    if given and TOKEN_LOSS not in traits.presets:
-        raise ValueError(f"token_loss_weight is for a tagger, and this model is a {traits.name}. Leave it out.")
-    if given is not None:
-        return given
-    return traits.presets[TOKEN_LOSS]["weight"] if is_named and TOKEN_LOSS in traits.presets else 0.0
 
 
 @dataclass(frozen=True)
@@ -86,8 +77,13 @@ class Phases:
         if dropout is None:  # an exact space scores all its outputs under one draw of the dropout
             dropout = traits.exact or not getattr(chosen, "compares_outputs", False)
         mle_weight = mle_weight if args.mle_weight is None else args.mle_weight
-        is_named = objective is None and args.objective in NAMES["objective"]
-        shares = args.average_weights or 0.0, _token_loss_weight(args.token_loss_weight, traits, is_named)
+        token_loss = args.token_loss_weight
+        if token_loss and TOKEN_LOSS not in traits.presets:
+            raise ValueError(f"token_loss_weight is for a tagger, and this model is a {traits.name}. Leave it out.")
+        # As with `mle_weight`, the preset is for our names. A user's own objective is trained on as it is written.
+        if token_loss is None and objective is None and args.objective in NAMES["objective"]:
+            token_loss = traits.presets.get(TOKEN_LOSS, {}).get("weight")
+        shares = args.average_weights or 0.0, token_loss or 0.0
         return cls(warm_up, chosen, mle_weight, mle_steps, dropout, *perturbations, *shares)
 
     def switch_step(self, max_steps: int) -> int:

@@ -8,14 +8,13 @@ import json
 import pickle
 import sys
 import zipfile
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any
 
 from transformers.trainer import TRAINING_ARGS_NAME
 
+from ...models.head import Options
 from ...objectives.base import Loss
 from ...objectives.presets import NAMES, refined
 from ...spaces.context import Traits
@@ -52,7 +51,7 @@ class _InertUnpickler(pickle.Unpickler):
         return found if isinstance(found, type) and issubclass(found, Enum) else _Inert
 
 
-def kept_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+def kept_arguments(given: Options) -> Options:
     """Those that decide what a run learns, as JSON. A name such as `module:Class` is left out: it would be imported."""
     names = {field.name for field in fields(StructuredTrainingArguments) if field.init}
     kept = {name: value for name, value in given.items() if name in names and not name.startswith(_NOT_KEPT)}
@@ -61,7 +60,7 @@ def kept_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(kept, default=lambda _: None))
 
 
-def read_plan(checkpoint: Path | None) -> dict[str, Any]:
+def read_plan(checkpoint: Path | None) -> Options:
     """What a checkpoint says of its run. Formats 1 and 2 hold their `arguments` only as a pickle."""
     if checkpoint is None or not (checkpoint / run_folder.PLAN).exists():
         return {}
@@ -75,7 +74,7 @@ def read_plan(checkpoint: Path | None) -> dict[str, Any]:
     return plan
 
 
-def checkpoint_for(options: Mapping[str, Any]) -> Path | None:
+def checkpoint_for(options: Options) -> Path | None:
     """The checkpoint that a run with these training arguments goes on from."""
     folder, named = Path(options["output_dir"]).expanduser(), options.get("resume_from_checkpoint")
     is_interrupted = (folder / run_folder.UNFINISHED).exists()  # a command's own checkpoints then come first
@@ -86,7 +85,7 @@ def checkpoint_for(options: Mapping[str, Any]) -> Path | None:
     return own[-1] if own else Path(named) if isinstance(named, str) else None
 
 
-def resumed_arguments(options: Mapping[str, Any], saved: Mapping[str, Any]) -> StructuredTrainingArguments:
+def resumed_arguments(options: Options, saved: Options) -> StructuredTrainingArguments:
     unset = {name: value for name, value in saved.items() if name not in options}
     for names in _DECIDED_TOGETHER:
         if any(options[name] != saved.get(name) for name in names if name in options):
@@ -107,11 +106,7 @@ def _is_built_in(kind: str, described: object) -> bool:
 
 
 def resumed_phases(
-    args: StructuredTrainingArguments,
-    objective: Loss | None,
-    traits: Traits,
-    tokenizer: object,
-    plan: Mapping[str, Any],
+    args: StructuredTrainingArguments, objective: Loss | None, traits: Traits, tokenizer: object, plan: Options
 ) -> Phases:
     """The phases, with `plan` in the place of the presets, unless the run goes on with another objective."""
     fresh = Phases.from_arguments(args, objective, traits, tokenizer)

@@ -1,8 +1,7 @@
-"""Checkpoints that appear whole or not at all, and that load whole or not at all."""
+"""Checkpoints that appear whole or not at all."""
 
 import json
 import os
-import re
 import shutil
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -17,25 +16,7 @@ from ..part import TrainerPart
 from . import run_folder
 
 
-def _exported(callbacks: list[object]) -> dict[str, object]:
-    exported: dict[str, list[object]] = {}
-    for callback in callbacks:
-        if isinstance(callback, ExportableState):
-            exported.setdefault(type(callback).__name__, []).append(callback.state())
-    return {name: some[0] if len(some) == 1 else some for name, some in exported.items()}
-
-
-def rename_legacy_weights(_: object, weights: dict[str, torch.Tensor], *__: object) -> None:
-    for name in [name for name in weights if re.search(r"LayerNorm\.(gamma|beta)$", name)]:
-        layer, _, kind = name.rpartition(".")
-        weights[f"{layer}.{'weight' if kind == 'gamma' else 'bias'}"] = weights.pop(name)
-
-
 class Checkpoints(TrainerPart):
-    def is_loaded_sharded(self) -> bool:
-        """Whether `distributed_config` sharded the model. Transformers then cannot save its optimizer."""
-        return getattr(self.trainer, "is_distributed_loading_by_transformers", False)
-
     def save(self, folder: Path) -> None:
         """A stock checkpoint, but written under another name, which changes once every rank has finished."""
         self._require_finite_weights()
@@ -49,7 +30,7 @@ class Checkpoints(TrainerPart):
         try:
             with run_folder.explaining_failure(folder):
                 self.trainer.save_without_push(str(staged))
-                if not args.save_only_model and not self.is_loaded_sharded():
+                if not args.save_only_model and not self.trainer.is_distributed_loading_by_transformers:
                     self.trainer.save_training_state(str(staged))
                     self.trainer.averaging.save(staged)
         except OSError:
@@ -63,7 +44,11 @@ class Checkpoints(TrainerPart):
     def _finish(self, staged: Path, checkpoint: Path) -> None:
         """Add the files that one rank writes for all, name the checkpoint, and delete those beyond the limit."""
         state, folder = self.state, checkpoint.parent
-        state.stateful_callbacks |= _exported([*self.trainer.callback_handler.callbacks, self.trainer.control])
+        exported: dict[str, list[object]] = {}
+        for callback in (*self.trainer.callback_handler.callbacks, self.trainer.control):
+            if isinstance(callback, ExportableState):
+                exported.setdefault(type(callback).__name__, []).append(callback.state())
+        state.stateful_callbacks |= {name: some[0] if len(some) == 1 else some for name, some in exported.items()}
         with self.without_local_path():
             state.save_to_json(str(staged / run_folder.STATE))
         best = state.best_model_checkpoint and os.path.relpath(state.best_model_checkpoint, folder)

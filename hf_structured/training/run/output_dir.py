@@ -94,6 +94,7 @@ class OutputDir(TrainerPart):
         """Make `folder` ready, and return the checkpoint to resume from."""
         self.resumes_last = resume is True
         self.foreign_model = None
+        self.base = getattr(self.trainer.head, "name_or_path", "") or ""  # `model_init` may have released the model
         checkpoint = self._checkpoint_to_resume(folder, resume)
         self.saved_plan = read_plan(checkpoint)
         self.inputs = self._fingerprints(checkpoint)
@@ -126,7 +127,7 @@ class OutputDir(TrainerPart):
         checkpoint = self._last_checkpoint(folder) if resume is True else Path(resume)
         if checkpoint is None:
             raise ValueError(f"{folder} holds no whole checkpoint to resume from")
-        if self.trainer.checkpoints.is_loaded_sharded():
+        if self.trainer.is_distributed_loading_by_transformers:
             raise ValueError(
                 "A model sharded by distributed_config cannot resume, since Transformers does not save its optimizer. "
                 "Load the checkpoint as the model of a new run, or shard with fsdp=True."
@@ -139,21 +140,16 @@ class OutputDir(TrainerPart):
             self.tell(f"{checkpoint} holds only the model, so the optimizer and the schedule start afresh.")
         return checkpoint
 
-    @property
-    def _base(self) -> str:
-        """The model that the run starts from. Under `model_init` it may have been released."""
-        return getattr(self.trainer.head, "name_or_path", "") or ""
-
     def _fingerprints(self, checkpoint: Path | None) -> dict[str, str | None]:
         trainer, tokenizer = self.trainer, self.trainer.text_tokenizer
         revision = getattr(getattr(trainer.head, "config", None), "_commit_hash", None)
-        base = Path(self._base).resolve()  # a model that was loaded from the run itself is no other base
+        base = Path(self.base).resolve()  # a model that was loaded from the run itself is no other base
         is_own = checkpoint and (_lies_in(base, checkpoint) or run_folder.is_in_checkpoint(base, checkpoint.parent))
         return {
             "training rows": fingerprints.of_rows(self.source_rows or trainer.train_dataset),
             "validation rows": fingerprints.of_rows(trainer.eval_dataset),
             "tokenizer": tokenizer and fingerprints.of_values(sorted(tokenizer.get_vocab().items())),
-            "base model": None if is_own else fingerprints.of_model(self._base, revision=revision),
+            "base model": None if is_own else fingerprints.of_model(self.base, revision=revision),
         }
 
     def _refuse_other_inputs(self, checkpoint: Path) -> None:
@@ -208,8 +204,8 @@ class OutputDir(TrainerPart):
         """Deal with what an earlier run left, and say whether its model is still there to protect."""
         trainer = self.trainer
         finish_save(folder)
-        if self._base and self.own_folder != folder:
-            refuse_to_lose(Path(self._base), folder, self.args.overwrite_output_dir)
+        if self.base and self.own_folder != folder:
+            refuse_to_lose(Path(self.base), folder, self.args.overwrite_output_dir)
         if self.args.overwrite_output_dir:
             run_folder.clear(folder)
             return False
@@ -218,7 +214,11 @@ class OutputDir(TrainerPart):
         if saves and foreign:
             _refuse_to_replace(folder)
         keeps_switch = trainer.phases.mle_steps is not None and trainer.eval_dataset is not None
-        if (saves or keeps_switch) and (aside := run_folder.set_aside(folder)):
+        if (saves or keeps_switch) and (found := run_folder.checkpoints(folder)):
+            aside = run_folder.unused_name(folder, "earlier-run-{}")  # where no run overwrites or resumes them
+            aside.mkdir()
+            for path in found.values():
+                path.rename(aside / path.name)
             self.tell(f"This run does not go on from the checkpoints in {folder}; they are now in {aside}.")
         if protected := foreign and run_folder.holds_model(folder):
             self.tell(f"{folder} holds another run's model, so this one cannot be saved there. {_ELSEWHERE}")
@@ -234,19 +234,17 @@ class OutputDir(TrainerPart):
         if not self.args.should_save:  # this rank only helps to gather the weights
             yield folder
             return
+        # Patterns of an earlier model's files that must not stay beside this one.
+        stale: tuple[str, ...] = () if pushes.adapter_of(self.trainer.head) else pushes.WEIGHT_FILES
+        if self.args.overwrite_output_dir and folder == Path(self.args.output_dir):
+            stale = pushes.MODEL_FILES
         with ExitStack() as stack:
             draft = folder
             if folder.name != run_folder.STAGING:  # a checkpoint is a draft already
-                draft = stack.enter_context(replacing_files(folder, self._stale_files(folder)))
+                draft = stack.enter_context(replacing_files(folder, stale))
                 stack.enter_context(run_folder.explaining_failure(folder))
             yield draft
             (draft / cards.CARD_FILE).unlink(missing_ok=True)  # PEFT's blank one, which names the base's path
-
-    def _stale_files(self, folder: Path) -> tuple[str, ...]:
-        """Patterns of an earlier model's files that must not stay beside this one."""
-        if self.args.overwrite_output_dir and folder == Path(self.args.output_dir):
-            return pushes.MODEL_FILES
-        return () if pushes.adapter_of(self.trainer.head) else pushes.WEIGHT_FILES
 
     # A command's run, which resumes when the command is repeated.
 

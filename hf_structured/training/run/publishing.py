@@ -13,14 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from huggingface_hub import CommitInfo, HfApi, ModelCard
+from huggingface_hub import CommitInfo, HfApi
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import has_length
 from transformers.utils import PushInProgress
 
 from ...formats.io.staging import replacing_files
-from ...hub import cards, plots, pushes
-from ...hub.cards import CardDetails, Run, Scores
+from ...hub import cards, pushes
 from ...hub.edits import with_checksums, with_edits, with_hub_edits
 from ...hub.privacy import redacted
 from ...models.adapters import check_pushable
@@ -31,18 +30,16 @@ from ..callbacks import refresh
 from ..part import TrainerPart
 from . import fingerprints, run_folder
 
-logger = logging.getLogger(__name__)
-
 _TIMINGS = ("runtime", "_per_second", "_time")
 _EARLIER_CARD = "README-earlier-{}.md"
 
 
 class Publisher(TrainerPart):
     def reset(self) -> None:
-        self.details = CardDetails()
-        self.scores: dict[int, dict[str, Scores]] = {}  # by weights, then by split
+        self.details = cards.CardDetails()
+        self.scores: dict[int, dict[str, cards.Scores]] = {}  # by weights, then by split
 
-    def remember(self, details: CardDetails) -> None:
+    def remember(self, details: cards.CardDetails) -> None:
         given = {key: value for key, value in asdict(details).items() if value is not None}
         self.details = replace(self.details, **given)
 
@@ -63,7 +60,7 @@ class Publisher(TrainerPart):
         if values and not isinstance(data, dict):  # each part of a dict has had a call of its own
             unnamed = "validation" if data is self.trainer.eval_dataset else "other"
             split = unnamed if prefix == "eval" else prefix.removeprefix("eval_")
-            self.scores.setdefault(key, {})[split] = Scores(len(data) if has_length(data) else None, values)
+            self.scores.setdefault(key, {})[split] = cards.Scores(len(data) if has_length(data) else None, values)
 
     def _evaluate_if_unscored(self) -> None:
         trainer = self.trainer
@@ -80,7 +77,7 @@ class Publisher(TrainerPart):
         written, unedited = folder / cards.CARD_FILE, folder / cards.UNEDITED_FILE
         if written.exists() and not unedited.exists():
             aside = written.rename(run_folder.unused_name(folder, _EARLIER_CARD))
-            logger.warning("The card replaces a README whose edits it cannot tell. That is now %s.", aside)
+            self.tell(f"The card replaces a README whose edits it cannot tell. That is now {aside}.")
         with replacing_files(folder) as staged, run_folder.explaining_failure(folder):
             self._write_to(staged)
             new = (staged / cards.CARD_FILE).read_text("utf-8")
@@ -106,7 +103,7 @@ class Publisher(TrainerPart):
                 (folder / cards.CARD_FILE).write_text(text, "utf-8")
             else:
                 aside = shutil.copyfile(remote, run_folder.unused_name(folder, _EARLIER_CARD))
-                logger.warning("The card replaces one on the Hub whose edits it cannot tell. That is now %s.", aside)
+                self.tell(f"The card replaces one on the Hub whose edits it cannot tell. That is now {aside}.")
         return with_checksums(text, (folder / cards.UNEDITED_FILE).read_text("utf-8"))
 
     def public_arguments(self) -> dict[str, object]:
@@ -120,6 +117,8 @@ class Publisher(TrainerPart):
         run = self._run()
         record = head.options.get("training")
         if run.step and record:
+            from ...hub import plots  # Matplotlib is slow to import
+
             metric = trainer.task.main_metric(head, trainer.text_tokenizer is not None)
             metric = "loss" if self.args.prediction_loss_only else metric
             score = run.scores["validation"].values.get(metric) if "validation" in run.scores else None
@@ -127,29 +126,22 @@ class Publisher(TrainerPart):
             switch = cards.switch_step(record)
             figure = plots.training_figure(self.state.log_history, phases, switch, metric, (run.step, score))
             plots.save_figure(figure, folder / cards.PLOT_FILE)
-        self._card(run).save(folder / cards.CARD_FILE)
-
-    def _card(self, run: Run) -> ModelCard:
-        folder = os.path.abspath(self.args.output_dir)
-        name = self.details.model_name or Path(self.trainer.hub_model_id or folder).name
-        return cards.card(run, replace(self.details, model_name=name))
+        cards.card(run).save(folder / cards.CARD_FILE)
 
     def check_push(self) -> None:
         """Refuse now what would stop the push after training. The Hub has the last word on a card's metadata."""
-        if self.trainer.hub_model_id is None:  # only the first rank pushes
+        if (repo := self.trainer.hub_model_id) is None:  # only the first rank pushes
             return
         if fault := cards.fault_in(self.details):
             raise ValueError(fault)
-        if self.trainer.hub_model_id == getattr(pushes.adapter_of(self.trainer.head), "base_model_name_or_path", ""):
-            raise ValueError(
-                f"{self.trainer.hub_model_id} holds the adapter's base model. Choose another hub_model_id."
-            )
+        if repo == getattr(pushes.adapter_of(self.trainer.head), "base_model_name_or_path", ""):
+            raise ValueError(f"{repo} holds the adapter's base model. Choose another hub_model_id.")
         try:
-            self._card(self._run()).validate()
+            cards.card(self._run()).validate()
         except ValueError as error:
             raise ValueError(f"The Hub would refuse the card: {textwrap.shorten(str(error), 400)}") from None
 
-    def _run(self) -> Run:
+    def _run(self) -> cards.Run:
         trainer, args, state = self.trainer, self.args, self.state
         folder = Path(args.output_dir).resolve()
         nearby = folder.relative_to(Path.cwd()).as_posix() if folder.is_relative_to(Path.cwd()) else "."
@@ -166,7 +158,9 @@ class Publisher(TrainerPart):
         }
         settings = {name: value for name, value in settings.items() if step and value is not None}
         scores, repo = self.scores.get(self.weights_key(), {}), trainer.hub_model_id
-        return Run(trainer.head, repo or nearby, repo is not None, step, scores, settings)
+        name = self.details.model_name or Path(repo or os.path.abspath(args.output_dir)).name
+        details = replace(self.details, model_name=name)
+        return cards.Run(trainer.head, details, repo or nearby, repo is not None, step, scores, settings)
 
     def _model_files(self, folder: Path) -> dict[str, Path]:
         processor = self.trainer.processing_class or self.trainer.text_tokenizer
@@ -211,7 +205,7 @@ class Publisher(TrainerPart):
     ) -> CommitInfo | Future[CommitInfo] | None:
         trainer = self.trainer
         check_pushable(pushes.adapter_of(trainer.head))
-        trainer.callback_handler.on_push_begin(self.args, self.state, self.control)
+        trainer.callback_handler.on_push_begin(self.args, self.state, trainer.control)
         if trainer.hub_model_id is None:
             trainer.init_hf_repo(token=token, **({} if private is None else {"private": private}))
         self._evaluate_if_unscored()
@@ -234,7 +228,7 @@ class Publisher(TrainerPart):
             return
         if not args.hub_always_push and trainer.push_in_progress and not trainer.push_in_progress.is_done():
             return
-        trainer.callback_handler.on_push_begin(args, self.state, self.control)
+        trainer.callback_handler.on_push_begin(args, self.state, trainer.control)
         files = self._model_files(folder)
         if args.hub_strategy in ("checkpoint", "all_checkpoints"):
             target = "last-checkpoint" if args.hub_strategy == "checkpoint" else folder.name
@@ -247,4 +241,4 @@ class Publisher(TrainerPart):
 
 def _report_failure(future: Future[CommitInfo]) -> None:
     if not future.cancelled() and future.exception() is not None:
-        logger.error("A push to the Hub failed: %s", future.exception())
+        logging.getLogger(__name__).error("A push to the Hub failed: %s", future.exception())

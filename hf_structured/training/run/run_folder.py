@@ -100,14 +100,3 @@ def clear(folder: Path) -> None:
         discard(path)
     for name in (STATE, "all_results.json"):
         (folder / name).unlink(missing_ok=True)
-
-
-def set_aside(folder: Path) -> Path | None:
-    """Move the checkpoints to a new subfolder, where no new run overwrites them or resumes from them."""
-    if not (found := checkpoints(folder)):
-        return None
-    aside = unused_name(folder, "earlier-run-{}")
-    aside.mkdir()
-    for path in found.values():
-        path.rename(aside / path.name)
-    return aside

@@ -21,13 +21,15 @@ from ...tasks import TASKS
 from ...tasks.base import Answer, Baseline
 from ...tasks.counts import Counts, total
 from ...training.branches import BranchTrainer
-from ...training.plan.auto import AUTO, auto_settings
+from ...training.plan.defaults import AUTO, auto_settings
 from ...training.plan.schedule import has_two_schedules
 from ...training.run import fingerprints, run_folder
+from ..quiet import quiet_transformers
 from ..recipes.recipe import Recipe
-from ..recipes.settings import UNATTENDED, digest, typed
-from ..train import build_trainer, card_details
+from ..recipes.settings import digest, typed, with_recipe
+from ..train import UNATTENDED, build_trainer, card_details
 from . import bootstrap
+from .report import write_report
 
 BASELINE = "mle"
 _HELD_OUT = ("validation", "test")
@@ -48,6 +50,18 @@ _DEFAULTS: Options = {
     "baseline": BASELINE,
     "keep": [],
 }
+
+
+def compare(recipe: str | Path | None = None, /, **settings: object) -> Options:
+    """Train objectives beside continued MLE, from one warm-up and at equal steps.
+
+    It takes the settings of `train`, and its own under `compare`. The figures that it returns, with their `table`,
+    are also written to `output_dir`.
+    """
+    comparison = Comparison(with_recipe(recipe, settings))
+    with quiet_transformers():
+        figures = comparison.run()
+    return {**figures, "table": write_report(comparison.folder, figures)}
 
 
 def _recipe(branch: Options) -> Recipe:

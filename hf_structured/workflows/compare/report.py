@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from statistics import fmean, stdev
 
+from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from ...hub.cards import plain
@@ -31,8 +32,6 @@ def _table(figures: Options) -> str:
 
 
 def _plot(figures: Options, path: Path) -> None:
-    from matplotlib.figure import Figure
-
     branches = figures["branches"]
     baseline = fmean(branches[figures["baseline"]]["scores"])
     figure = Figure(figsize=(7, 1.3 + 0.3 * len(branches)), layout="constrained")

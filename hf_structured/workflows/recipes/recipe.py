@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ...formats.corpus import Corpus
 from ...formats.splits import Sources, hold_out
-from ...hub.cards import CardDetails
+from ...hub.cards import CardDetails, listed
 from ...messages import check_known
 from ...models.head import Head, Options
 from ...models.locating import HUB_OPTIONS
@@ -118,9 +118,7 @@ class Recipe:
     def check_inputs(self, folder: Path) -> None:
         """Refuse a run in `folder` that would write over what it reads."""
         options, sources = self.training_options, self.sources
-        named = [value for key, value in vars(sources).items() if key.endswith("_file") and value]
-        names = [name for some in named for name in (some if isinstance(some, list) else [some])]
-        for name in names:
+        for name in (name for key, value in vars(sources).items() if key.endswith("_file") for name in listed(value)):
             refuse_to_lose(Path(sources.data_dir or "").expanduser() / Path(name).expanduser(), folder, False)
         overwrites = options.get("overwrite_output_dir", False)
         if overwrites or not options.get("resume_from_checkpoint"):  # a run may go on with its own checkpoint as model

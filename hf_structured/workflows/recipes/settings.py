@@ -3,8 +3,6 @@
 YAML's own guesses would make `5e-4` a string, and `eval_strategy: no` or the label `NO` a boolean.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import json
@@ -15,14 +13,12 @@ import typing
 from collections.abc import Hashable
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 import yaml
 
+from ...formats.corpus import Record
 from ...hub.privacy import redacted
-
-if TYPE_CHECKING:
-    from ...models.head import Options
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _PLAIN = (str, int, float, bool)
@@ -32,15 +28,6 @@ _ALIAS_ROOM = 100_000  # characters that a recipe's aliases may add
 MAX_DEPTH = 20
 
 SAVED_RECIPE = "training_recipe.yaml"  # in the folder of a model that `train` wrote; it is never pushed
-# For the trainings inside `compare` and `audit`.
-UNATTENDED = {
-    **dict.fromkeys(("save_strategy", "eval_strategy"), "no"),
-    **dict.fromkeys(("load_best_model_at_end", "push_to_hub", "eval_on_start"), False),
-    # The one evaluation has to return all its outputs, and leave the weights as they are.
-    **dict.fromkeys(("prediction_loss_only", "batch_eval_metrics", "bf16_full_eval", "fp16_full_eval"), False),
-    "eval_do_concat_batches": True,
-    "early_stopping_patience": None,
-}
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -96,7 +83,7 @@ def _located(value: object, folder: Path) -> object:
     return value
 
 
-def with_recipe(recipe: str | Path | None, settings: Options) -> Options:
+def with_recipe(recipe: str | Path | None, settings: Record) -> Record:
     """The settings of a YAML recipe, with the given ones in place of its own."""
     if recipe is None:
         return settings
@@ -107,7 +94,7 @@ def with_recipe(recipe: str | Path | None, settings: Options) -> Options:
     return {key: _located(value, path.parent) for key, value in written.items()} | settings
 
 
-def save_recipe(settings: Options, folder: Path) -> None:
+def save_recipe(settings: Record, folder: Path) -> None:
     """Without secrets, and without what Python code gave as an object. An absolute path is saved as from `folder`."""
 
     def plain(value: object) -> object:

@@ -1,36 +1,24 @@
 """`hf_structured.render`, and the page of `evaluate --report`: one file that loads nothing."""
 
-from __future__ import annotations
-
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+import jinja2
 
 from ...formats.text.words import checked_text
 from ...tasks.analysis.errors.base import Analysis
 from ...tasks.counts import Scores, figures
 
-if TYPE_CHECKING:
-    from jinja2 import Template
-
 MATRIX_LABELS = 25  # the matrix shows those with the most errors
 
-
-@cache
-def template(name: str) -> Template:
-    import jinja2  # an export predicts without it
-
-    loader = jinja2.PackageLoader(__package__, "html")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters["percent"] = lambda share: f"{100 * share:.1f}"
-    environment.filters["count"] = "{:,}".format
-    return environment.get_template(name)
+_TEMPLATES = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+_TEMPLATES.loader = jinja2.PackageLoader(__package__, "html")
+_TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+_TEMPLATES.filters["percent"] = lambda share: f"{100 * share:.1f}"
+_TEMPLATES.filters["count"] = "{:,}".format
 
 
 class Html(str):
@@ -68,7 +56,7 @@ def render(text: str, entities: Iterable[Mapping[str, Any]]) -> Html:
             opened.append(waiting.pop())
         pieces += [("open", mark) for mark in opened[first:]]
         done = edge
-    return Html(template("entities.html").render(pieces=pieces))
+    return Html(_TEMPLATES.get_template("entities.html").render(pieces=pieces))
 
 
 def _mark(entity: Mapping[str, Any], length: int) -> _Mark:
@@ -84,7 +72,7 @@ def _mark(entity: Mapping[str, Any], length: int) -> _Mark:
 
 def report_page(model: str, file: str, scores: Scores, analysis: Analysis) -> str:
     counts = analysis.counts
-    return template("report.html").render(
+    return _TEMPLATES.get_template("report.html").render(
         model=model,
         file=file,
         rows=scores["rows"],
