@@ -130,7 +130,7 @@ def test_a_bad_value_or_direction_is_refused(tmp_path):
     trainer, _ = searcher(tmp_path, settings=BASE | {"metric_for_best_model": "f1"})
     with pytest.raises(ValueError, match="should maximize f1"):
         search(trainer, [{}], direction="minimize")
-    with pytest.raises(ValueError, match="mle_weight must be between"):
+    with pytest.raises(ValueError, match="mle_weight must be a share between"):
         search(trainer, [{"mle_weight": 2}])
 
 
