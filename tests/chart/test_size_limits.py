@@ -50,6 +50,18 @@ def test_a_batch_of_large_charts_is_refused_with_the_size_that_fits(words, width
     trainer(most)
 
 
+def test_a_taggers_batch_with_too_many_transitions_is_refused_with_the_size_that_fits(tmp_path):
+    model, rows = tiny.tagger(labels=[f"T{number}" for number in range(3000)]), [{"tokens": ["a"], "tags": ["T1"]}] * 32
+
+    def trainer(size):
+        args = tiny.arguments(tmp_path, per_device_train_batch_size=size)
+        return hs.StructuredTrainer(model, args, train_dataset=rows, processing_class=tiny.tokenizer())
+
+    with pytest.raises(ValueError, match=r"A batch of 32 rows with 3,000 tags .* to 15 or less"):
+        trainer(32)
+    trainer(15)
+
+
 def test_a_text_with_too_large_a_chart_is_refused():
     pipe = hs.pipeline("span-classification", tiny.span_model(labels=LABELS, max_width=16), tiny.tokenizer())
     with pytest.raises(ValueError, match=r"Input 1: The text has 20,000 words.*Split it, or lower max_width"):

@@ -140,3 +140,13 @@ def test_mistakes_are_named_before_the_tracing(tagger, tmp_path, monkeypatch, ca
     monkeypatch.setattr(messages, "find_spec", lambda name: None)
     assert "pip install onnx onnxscript onnxruntime" in mistake_of(capsys, "export", source, new)
     assert not new.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["bart", "gpt2"])
+def test_a_classifier_that_looks_for_its_last_token(kind, tmp_path):
+    model, task, texts = tiny.classifier(kind, window=16), "text-classification", ["a b c d " * 20, "bob"]
+    model.save_pretrained(tmp_path / "model")
+    tiny.tokenizer(opening=True).save_pretrained(tmp_path / "model")
+    hs.export(tmp_path / "model", tmp_path / "export")
+    assert hs.pipeline(task, tmp_path / "export")(texts) == approximately(hs.pipeline(task, tmp_path / "model")(texts))

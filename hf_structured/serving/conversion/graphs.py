@@ -17,6 +17,7 @@ import onnx_ir as ir
 import torch
 from onnx import TensorProto, external_data_helper, helper, numpy_helper
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from ... import __version__
 from ...models.head import Head
@@ -70,9 +71,9 @@ def traced(model: Head, network: Network) -> ir.Model:
     assert program is not None
     assert program.exported_program is not None
     # A branch on the length in the model's Python leaves a bound, and only its first side in the graph.
-    program.model.meta[LONGEST] = min(
-        float(sizes.upper) for sizes in program.exported_program.range_constraints.values()
-    )
+    # An unbacked symbol is a value that the model computes, and its bound says nothing of the length.
+    bounds = program.exported_program.range_constraints
+    program.model.meta[LONGEST] = min(float(bounds[size].upper) for size in bounds if not free_unbacked_symbols(size))
     return program.model
 
 

@@ -21,7 +21,7 @@ from ..collator import ANSWERS
 from ..words.collator import WORD_COLUMNS, Guess, WordCollator
 from ..words.open_types import ANNOTATED
 from ..words.task import whole_gold
-from .grammar import MAX_SCORES, MAX_WIDTH, ON_ACCELERATOR, Fit, Grammar, report_losses
+from .grammar import MAX_SCORES, MAX_WIDTH, Fit, Grammar, report_losses
 from .head import SpanHead
 from .span_metrics import gold_of
 
@@ -58,7 +58,6 @@ class SpanCollator(WordCollator):
     def __init__(self, model: SpanHead, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
         self.grammar = model.grammar
-        self.most_scores = MAX_SCORES * (1 if model.device.type == "cpu" else ON_ACCELERATOR)
 
     def training_rows(self, row: Row) -> list[Row]:
         row, *finer = [row] if row.get(OPEN) is not None else super().training_rows(row)
@@ -111,13 +110,8 @@ class SpanCollator(WordCollator):
 
     def _check_batch(self, words: int) -> None:
         """A batch is padded to its longest row."""
-        if self.batch_size > (most := self.most_scores // max(self.grammar.size(words), 1)):
-            raise ValueError(
-                f"A batch of {self.batch_size} rows like this one, of {words:,} words with "
-                f"{len(self.grammar.labels):,} labels, passes the limit of {self.most_scores:,} span scores. Lower "
-                f"max_width, split the text, or set per_device_train_batch_size and per_device_eval_batch_size to "
-                f"{most} or less; gradient_accumulation_steps makes up for that."
-            )
+        rows = f"like this one, of {words:,} words with {len(self.grammar.labels):,} labels,"
+        self.check_batch(self.grammar.size(words), MAX_SCORES, rows, "span scores", "Lower max_width, split the text")
 
     def _inspect(self, row: Row) -> tuple[Fit, str | None, bool]:
         """What the chart holds of the row's gold, where the row stands in its file, and whether it is partial."""

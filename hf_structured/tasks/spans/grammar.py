@@ -23,7 +23,6 @@ MAX_WIDTH = 256  # words of a sentence, unless max_width is less
 MAX_CELLS = 2_000_000  # a text's words times the width
 MAX_LABELS = 2048  # each span takes a step through labels² rules
 MAX_SCORES = 64_000_000  # a text's words times the width times the labels; and those of a whole batch
-ON_ACCELERATOR = 8  # a training batch may hold this many times as much there
 
 Chain = tuple[str, ...]
 """The types on one extent, outermost first. It is one label of the chart."""

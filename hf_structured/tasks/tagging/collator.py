@@ -25,6 +25,7 @@ from .tag_ids import TagEncoder, check_tags
 
 logger = logging.getLogger(__name__)
 
+MAX_TRANSITIONS = 135_000_000  # a batch's rows times the square of the tags: 8 rows with the most tags
 TEACHER_LOGITS = "teacher_logits"  # a row's `[words, tags]` logits that training stays near
 
 
@@ -106,6 +107,8 @@ class TaggingCollator(WordCollator):
         return False, self.tags([label for label in labels if label != PAD])[1]
 
     def survey(self, rows: Iterable[Row]) -> Traits:
+        tags = self.traits.size  # the kernels count each row's transitions apart
+        self.check_batch(tags**2, MAX_TRANSITIONS, f"with {tags:,} tags", "transitions", "Merge rare types")
         found = dict(self._numbered(rows, self._inspect))
         if broken := [number for number, (_, repaired) in found.items() if repaired]:
             logger.warning(

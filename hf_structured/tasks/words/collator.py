@@ -25,6 +25,7 @@ from .open_types import ANNOTATED
 from .task import report_missed, whole_gold
 
 WORD_COLUMNS = (ANNOTATED, DOCUMENT, BEFORE, AFTER, UNSPLIT, SPLIT_BY, MISSED)
+ON_ACCELERATOR = 8  # a training batch may hold this many times as much there
 SURE = 0.9  # how probable the model must find its own label, given the annotation
 
 T = TypeVar("T")
@@ -45,6 +46,7 @@ class WordCollator(Collator):
     def __init__(self, model: Head, tokenizer: PreTrainedTokenizerBase | None) -> None:
         super().__init__(model, tokenizer)
         self.gold_key = task_of(model).gold_key
+        self.room = 1 if model.device.type == "cpu" else ON_ACCELERATOR
         self.word_position = model.options["word_position"]
         self.word_splitting = model.options["word_splitting"]
         self.context_words = model.options["context_words"]
@@ -60,6 +62,15 @@ class WordCollator(Collator):
     @cached_property
     def words(self) -> WordEncoder:
         return WordEncoder(self.tokenizer, self.word_position)
+
+    def check_batch(self, per_row: int, limit: int, rows: str, unit: str, advice: str) -> None:
+        """Refuse a batch that would hold too many scores, with the size that fits."""
+        if self.batch_size > (most := self.room * limit // max(per_row, 1)):
+            raise ValueError(
+                f"A batch of {self.batch_size} rows {rows} passes the limit of {self.room * limit:,} {unit}. {advice}, "
+                f"or set per_device_train_batch_size and per_device_eval_batch_size to {most} or less; "
+                "gradient_accumulation_steps makes up for that."
+            )
 
     def in_own_words(self, row: Row) -> Row:
         is_raw = row.get(UNSPLIT) is not None and self.is_text(row)
