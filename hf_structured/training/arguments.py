@@ -136,7 +136,17 @@ class StructuredTrainingArguments(CompatibleArguments):
                 "DeepSpeed is not supported: ZeRO-3 hangs when ranks search for different lengths, and every stage "
                 "keeps the CRF in half precision. Use FSDP2."
             )
-        self._check_optimization()
+        for name in ("crf_learning_rate", "structured_learning_rate", "structured_warmup_steps"):
+            if (value := getattr(self, name)) is not None and not value >= 0:
+                raise ValueError(f"{name} must be 0 or more, not {value}")
+        if self.structured_learning_rate is not None and not self.learning_rate > 0:
+            raise ValueError("structured_learning_rate rescales learning_rate, which must be above 0")
+        if self.structured_lr_scheduler_type not in (None, *SchedulerType):
+            known = [kind.value for kind in SchedulerType]
+            raise unknown("structured_lr_scheduler_type", self.structured_lr_scheduler_type, known)
+        for name in ("average_weights", "reset_optimizer_at_switch"):
+            if getattr(self, name) and "schedule_free" in str(self.optim).lower():
+                raise ValueError(f"A schedule-free optimizer averages the weights itself, in its state. Unset {name}.")
         if self.early_stopping_patience is not None:
             check_count("early_stopping_patience", self.early_stopping_patience)
 
@@ -156,16 +166,3 @@ class StructuredTrainingArguments(CompatibleArguments):
             self.ddp_find_unused_parameters = True  # some objectives leave out parts of the CRF
         if self.accelerator_config.dispatch_batches is None:
             self.accelerator_config.dispatch_batches = False  # dispatching cannot join batches of unequal lengths
-
-    def _check_optimization(self) -> None:
-        for name in ("crf_learning_rate", "structured_learning_rate", "structured_warmup_steps"):
-            if (value := getattr(self, name)) is not None and not value >= 0:
-                raise ValueError(f"{name} must be 0 or more, not {value}")
-        if self.structured_learning_rate is not None and not self.learning_rate > 0:
-            raise ValueError("structured_learning_rate rescales learning_rate, which must be above 0")
-        if self.structured_lr_scheduler_type not in (None, *SchedulerType):
-            known = [kind.value for kind in SchedulerType]
-            raise unknown("structured_lr_scheduler_type", self.structured_lr_scheduler_type, known)
-        for name in ("average_weights", "reset_optimizer_at_switch"):
-            if getattr(self, name) and "schedule_free" in str(self.optim).lower():
-                raise ValueError(f"A schedule-free optimizer averages the weights itself, in its state. Unset {name}.")

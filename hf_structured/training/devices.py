@@ -90,12 +90,14 @@ class Devices(TrainerPart):
             if args.ddp_static_graph:
                 raise ValueError("ddp_static_graph cannot hold: the graph changes at the switch. Leave it unset.")
 
-    def _possible(self) -> dict[str, bool]:
-        args, precision = self.args, self.trainer.accelerator.mixed_precision
+    def choose_speedups(self) -> Speedups:
+        """Of those that are possible: as the user says, or else as the resumed run had them, or else if they gain."""
+        args, plan = self.args, self.trainer.output.saved_plan
+        precision = self.trainer.accelerator.mixed_precision
         is_whole = not self.trainer.is_fsdp_enabled and not is_sharded(self.trainer.model)
         is_plain_cpu = args.device.type == "cpu" and not args.torch_compile
         can_autocast = precision == "no" and is_whole and self.trainer.head.dtype == torch.float32
-        return {
+        possible = {
             "bf16": precision == "bf16" or can_autocast,
             "group_by_length": True,
             "fast_attention": is_plain_cpu,
@@ -104,10 +106,6 @@ class Devices(TrainerPart):
             # Sharding and reentrant checkpointing need a whole backward pass.
             "alternate_adversarial": bool(self.trainer.phases.adversarial_step) and is_whole and not args.is_reentrant,
         }
-
-    def choose_speedups(self) -> Speedups:
-        """Of those that are possible: as the user says, or else as the resumed run had them, or else if they gain."""
-        args, plan = self.args, self.trainer.output.saved_plan
         gains = getattr(self.trainer.head.config.get_text_config(), "hidden_size", _NARROWEST) >= _NARROWEST
         wanted = dict.fromkeys(vars(Speedups()), gains)
         wanted["bf16"] = gains and has_bf16(args.device) and args.tf32 is None
@@ -117,10 +115,10 @@ class Devices(TrainerPart):
         if not plan.get("adversarial_step"):  # a warm-up without one says nothing of a branch that adds it
             wanted["alternate_adversarial"] = gains
         wanted |= {name: getattr(args, name) for name in wanted if getattr(args, name, None) is not None}
-        wanted["bf16"] |= self.trainer.accelerator.mixed_precision == "bf16"
+        wanted["bf16"] |= precision == "bf16"
         if args.train_sampling_strategy is not None:
             wanted["group_by_length"] = args.train_sampling_strategy == "group_by_length"
-        return Speedups(**{name: is_possible and wanted[name] for name, is_possible in self._possible().items()})
+        return Speedups(**{name: is_possible and wanted[name] for name, is_possible in possible.items()})
 
     def on_train_begin(self, *_: object, **__: object) -> None:
         """What has to wait until the model is wrapped and a checkpoint is loaded."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TextIO
 
-from ..formats.corpus import Corpus
+from ..formats.corpus import Corpus, Row
 from ..formats.registry import FORMATS
 from ..formats.schemes import Span
 from ..tasks.analysis.errors.suspects import Dispute, Habits
@@ -87,14 +87,21 @@ def ranked(corpus: Corpus, gold: list[list[Span]], disputed: list[list[Dispute]]
                 **({"file": corpus.files[index]} if corpus.files else {}),
                 "line": corpus.lines[index],
                 **{name: value for name, value in corpus.fields[index].items() if name == "id"},
-                "given": [_shown(words, span) for place in listed for span in place.given],
-                "suggested": [_shown(words, span) for place in listed for span in place.suggested],
+                "given": [_shown(row, span) for place in listed for span in place.given],
+                "suggested": [_shown(row, span) for place in listed for span in place.suggested],
                 "score": score,
-                "text": " ".join(words[max(first - CONTEXT_WORDS, 0) : last + CONTEXT_WORDS]),
+                "text": _text(row, max(first - CONTEXT_WORDS, 0), last + CONTEXT_WORDS),
             }
         )
     return sorted(records, key=lambda record: -record["score"])
 
 
-def _shown(words: list[str], span: Span) -> Record:
-    return {"text": " ".join(words[span.start : span.end]), **span._asdict()}
+def _text(row: Row, start: int, end: int) -> str:
+    """These words as the file has them, so that the user can find them there."""
+    if offsets := row.get("offsets", [])[start:end]:
+        return row["text"][offsets[0][0] : offsets[-1][1]]
+    return " ".join(row["tokens"][start:end])
+
+
+def _shown(row: Row, span: Span) -> Record:
+    return {"text": _text(row, span.start, span.end), **span._asdict()}

@@ -63,6 +63,7 @@ class Component:
         return next(self.pipe([doc]))
 
     def pipe(self, docs: Iterable[Doc], batch_size: int = DOCS_AT_ONCE) -> Iterator[Doc]:
+        from ..formats.text.word_breaks import splitting_of
         from ..formats.text.words import Words, checked_text
 
         docs = iter(docs)
@@ -70,7 +71,10 @@ class Component:
             scheme, pipe = self._load()
             places = ([(token.idx, token.idx + len(token)) for token in doc if not token.is_space] for doc in some)
             texts = [Words(checked_text(doc.text), offsets) for doc, offsets in zip(some, places, strict=True)]
-            for doc, found in zip(some, pipe(texts, is_split_into_words=True), strict=True):
+            # A model that reads words in pieces, such as syllables, cuts the text itself: it knows no whole token.
+            cuts = getattr(splitting_of(pipe.model.options.get("word_splitting")), "inner", False)
+            results = pipe([doc.text for doc in some]) if cuts else pipe(texts, is_split_into_words=True)
+            for doc, found in zip(some, results, strict=True):
                 self._annotate(doc, found, scheme)
                 yield doc
 
@@ -78,7 +82,7 @@ class Component:
         _add_scores()
         is_tree = isinstance(found, dict)
         entities = found["entities"] if is_tree else found
-        spans = [doc.char_span(entity["start"], entity["end"], entity["entity_group"]) for entity in entities]
+        spans = [doc.char_span(e["start"], e["end"], e["entity_group"], alignment_mode="expand") for e in entities]
         scores = [entity["score"] for entity in entities]
         if scheme == "plain":
             for span, score in zip(spans, scores, strict=True):

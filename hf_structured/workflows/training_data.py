@@ -3,7 +3,6 @@
 import os
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..formats.corpus import Corpus, Record
 from ..formats.io.files import is_url
@@ -11,15 +10,10 @@ from ..formats.splits import Sources
 from ..tasks.analysis.trained_rows import TRAINED_ON, RowFilter, has_trained_on, row_filter
 from .recipes.settings import SAVED_RECIPE, with_recipe
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedConfig
-
 PLACES = {field.name for field in fields(Sources)} | {"output_dir", "resume_from_checkpoint"}  # of one run's files
 
 
-def check_held_out(
-    model: str | Path, config: "PreTrainedConfig", corpus: Corpus, file: Path, advice: str
-) -> list[RowFilter]:
+def check_held_out(model: str | Path, config: object, corpus: Corpus, file: Path, advice: str) -> list[RowFilter]:
     """Refuse rows that the model has trained on. Returns the filters that it went by."""
     filters = (getattr(config, "structured", None) or {}).get(TRAINED_ON) or _filters_by_recipe(model)
     if has_trained_on(filters, _texts(corpus)):

@@ -39,6 +39,13 @@ def test_each_slip_is_listed_with_its_line_and_its_repair(tagger, tmp_path, caps
     assert hs.audit(tagger, column_file(tmp_path / "clean.conll", *RIGHT)) == []
 
 
+def test_raw_text_is_shown_as_the_file_has_it(tagger, tmp_path):
+    file = tmp_path / "gold.jsonl"
+    file.write_text(json.dumps({"text": "a, ann (rome).", "entities": [{"start": 8, "end": 12, "label": "LOC"}]}))
+    (record,) = hs.audit(tagger, file)
+    assert record["text"] == "a, ann (rome)."
+
+
 def test_plain_tags(tmp_path):
     folder = lookup.saved(lookup.tagger(["DET", "NOUN"], {"ann": "NOUN"}), tmp_path / "model")
     (record,) = hs.audit(folder, column_file(tmp_path / "gold.conll", "a/DET ann/NOUN", "b/VERB ann/DET"))

@@ -52,6 +52,15 @@ def test_a_doc_is_cut_into_sentences_as_its_text_would_be(tmp_path):
     assert found != [entity["score"] for entity in pipe(text, split_sentences=False)]
 
 
+def test_a_model_that_reads_characters_cuts_the_text_itself(tmp_path):
+    folder, text = lookup.saved(randomised(word_splitting="characters"), tmp_path), "ab c da b cc a"
+    doc = pipeline_with(folder)(text)
+    entities = hs.pipeline("ner", folder)(text)
+    wanted = [doc.char_span(e["start"], e["end"], e["entity_group"], alignment_mode="expand") for e in entities]
+    assert wanted and list(doc.ents) == spacy.util.filter_spans(wanted)
+    assert {span._.score for span in doc.ents} <= {entity["score"] for entity in entities}
+
+
 def test_pipe_reads_many_docs_at_once(tagger, monkeypatch):
     nlp = pipeline_with(tagger[1])
     alone, model, sizes = (

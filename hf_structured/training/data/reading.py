@@ -47,7 +47,7 @@ class Reading(TrainerPart):
         trainer = self.trainer
         head, tokenizer, rows = trainer.head, trainer.text_tokenizer, trainer.train_dataset
         # A stopped run goes on as it began; these options are from format 3.
-        if (stopped := checkpoint_for(vars(self.args))) and run_folder.is_whole(stopped):
+        if (stopped := checkpoint_for(self.args.__dict__)) and run_folder.is_whole(stopped):
             saved = run_folder.config_of(stopped).get("structured") or {}
             if head.options.get("add_characters"):
                 head.options["add_characters"] = saved.get("add_characters", False)

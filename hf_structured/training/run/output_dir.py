@@ -176,7 +176,7 @@ class OutputDir(TrainerPart):
 
     def record(self) -> Options:
         """What a checkpoint says of its run."""
-        arguments = redacted(kept_arguments(vars(self.args)))
+        arguments = redacted(kept_arguments(self.args.__dict__))
         return self._settings() | {
             "inputs": self.inputs,
             "arguments": arguments,
