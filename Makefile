@@ -13,7 +13,7 @@ $(VENV)/installed: pyproject.toml constraints.txt
 	touch $@
 
 demo: $(VENV)/installed
-	$(BIN)/python -m hf_structured.demo
+	$(BIN)/python recipes/demo.py
 
 test: $(VENV)/installed
 	$(PYTEST) -n 2 -m 'not slow'
@@ -28,7 +28,7 @@ lint: $(VENV)/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python -m benchmarks.chain --threads 1
-	$(if $(CORPORA),$(BIN)/python -m benchmarks.steps --corpora=$(CORPORA),@echo 'Whole steps need CORPORA=FOLDER.')
+	$(if $(CORPORA),$(BIN)/python -m benchmarks.training --corpora=$(CORPORA),@echo 'Whole runs need CORPORA=FOLDER.')
 
 # It installs nothing: PYTHON must have torch with CUDA, transformers, numba and pytest.
 gpu:

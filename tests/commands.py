@@ -38,7 +38,7 @@ def follow(page, recipe=None):
                 runpy.run_module(words[1], run_name="__main__")
             elif program == "echo":
                 written(Path(words[2]), words[0] + "\n")
-            else:
+            elif program != "head":  # which only shows a file
                 assert (program, main(words)) == ("hf-structured", 0), words
 
 

@@ -74,7 +74,7 @@ def outside(*folders):
 def test_only_the_tasks_know_their_names_and_their_heads():
     heads = [head for task in TASKS.values() for head in task.auto_class.heads]
     names = {*TASKS, *(head.head_name for head in heads), *(head.__name__ for head in heads)}
-    for path, node in outside("tasks", "demo"):
+    for path, node in outside("tasks"):
         assert not (isinstance(node, ast.Constant) and node.value in names), f"{path}:{node.lineno}"
         if isinstance(node, ast.Compare):  # nor a name that the list above lacks, such as that of a space
             sides = [ast.unparse(side) for side in (node.left, *node.comparators)]

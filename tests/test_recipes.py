@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from hf_structured.cli.flags import read_settings
 from hf_structured.cli.main import main
-from hf_structured.demo import __main__ as demo
+from recipes import demo
 from tests import tiny
 from tests.cli.workspace import QUICK, base_model, flags, write_columns, write_json_lines
 

@@ -1,1 +1,1 @@
-"""`python -m hf_structured.demo`: both heads, through the switch, on synthetic data."""
+"""The synthetic samples that the tutorial and `make demo` train on."""

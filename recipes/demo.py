@@ -5,9 +5,10 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cli.flags import read_settings
-from ..cli.main import main as command
-from .samples import write_samples
+import hf_structured as hs
+from hf_structured.cli.flags import read_settings
+from hf_structured.cli.main import main as command
+from hf_structured.demo.samples import write_samples
 
 
 class Demo(NamedTuple):
@@ -54,15 +55,13 @@ def _shown(item: dict[str, str]) -> str:
 
 
 def report(demo: Demo, folder: Path) -> list[str]:
-    from .. import pipeline
-
     history = json.loads((folder / "model" / "trainer_state.json").read_text(encoding="utf-8"))["log_history"]
     at_switch, *_, at_end = (entry for entry in history if "eval_loss" in entry)
     lines = ["", f"{demo.model}, on synthetic {folder.name}"]
     for title, entry in (("before the switch (likelihood)", at_switch), ("after the switch (hinge)", at_end)):
         scores = "  ".join(f"{name} {entry[f'eval_{name}']:.3f}" for name in demo.metrics)
         lines.append(f"  step {entry['step']:3}, {title:31} {scores}")
-    predict = pipeline(demo.task, model=str(folder / "model"))
+    predict = hs.pipeline(demo.task, model=str(folder / "model"))
     for text in demo.examples:
         found = [_shown(item) for item in predict(text)]
         lines.append(f"  {text}  ->  {', '.join(found)}")
@@ -70,7 +69,7 @@ def report(demo: Demo, folder: Path) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m hf_structured.demo", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--output_dir", type=Path, default=Path("runs/demo"))
     arguments, extra_flags = parser.parse_known_args()
     write_samples(arguments.output_dir)
