@@ -90,7 +90,7 @@ class Training:
         if head.new_modules:
             lines["model"] += f"; new layers: {first_few(list(head.new_modules), 4)}"
         batch_size = trainer.get_total_train_batch_size(args)
-        lines["steps"] = f"{steps:,} of {batch_size} rows, at a rate of {args.learning_rate:g}"
+        lines["steps"] = f"{steps:,} of {batch_size} rows, at a learning rate of {args.learning_rate:g}"
         if speedups := [speedup for speedup, is_on in vars(trainer.speedups).items() if is_on]:
             lines["speed-ups"] = ", ".join(speedups)
         record = trainer.phases.record(steps)

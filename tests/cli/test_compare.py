@@ -120,6 +120,7 @@ def test_a_kept_model_has_the_reported_score_and_any_branch_can_be_the_baseline(
     assert "against hinge" in (tmp_path / "out" / "comparison.md").read_text()
     (model,) = (tmp_path / "out" / "models").iterdir()
     assert f"Kept: {model}" in capsys.readouterr().out
+    assert branches["hinge"]["models"] == [model.name]  # the file may be shared, and has no absolute path
     assert main(["evaluate", str(model), str(settings["validation_file"]), "--json"]) == 0
     score = json.loads(capsys.readouterr().out)["f1"]
     assert 0 < score == pytest.approx(branches["hinge"]["scores"][0] / 100)

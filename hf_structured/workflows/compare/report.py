@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from ...hub.cards import plain
 from ...hub.plots import save_figure
+from ...hub.privacy import redacted
 from ...models.head import Options
 
 
@@ -51,7 +52,7 @@ def _plot(figures: Options, path: Path) -> None:
 def write_report(folder: Path, figures: Options) -> str:
     """Write comparison.json, .md and .png, and return the table."""
     table = _table(figures)
-    (folder / "comparison.json").write_text(json.dumps(figures, indent=2), encoding="utf-8")
+    (folder / "comparison.json").write_text(json.dumps(redacted(figures), indent=2), encoding="utf-8")
     (folder / "comparison.md").write_text(table + "\n", encoding="utf-8")
     _plot(figures, folder / "comparison.png")
     return table
