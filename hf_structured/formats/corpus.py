@@ -121,12 +121,10 @@ def _column(values: list[object] | tuple[bytes, ...]) -> "pyarrow.Array | pyarro
 
     if isinstance(values, tuple):
         return pyarrow.chunked_array([split_pattern(marshal.loads(batch), _SEAM) for batch in values])
-    try:
+    with suppress(pyarrow.ArrowException, OverflowError):
         column = pyarrow.array(values)
         if "struct<>" not in str(column.type):
             return column
-    except (pyarrow.ArrowException, OverflowError):
-        pass
     return pyarrow.array([v if v is None or isinstance(v, str) else as_json(v) for v in values])
 
 

@@ -85,20 +85,15 @@ def listed(paths: Paths, encoding: str = "utf-8") -> list[File]:
     """The files that names, patterns, folders and archives stand for, each once."""
     found: dict[str | Path, File] = {}
     for path in matching(paths):
-        named = File(path, encoding)
-        for file in _contents(named) if named.holds_files else [named]:
+        files = [named := File(path, encoding)]
+        if named.holds_files:
+            members = named.members()
+            claimed = (kind.in_folder(named, members) for kind in FORMATS.values() if kind.in_folder)
+            if not (files := next(filter(None, claimed), []) or [file for file in members if file.size]):
+                raise ValueError(f"{named.name} holds no files to read.")
+        for file in files:
             found.setdefault(file.name if file.archive else file.path.resolve(), file)
     return list(found.values())
-
-
-def _contents(folder: File) -> list[File]:
-    members = folder.members()
-    for kind in FORMATS.values():
-        if kind.in_folder and (files := kind.in_folder(folder, members)):
-            return files
-    if not (files := [file for file in members if file.size]):
-        raise ValueError(f"{folder.name} holds no files to read.")
-    return files
 
 
 def read_paths(paths: Paths) -> list[Path]:
@@ -163,7 +158,8 @@ def _converted(
         sample, tables = first, chain([first], tables)
 
     if tool is None and kind.generic and sample.has_header:
-        tool = _tool_of(sample, wanted)
+        shown = sample.records or [sample.record(index) for index in range(min(len(sample), 10))]
+        tool = next((one for one in FORMATS.values() if one.fits and any(one.fits(row, wanted) for row in shown)), None)
     if tool and tool.convert:
         records = ((table.lines[index], table.record(index)) for table, index in each_row(tables))
         rows = record_tables(name, tool.convert(records, sample, wanted), sample.unit, sample.class_names)
@@ -171,11 +167,6 @@ def _converted(
 
     sample.format = wanted.formats[name] = (tool or kind).name
     return sample, _named(tables, sample.format, wanted)
-
-
-def _tool_of(sample: Table, wanted: Wanted) -> Format | None:
-    records = sample.records or [sample.record(index) for index in range(min(len(sample), 10))]
-    return next((tool for tool in FORMATS.values() if tool.fits and any(tool.fits(r, wanted) for r in records)), None)
 
 
 def _named(tables: Iterator[Table], format: str, wanted: Wanted) -> Iterator[Table]:

@@ -15,13 +15,8 @@ _PREFIXES = {"IO": "IIII", "IOB2": "BIIB", "IOB1": "IIII", "IOBES": "BIES", "BIL
 _ALPHABET = {scheme: set(prefixes) for scheme, prefixes in _PREFIXES.items()} | {"IOB1": {"B", "I"}}
 _CLOSED = ("IOBES", "BILOU", "BMES")  # these mark a span's end as well as its start
 SCHEMES = ("IOB1", "IOB2", "IOBES", "BILOU", "BMES", "IO", "plain")
-_ALIASES = {scheme.upper(): scheme for scheme in SCHEMES} | {
-    "BIO": "IOB2",
-    "BIOES": "IOBES",
-    "BIOUL": "BILOU",
-    "BILUO": "BILOU",
-    "BMEOS": "BMES",
-}
+_ALIASES = {"BIO": "IOB2", "BIOES": "IOBES", "BIOUL": "BILOU", "BILUO": "BILOU", "BMEOS": "BMES"}
+_SPELLINGS = {scheme.upper(): scheme for scheme in SCHEMES} | _ALIASES
 
 UNKNOWN, EITHER = "?", "|"  # of partial labels
 CHART = "chart"  # no scheme of tags: each position is a span of a chart, and its label names the types there
@@ -88,8 +83,7 @@ def as_io(tag: str) -> str:
 
 def scheme_name(scheme: str) -> str:
     """The standard spelling of a scheme given in any case or by an alias."""
-    name = _ALIASES.get(str(scheme).upper())
-    if name is None:
+    if (name := _SPELLINGS.get(str(scheme).upper())) is None:
         raise ValueError(f"Unknown scheme {scheme!r}. Choose from {', '.join(SCHEMES)}.")
     return name
 
@@ -141,9 +135,7 @@ def _check_scheme(scheme: str, labels: list[str], prefixes: set[str], foreign: l
 
 def _needs_predecessor(prefix: str, scheme: str) -> bool:
     """Whether the prefix is legal only right after an open span of its own type."""
-    if scheme in ("IO", "IOB1"):
-        return prefix == "B"
-    return prefix in _CONTINUES
+    return prefix == "B" if scheme in ("IO", "IOB1") else prefix in _CONTINUES
 
 
 def _needs_successor(prefix: str, scheme: str) -> bool:

@@ -86,14 +86,8 @@ def _penn_record(root: _Node, tagged: bool) -> Record:
     return record | ({"pos": pos} if tagged else {})
 
 
-def _has_id(root: _Node) -> bool:
-    """The historical Penn corpora end a tree with its id: `( (IP-MAT …) (ID TEXT,1.1))`."""
-    last = root.children[-1] if len(root.children) > 1 else None
-    return root.label == ROOTS[0] and isinstance(last, _Node) and last.label == "ID"
-
-
 def _mark_empty(nodes: list[_Node]) -> None:
-    """Those corpora have no -NONE-: a trace or an empty word, as `*con*` and `0`, stands right under its phrase."""
+    """Historical corpora have no -NONE-: a trace or an empty word, as `*con*` and `0`, stands under its phrase."""
     for node in nodes:
         word = node.children[0] if len(node.children) == 1 else None
         is_empty = isinstance(word, str) and (word[0] == "*" or (word == "0" and not node.label.startswith("NUM")))
@@ -104,7 +98,9 @@ def _mark_empty(nodes: list[_Node]) -> None:
 def penn_records(lines: Iterable[tuple[int, str]], place: Callable[[int], Place]) -> Numbered:
     """Without function tags and empty elements. If every word has a bracket of its own, those are its `pos`."""
     trees = list(_trees(lines, place))
-    if is_historical := any(_has_id(nodes[0]) for _, nodes in trees):
+    # The historical Penn corpora end a tree with its id: `( (IP-MAT …) (ID TEXT,1.1))`.
+    ends = (root.children[-1] for _, (root, *_) in trees if root.label == ROOTS[0] and len(root.children) > 1)
+    if is_historical := any(isinstance(last, _Node) and last.label == "ID" for last in ends):
         for _, nodes in trees:
             _mark_empty(nodes)
     shared = [

@@ -50,7 +50,8 @@ class Lines:
         """The lines that hold words and the blank ones, with their numbers. `-DOCSTART-` is as good as blank."""
         lines, is_kept, numbers = list(lines), [True] * len(lines), range(first, first + len(lines))
         before, opens_sentence = -1, self.opens_sentence
-        for index in _marked_lines(lines):
+        has_marks = "#" in (block := "\n".join(lines)) or _DOCSTART in block  # most blocks need no search by line
+        for index in [at for at, line in enumerate(lines) if "#" in line or _DOCSTART in line] if has_marks else ():
             if index and (before != index - 1 or is_kept[before]):
                 opens_sentence = not lines[index - 1].strip()
             before, text = index, lines[index].strip()
@@ -100,14 +101,6 @@ class Lines:
         return table
 
 
-def _marked_lines(lines: list[str]) -> list[int]:
-    """The indices of those that may be a comment or start a document."""
-    text = "\n".join(lines)
-    if "#" not in text and _DOCSTART not in text:
-        return []
-    return [index for index, line in enumerate(lines) if "#" in line or _DOCSTART in line]
-
-
 def _retyped(cells: list[str]) -> list[str]:
     """A line of a TAB file that was typed with spaces instead."""
     parts = cells if cells[0].startswith("# ") else split_at_spaces(cells[0])
@@ -125,9 +118,8 @@ def read(file: File, wanted: Wanted) -> Iterator[Table]:
     def lined_up(cells: list[str], text: str) -> list[str]:
         """TABs may be repeated to line columns up, and a word may be a space."""
         filled = [cell for cell in cells if cell]
-        return (
-            ["", *filled] if len(filled) == width - 1 > 0 and text[0] in " \t" and is_span_tag(filled[-1]) else filled
-        )
+        lacks_word = len(filled) == width - 1 > 0 and text[0] in " \t" and is_span_tag(filled[-1])
+        return ["", *filled] if lacks_word else filled
 
     def even(grid: Grid, lines: list[str], first: int) -> Grid:
         if header:
@@ -211,14 +203,13 @@ def read_conllu(file: File, wanted: Wanted) -> Iterator[Table]:
     keys: dict[str, None] = {}
     blocks = (words(cutter.grid(lines, first)) for first, lines in file.blocks())
     for table in grids.grid_tables(file.name, blocks, wanted, _CONLLU_FIELDS):
-        misc = {
-            cell: dict(part.split("=", 1) for part in cell.split("|") if "=" in part) for cell in table.values("misc")
-        }
+        cells = table.values("misc")
+        misc = {cell: dict(part.split("=", 1) for part in cell.split("|") if "=" in part) for cell in cells}
         keys |= dict.fromkeys(key for parts in misc.values() for key in parts)
         # The key of the tags may first appear anywhere.
         for key in [*keys, *([asked[5:]] if _is_absent(asked, keys) else [])]:
             name = asked if plain_name(f"misc.{key}") == plain_name(asked) else f"misc.{key}"
-            table.cells[name] = [misc[cell].get(key) or "O" for cell in table.values("misc")]
+            table.cells[name] = [misc[cell].get(key) or "O" for cell in cells]
         table.columns = list(table.cells)
         yield cutter.noted(table)
     if _is_absent(asked, keys):

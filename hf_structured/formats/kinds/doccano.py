@@ -58,10 +58,6 @@ def _task(record: Record, has_relations: bool) -> Record:
 
 def write(records: Iterable[Record]) -> Iterator[str]:
     """A project with relations has a layout of its own, in every row. So the records wait on disk."""
-    has_relations = False
-
-    def note_relations(record: Record) -> None:
-        nonlocal has_relations
-        has_relations |= any("from_id" in relation for relation in input_list(record, "relations"))
-
-    return write_lines(_task(record, has_relations) for record in spooled(records, note_relations))
+    has_relations: set[bool] = set()
+    waiting = spooled(records, lambda one: has_relations.update("from_id" in r for r in input_list(one, "relations")))
+    return write_lines(_task(record, any(has_relations)) for record in waiting)

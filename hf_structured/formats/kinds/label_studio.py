@@ -55,9 +55,8 @@ def _version(row: Record) -> str:
             value = json.loads(value) if isinstance(value, str) and value.startswith("[") else value
         return sorted(json.dumps(item, sort_keys=True) for item in value) if isinstance(value, list) else value
 
-    return as_json(
-        sorted((key, ordered(value)) for key, value in row.items() if not is_blank(value) and ordered(value) != [])
-    )
+    cells = [(key, ordered(value)) for key, value in row.items() if not is_blank(value)]
+    return as_json(sorted(cell for cell in cells if cell[1] != []))
 
 
 def _task_rows(task: Record, place: Place, wanted: Wanted) -> Iterator[Record]:

@@ -14,6 +14,7 @@ from ..text.words import find_words, flat_spans, given_spans, in_words
 from ..trees import checked_spans
 from ..warnings import Place
 
+_ENTITY_KEYS = ("start", "end", "entity_group", "word")
 _STALE_TAGS = ("line", "tag_scores", "entities", "top_k", "checksum", "certainty")
 _STALE_SPANS = ("line", "entities", "tree", "top", "score", "top_k", "certainty", "checksum")
 
@@ -22,17 +23,14 @@ def _sum(items: object) -> str:
     return f"{zlib.crc32(repr(items).encode()):08x}"
 
 
-def _places(entities: list[object]) -> list[object]:
-    return [[*map(e.get, ("start", "end", "entity_group", "word"))] if isinstance(e, dict) else e for e in entities]
-
-
 def checksum(record: Record) -> str:
     """Of the tags or the spans, then of the entities, so that a reader can tell which were edited."""
     if "tags" in record:
         by_word = record["tags"]
     else:
         by_word = [sorted(span.items()) if isinstance(span, dict) else span for span in record["spans"]]
-    return f"{_sum([record['tokens'], by_word])}-{_sum(_places(record['entities']))}"
+    places = [[*map(e.get, _ENTITY_KEYS)] if isinstance(e, dict) else e for e in record["entities"]]
+    return f"{_sum([record['tokens'], by_word])}-{_sum(places)}"
 
 
 def _was_edited(record: Record) -> tuple[bool, bool]:
@@ -45,13 +43,11 @@ def _moved(entities: list[object], text: str, predicted: set[Span]) -> list[obje
     """Who moves an entity's end need not retype its `word`."""
     places = [(start, end) for _, start, end in predicted]
     words = [text[start:end] for start, end in places]
-    found = list(entities)
-    for index, entity in enumerate(entities):
-        if not isinstance(entity, dict):
-            continue
-        if entity.get("word") in words and (entity.get("start"), entity.get("end")) not in places:
-            found[index] = entity | {"word": None}
-    return found
+
+    def is_moved(entity: Record) -> bool:
+        return entity.get("word") in words and (entity.get("start"), entity.get("end")) not in places
+
+    return [entity | {"word": None} if isinstance(entity, dict) and is_moved(entity) else entity for entity in entities]
 
 
 def fits_tags(record: Record, wanted: Wanted) -> bool:
@@ -115,11 +111,10 @@ def _edited_spans(record: Record, where: Place) -> Record:
     text, (spans_edited, entities_edited) = record["text"], _was_edited(record)
     words = find_words(text, record["tokens"]) or []
     try:
-        predicted = {
-            Span(label, words[a][0], words[b - 1][1]) for label, a, b in checked_spans(record["spans"], len(words))
-        }
+        spans = checked_spans(record["spans"], len(words))
     except ValueError:
-        predicted = set()
+        spans = []
+    predicted = {Span(label, words[first][0], words[stop - 1][1]) for label, first, stop in spans}
     entities = _moved(record["entities"], text, predicted)
     if not entities_edited or predicted == set(given_spans(entities, text, where)):
         return {"offsets": "words"}

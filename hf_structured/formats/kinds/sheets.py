@@ -89,9 +89,8 @@ def read_csv(file: File, wanted: Wanted) -> Iterator[Table]:
 
 
 def read_tsv(file: File, wanted: Wanted) -> Iterator[Table]:
-    if _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head, count(1))):
-        return _tables(file, _csv_grids(file, "\t"), "\t", wanted)
-    return _tables(file, _tab_grids(file), "\t", wanted)
+    has_quotes = _is_ours(file.head[0].split("\t")) or _has_open_quote(tab_grid(file.head, count(1)))
+    return _tables(file, _csv_grids(file, "\t") if has_quotes else _tab_grids(file), "\t", wanted)
 
 
 def _tab_grids(file: File) -> Iterator[Grid]:
@@ -189,9 +188,8 @@ def read_xlsx(file: File, wanted: Wanted) -> Iterator[Table]:
     with _read_whole(file):
         sheets = load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
 
-    heads = {
-        sheet: [cells for _, cells in next(_sheet_grids(sheet, file), []) if cells][:HEADER_WITHIN] for sheet in sheets
-    }
+    grids = ((sheet, next(_sheet_grids(sheet, file), [])) for sheet in sheets)
+    heads = {sheet: [cells for _, cells in grid if cells][:HEADER_WITHIN] for sheet, grid in grids}
     filled = [sheet for sheet, rows in heads.items() if rows]
     known = [sheet for sheet in filled if _headers(heads[sheet], wanted)]
     if len(chosen := known or filled) > 1:

@@ -49,11 +49,8 @@ def read_documents(file: File, wanted: Wanted) -> Numbered:
 
     for row, doc in enumerate(packed.get_docs(Vocab()), 1):
         spans = doc.ents if chosen == "ents" else doc.spans.get(chosen, ())
-        record = {
-            "document": str(row),
-            "text": doc.text,
-            "tokens": [{"start": t.idx, "end": t.idx + len(t)} for t in doc],
-        }
+        tokens = [{"start": token.idx, "end": token.idx + len(token)} for token in doc]
+        record = {"document": str(row), "text": doc.text, "tokens": tokens}
         if wanted.answers:
             record[str(wanted.answer_column or "spans")] = [(s.start_char, s.end_char, s.label_) for s in spans]
             record["offsets"] = "characters"

@@ -9,7 +9,6 @@ from ..corpus import Record
 from ..io.files import File, past_limit
 from ..tables.table import Numbered
 from ..text.words import MAX_WORDS
-from ..warnings import Place
 from .doccano import from_utf16
 
 _WORD = re.compile(r"(\d+)-\d+(\.\d+)?\t(\d+)-(\d+)\t([^\t]*)\t?(.*)")
@@ -24,9 +23,8 @@ def _layer(file: File, wanted: Wanted) -> tuple[int, str]:
     asked = "NamedEntity.value" if wanted.answer_column is None else str(wanted.answer_column)
     found = [name for name in names if asked.lower() in (name.lower(), *name.lower().split("."))]
     if len(found := found or (names if wanted.answer_column is None else [])) != 1:
-        raise ValueError(
-            f"{file.name}: set tag_column to one of its span features: {', '.join(names) or 'it has none'}."
-        )
+        known = ", ".join(names) or "it has none"
+        raise ValueError(f"{file.name}: set tag_column to one of its span features: {known}.")
     return names.index(found[0]), found[0]
 
 
@@ -62,24 +60,16 @@ def _count_unread(rows: list[tuple[int, re.Match[str]]], layers: dict[int, str],
             wanted.warnings.unread(called, file.place(line))
 
 
-def _check_continued(place: Place, wanted: Wanted) -> None:
-    """Each sentence is a row, so a span that reaches over the end of one can only be read in parts."""
-    if wanted.gaps != "split":
-        raise ValueError(
-            f"{place}: a span goes on from an earlier sentence. Set gaps to split to make a span of each part."
-        )
-    wanted.warnings.add("{} sentence(s) go on with an earlier span, whose parts were read as separate spans", place)
-
-
 def read(file: File, wanted: Wanted) -> Numbered:
     column, feature = _layer(file, wanted) if wanted.answers else (0, "")
     others = _other_layers(file, column) if wanted.answers else {}
     earlier: set[object] = set()  # the numbers of the spans in the sentences before
     for _, group in groupby(_words(file), lambda item: item[1][1]):
         rows = list(islice(group, MAX_WORDS + 1))
+        place = file.place(rows[0][0])
         text, tokens, spans = "", list[Record](), dict[object, Record]()
         if len(rows) > MAX_WORDS:
-            raise past_limit(file.place(rows[0][0]), "the text", MAX_WORDS, "words")
+            raise past_limit(place, "the text", MAX_WORDS, "words")
         _count_unread(rows, others, file, wanted)
         word_start = word_end = 0  # in the file, which counts UTF-16 units
         for line, match in rows:
@@ -98,18 +88,22 @@ def read(file: File, wanted: Wanted) -> Numbered:
             for label, number in _VALUE.findall(cell) if wanted.answers and cell != "_" and start < end else ():
                 span = spans.setdefault(number or (line, label), {"start": start, "end": end, "label": label})
                 span["start"], span["end"] = min(span["start"], start), max(span["end"], end)
-        if not earlier.isdisjoint(spans):
-            _check_continued(file.place(rows[0][0]), wanted)
+        if not earlier.isdisjoint(spans):  # each sentence is a row, so such a span can only be read in parts
+            if wanted.gaps != "split":
+                advice = "Set gaps to split to make a span of each part."
+                raise ValueError(f"{place}: a span goes on from an earlier sentence. {advice}")
+            note = "{} sentence(s) go on with an earlier span, whose parts were read as separate spans"
+            wanted.warnings.add(note, place)
         earlier.update(number for number in spans if isinstance(number, str))
         if not feature.endswith(".") and any(span["label"] == "*" for span in spans.values()):
-            wanted.warnings.add("left out {} sentence(s) with a span that has no label", file.place(rows[0][0]))
+            wanted.warnings.add("left out {} sentence(s) with a span that has no label", place)
             continue
         for span in spans.values():
             span["label"] = feature[:-1] if feature.endswith(".") else _ESCAPED.sub(r"\1", span["label"])
         record: Record = {"document": file.stem, "text": text, "tokens": tokens}
         if wanted.answers:
             record |= {str(wanted.answer_column or "spans"): list(spans.values()), "offsets": "characters"}
-        yield rows[0][0], record
+        yield place.line, record
 
 
 def claims(file: File, wanted: Wanted) -> bool:

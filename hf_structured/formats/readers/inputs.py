@@ -88,12 +88,9 @@ def _token_rows(tables: Tables, reader: TaggedReader, wanted: Wanted) -> Iterato
     if texts is not None:
         return (_words_with_text(table, index, column, texts) for table, index in each_row(every))
     if holds_running_text(sample, column):
-        return (_running_text(table, index, column) for table, index in each_row(every))
+        rows = each_row(every)
+        return (({"text": _text(table, at, column)}, row_sentence(table, at, [], [], {column})) for table, at in rows)
     return (({}, sentence) for sentence in sentences_of((sample, every), column, None, reader, wanted.warnings))
-
-
-def _running_text(table: Table, index: int, column: str) -> tuple[Record, Sentence]:
-    return {"text": _text(table, index, column)}, row_sentence(table, index, [], [], {column})
 
 
 def _words_with_text(table: Table, index: int, column: str, texts: str) -> tuple[Record, Sentence]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..base import Wanted
-from ..corpus import Corpus, Row
+from ..corpus import Corpus
 from ..kinds import aligned
 from ..tables.column_names import CLASS_NAMES, CLASSIFIED_NAMES
 from ..tables.table import Column, Table, Tables, class_name, each_row, has_given_names, has_name, is_blank
@@ -38,7 +38,15 @@ class LabelledReader(Reader):
             texts, labels = self._columns(sample)
             for table, index in each_row(tables):
                 fields = table.fields(index, {texts, labels, "text_pair"})
-                corpus.append(_row(table, index, texts, labels), table.place(index), fields)
+                if isinstance(cell := table.values(labels)[index], list) and len(cell) == 1:  # doccano's one label
+                    table.values(labels)[index] = cell[0]
+                label = table.text(index, labels)
+                if labels in table.class_names:
+                    label = class_name(label, table.class_names[labels], table.place(index))
+                row = {"text": table.text(index, texts), "label": label}
+                if "text_pair" not in (texts, labels) and not is_blank(table.values("text_pair")[index]):
+                    row["text_pair"] = table.text(index, "text_pair")
+                corpus.append(row, table.place(index), fields)
 
         if all(re.fullmatch(r"-?\d+(\.0)?", row["label"]) for row in corpus.rows):
             for row in corpus.rows:
@@ -56,18 +64,6 @@ class LabelledReader(Reader):
         if texts == labels:
             raise ValueError(f"{table.name}: column {labels} cannot be both text_column and label_column.")
         return texts, labels
-
-
-def _row(table: Table, index: int, texts: str, labels: str) -> Row:
-    if isinstance(cell := table.values(labels)[index], list) and len(cell) == 1:  # as doccano writes one label
-        table.values(labels)[index] = cell[0]
-    label = table.text(index, labels)
-    if labels in table.class_names:
-        label = class_name(label, table.class_names[labels], table.place(index))
-    row = {"text": table.text(index, texts), "label": label}
-    if "text_pair" not in (texts, labels) and not is_blank(table.values("text_pair")[index]):
-        row["text_pair"] = table.text(index, "text_pair")
-    return row
 
 
 read_labelled = LabelledReader.as_function()

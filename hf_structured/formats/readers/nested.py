@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from ..base import Wanted
 from ..corpus import Corpus, Record, composed
-from ..io.files import File, Paths
+from ..io.files import Paths
 from ..kinds import aligned, brackets
 from ..registry import listed
 from ..schemes import Span, read_spans
@@ -163,7 +163,11 @@ class NestedReader(TaggedReader):
         if corpus.format == aligned.NAME and is_files(source):
             sizes = Counter(corpus.files).values() or [len(corpus.rows)]
             for file, rows in zip(listed(source, self.encoding), sizes, strict=True):
-                intents += _aligned_intents(file.beside(column), rows)
+                labels = file.beside(column)
+                intents += (lines := [text for _, text in labels.numbered() if text.strip()])
+                if len(lines) != rows:
+                    counts = f"{len(lines)} intents for {rows} rows"
+                    raise ValueError(f"{labels} has {counts}. Aligned files need the same number.")
         elif any(column in fields for fields in corpus.fields):
             intents += [fields.get(column) for fields in corpus.fields]
         else:
@@ -175,13 +179,6 @@ class NestedReader(TaggedReader):
             intent = composed(cell_text(cell, where, f"column {column}").strip())
             slots = [span._replace(label=SLOT + span.label.removeprefix(SLOT)) for span in checked_spans(row["spans"])]
             row["spans"] = as_records([Span(INTENT + intent.removeprefix(INTENT), 0, len(row["tokens"])), *slots])
-
-
-def _aligned_intents(file: File, rows: int) -> list[str]:
-    lines = [text for _, text in file.numbered() if text.strip()]
-    if len(lines) != rows:
-        raise ValueError(f"{file} has {len(lines)} intents for {rows} rows. Aligned files need the same number.")
-    return lines
 
 
 def _sample(reader: ParseReader, source: Source) -> Table | None:

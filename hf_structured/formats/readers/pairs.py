@@ -9,21 +9,9 @@ from ..base import Wanted
 from ..corpus import Corpus, Record, composed
 from ..io.files import Paths
 from ..kinds import aligned
+from ..tables import table as tabular
 from ..tables.column_names import OTHER_SOURCE_NAMES, OTHER_TARGET_NAMES, SOURCE_NAMES, TARGET_NAMES
-from ..tables.table import (
-    Column,
-    Table,
-    Tables,
-    as_list,
-    cell_text,
-    each_row,
-    has_given_names,
-    has_name,
-    is_blank,
-    plain_name,
-    printed_list,
-    several_columns,
-)
+from ..tables.table import Column, Table, Tables, as_list, cell_text, each_row, has_name, is_blank, plain_name
 from .base import Reader
 
 if TYPE_CHECKING:
@@ -59,8 +47,8 @@ class PairReader(Reader):
         return Wanted(self._is_header, pairs=True, input_column=self.source_column, answer_column=self.target_column)
 
     def _is_header(self, cells: list[str]) -> bool:
-        targets = several_columns(self.target_column)
-        if has_given_names(cells, self.source_column, *targets):
+        targets = tabular.several_columns(self.target_column)
+        if tabular.has_given_names(cells, self.source_column, *targets):
             return True
         names_source = has_name(cells, self.source_column, SOURCE_NAMES + OTHER_SOURCE_NAMES)
         names_target = any(has_name(cells, target, TARGET_NAMES + OTHER_TARGET_NAMES) for target in targets)
@@ -83,7 +71,7 @@ class PairReader(Reader):
         is_guessed = not sample.has_header and self.source_column is None and self.target_column is None
         if is_guessed and sample.format in ("csv", "xlsx"):
             raise sample.no_header("source", "target")
-        source, targets = _choose_columns(sample, self.source_column, self.target_column, self.needs_references)
+        source, targets = _choose_columns(sample, self)
         skips_first = is_guessed and _starts_with_languages(sample, [source, *targets[:1]], wanted)
         for table, index in each_row(tables):
             where = table.place(index)
@@ -125,11 +113,10 @@ def find_source(table: Table, option: str, value: Column) -> str | None:
     return source
 
 
-def _choose_columns(
-    table: Table, source_column: Column, target_column: Column, answered: bool
-) -> tuple[str, list[str]]:
+def _choose_columns(table: Table, reader: PairReader) -> tuple[str, list[str]]:
+    source_column, target_column = reader.source_column, reader.target_column
     if target_column is not None:
-        wanted = [target_column] if target_column in table.columns else several_columns(target_column)
+        wanted = [target_column] if target_column in table.columns else tabular.several_columns(target_column)
         targets = [table.choose("target_column", column, TARGET_NAMES) for column in wanted]
     else:
         # A list of references and a single target, or ref1 and ref2, are all references.
@@ -141,8 +128,7 @@ def _choose_columns(
     source = find_source(table, "source_column", source_column)
 
     # Where there are two columns, or two languages, one side settles the other.
-    sides = [column for column in table.columns if column.startswith("translation.")]
-    sides = sides or table.filled_columns()
+    sides = [column for column in table.columns if column.startswith("translation.")] or table.filled_columns()
     if len(sides) == 2:
         if source is None and (targets or not table.has_header):
             source = next((column for column in sides if column not in targets), None)
@@ -155,7 +141,7 @@ def _choose_columns(
         )
     if source is None:
         raise table.missing("source_column", "source")
-    if not targets and answered:
+    if not targets and reader.needs_references:
         raise table.missing("target_column", "target")
     if source in targets:
         raise ValueError(f"{table.name}: column {source} cannot be both source_column and target_column.")
@@ -166,7 +152,7 @@ def _references(table: Table, index: int, columns: list[str]) -> Iterator[object
     for column in columns:
         cell = table.values(column)[index]
         if isinstance(cell, str) and plain_name(column) in ("references", "refs", "targets"):
-            cell = printed_list(cell, table.place(index), column) or cell  # as pandas and datasets write CSV
+            cell = tabular.printed_list(cell, table.place(index), column) or cell  # as pandas and datasets write CSV
         yield from (item for item in as_list(cell) if not is_blank(item))
 
 

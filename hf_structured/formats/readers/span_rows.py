@@ -70,10 +70,7 @@ def given_words(tokens: object, text: str) -> Offsets | None:
     """Where a row's own words stand in its text, if they cover it."""
     if not isinstance(tokens, list):
         return None
-    if all(
-        isinstance(token, dict) and isinstance(token.get("start"), int) and isinstance(token.get("end"), int)
-        for token in tokens
-    ):
+    if all(isinstance(t, dict) and isinstance(t.get("start"), int) and isinstance(t.get("end"), int) for t in tokens):
         tokens = [token.get("text", text[token["start"] : token["end"]]) for token in tokens]
     return find_words(text, [token for token in tokens if not isinstance(token, str) or token.strip()])
 
@@ -102,9 +99,7 @@ class _Row:
     ) -> None:
         self.table, self.index, self.words_column = table, index, words
         self.where = table.place(index)
-        items = table.values(spans)[index]
-        if is_blank(items):
-            items = []
+        items = [] if is_blank(cell := table.values(spans)[index]) else cell
         if not isinstance(items, list):
             raise ValueError(f"{self.where}: column {spans} should be a list of spans, but is {str(items)[:60]}.")
         self.spans = [marked_span(item, self.where) for item in items]
@@ -121,7 +116,7 @@ class _Row:
         self.has_words = bool(given_words(self.cell, self.text))
         stated = table.values("offsets")[index]
         self.is_stated = stated in UNITS
-        self.unit = stated if self.is_stated else None
+        self.unit = (reader.offsets or (stated if self.is_stated else None)) if texts else "words"
 
     def may_count_words(self) -> bool:
         if not isinstance(self.cell, list) or any(isinstance(token, dict) for token in self.cell):
@@ -141,11 +136,7 @@ def _settle_units(rows: list[_Row], warnings: Warnings) -> None:
         for row in rows:
             row.unit = row.unit or "words"
     fits = {index: both for index, row in enumerate(rows) if not row.unit and (both := row.fits())}
-    evident = {
-        index: UNITS[as_units > as_characters]
-        for index, (as_characters, as_units) in fits.items()
-        if as_units != as_characters
-    }
+    evident = {index: UNITS[units > characters] for index, (characters, units) in fits.items() if units != characters}
     usual = set(evident.values())
     for index, (fit, _) in fits.items():
         if index in evident or len(usual) == 1:
@@ -157,10 +148,8 @@ def _settle_units(rows: list[_Row], warnings: Warnings) -> None:
             )
         elif rows[index].table.format == "doccano":
             rows[index].unit = "utf-16"
-            text = (
-                "in {} text(s) an emoji counts as two, as in doccano (if Python wrote them, set offsets to characters)"
-            )
-            warnings.add(text, rows[index].where)
+            advice = "(if Python wrote them, set offsets to characters)"
+            warnings.add("in {} text(s) an emoji counts as two, as in doccano " + advice, rows[index].where)
 
 
 def span_sentences(file: Tables, column: str, reader: SentenceReader, warnings: Warnings) -> Iterator[Sentence]:
@@ -176,29 +165,31 @@ def span_sentences(file: Tables, column: str, reader: SentenceReader, warnings: 
     used = {texts, words, column, PARTIAL, *["offsets"] * any(row.is_stated for row in rows)}
     for row in rows:
         if row.text.strip() or row.cell or row.spans:
-            unit = (reader.offsets or row.unit) if texts else "words"
-            yield _sentence(row, unit, reader, used, warnings)
+            yield _sentence(row, reader, used, warnings)
         else:
             warnings.add("left out {} blank text(s)", row.where)
 
 
-def _sentence(
-    row: _Row, unit: str | None, reader: SentenceReader, used: set[str | None], warnings: Warnings
-) -> Sentence:
-    if unit == "words":
+def _sentence(row: _Row, reader: SentenceReader, used: set[str | None], warnings: Warnings) -> Sentence:
+    if row.unit == "words":
         tokens = cell_items(row.cell, row.where, str(row.words_column)) if row.cell else row.text.split()
-        spans = _word_spans(row, len(tokens))
+        if odd := next((span for span in row.spans if not span.start < span.end <= len(tokens)), None):
+            raise ValueError(
+                f"{row.where}: the span {odd.start}:{odd.end} is empty or lies beyond the {len(tokens)} words. Offsets "
+                "in words count from 0 and exclude the end; offsets in characters need the text."
+            )
+        spans = outer_first(dict.fromkeys(Span(*span[:3]) for span in row.spans))
     else:
-        marked = _in_characters(row.spans, row.text) if unit == "utf-16" else row.spans
+        marked = _in_characters(row.spans, row.text) if row.unit == "utf-16" else row.spans
         spans = given_spans(marked, row.text, row.where)
     if reader.flat:
-        kept = flat_spans(spans, tokens if unit == "words" else row.text, row.where, reader.overlaps)
+        kept = flat_spans(spans, tokens if row.unit == "words" else row.text, row.where, reader.overlaps)
         if len(kept) < len(spans):
             warnings.add("in {} text(s) spans overlap, and only the longest are kept", row.where)
         spans = kept
 
     raw = {}
-    if unit != "words":
+    if row.unit != "words":
         pieces, spans = in_words(row.words, spans)
         tokens = [row.text[start:end] for start, end in pieces]
         if len(pieces) > len(row.words):
@@ -212,13 +203,3 @@ def _sentence(
         tags = [UNKNOWN if tag == "O" else tag for tag in tags]
     sentence = row_sentence(row.table, row.index, normal_words(tokens), tags, used)
     return sentence._replace(spans=spans, fields={**sentence.fields, **raw})
-
-
-def _word_spans(row: _Row, length: int) -> list[Span]:
-    for span in row.spans:
-        if not span.start < span.end <= length:
-            raise ValueError(
-                f"{row.where}: the span {span.start}:{span.end} is empty or lies beyond the {length} words. Offsets in "
-                "words count from 0 and exclude the end; offsets in characters need the text."
-            )
-    return outer_first(dict.fromkeys(Span(*span[:3]) for span in row.spans))

@@ -65,8 +65,7 @@ def level_columns(table: Table) -> list[str]:
 
 def _other_tags(table: Table, tokens: str) -> str:
     """A column such as `pos`, unless one with an unknown name holds span tags."""
-    named = table.named(OTHER_TAG_NAMES)
-    if not named:
+    if not (named := table.named(OTHER_TAG_NAMES)):
         raise table.missing("tag_column", "tags")
     rest = [column for column in table.columns if column not in (tokens, *named)]
     found = named + [c for c in rest if looks_like_spans(str(tag) for cell in table.values(c) for tag in as_list(cell))]
@@ -148,9 +147,8 @@ def choose_input(table: Table, token_column: Column) -> str:
     if len(filled) == 2 and is_numeric(table.values(filled[0])):
         return filled[1]
     column = _choose_tokens(table, None)
-    others = [
-        c for c in filled if c != column and not (is_numeric(table.values(c)) or looks_like_spans(table.values(c)))
-    ]
+    rest = [c for c in filled if c != column]
+    others = [c for c in rest if not (is_numeric(table.values(c)) or looks_like_spans(table.values(c)))]
     if others and table.format == "csv":
         raise table.no_input_header("text", "token_column")
     if not holds_running_text(table, column) and any(holds_running_text(table, other) for other in others):
@@ -278,14 +276,6 @@ def _texts(table: Table, column: str, what: str, may_be_blank: bool) -> list[str
     return ["" if may_be_blank and is_blank(c) else cell_text(c, table.place(i), what) for i, c in enumerate(cells)]
 
 
-def _sentence_fields(table: Table, starts: set[int], taken: set[str | None]) -> list[str]:
-    """The named columns that say something of a sentence: within one, their value is the same or is given once."""
-    taken = taken | {"document", "score", *table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
-    if not table.has_header or table.format == "conllu":
-        return []
-    return [c for c in table.filled_columns() if c not in taken and id_changes(table.values(c)) <= starts]
-
-
 def _word_sentences(
     file: Tables, tokens: str, tags: str | None, reader: SentenceReader, warnings: Warnings
 ) -> Iterator[Sentence]:
@@ -301,8 +291,8 @@ def _word_sentences(
 
     sentence = document = None
     count = 0
-    columns: list[str] = []  # those that become a sentence's fields
-    judged = {tokens, tags}
+    columns: list[str] = []  # those that become a sentence's fields: within one, their value is the same or given once
+    judged = {tokens, tags, "document", "score"}
     for table in tables:
         words = _texts(table, tokens, "the word", True)
         if has_language:
@@ -310,7 +300,9 @@ def _word_sentences(
         words = normal_words(words)
         labels = reader.named(_texts(table, tags, "the tag", False), table, None, tags) if tags else []
         starts = breaks.starts(table)
-        columns += _sentence_fields(table, starts, judged)
+        if table.has_header and table.format != "conllu":
+            judged |= {*table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
+            columns += [c for c in table.filled_columns() if c not in judged and id_changes(table.values(c)) <= starts]
         judged |= {*table.filled_columns()}
         lines, notes = table.lines, table.notes
         for start, end in pairwise(sorted({0, *starts, len(table)})):
@@ -331,18 +323,15 @@ def _word_sentences(
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)
             parts = words[start:end], labels[start:end], table.place(start)
-            sentence = Sentence(*parts, fields or NO_FIELDS, document, lines=_lines(lines, start, end))
+            run = range(lines[start], lines[end - 1] + 1)  # which takes less room than a list
+            own_lines = run if len(run) == end - start else lines[start:end]
+            sentence = Sentence(*parts, fields or NO_FIELDS, document, lines=own_lines)
             count += 1
     assert sentence is not None
     if count == 1 and len(sentence.tokens) > _LONG_SENTENCE:
         text = f"with no blank lines and no sentence ids, its {len(sentence.tokens)} words are one text"
         warnings.add(text, whole_file)
     yield from _without_blanks(sentence, warnings)
-
-
-def _lines(lines: list[int], start: int, end: int) -> Sequence[int]:
-    is_run = lines[end - 1] - lines[start] == end - 1 - start
-    return range(lines[start], lines[end - 1] + 1) if is_run else lines[start:end]
 
 
 def _without_blanks(sentence: Sentence, warnings: Warnings) -> list[Sentence]:

@@ -184,9 +184,8 @@ def _find_scheme(labels: list[str], trigrams: Counter[Trigram], given: str | Non
     def faults(scheme: str) -> int:
         # Partly tagged rows cannot be checked, so their labels are counted too.
         alphabet = set(map(schemes.split_tag, schemes.label_inventory([""], scheme)))
-        return sum(n for three, n in trigrams.items() if 1 in schemes.illegal_positions(three, scheme)) + sum(
-            (prefix, "") not in alphabet for prefix in prefixes
-        )
+        illegal = sum(n for three, n in trigrams.items() if 1 in schemes.illegal_positions(three, scheme))
+        return illegal + sum((prefix, "") not in alphabet for prefix in prefixes)
 
     if not prefixes <= {"B", "I"}:
         closed = ("IOBES", "BILOU", "BMES")

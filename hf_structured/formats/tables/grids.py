@@ -75,12 +75,8 @@ def even_columns(lines: list[str], numbers: Sequence[int], tabs: bool, width: in
     rows = [*map(str.rstrip, rows, repeat(" "))] if rows and rows[0].endswith(" ") else rows
     text = gap + gap.join(rows)
     odd = (" \t", "\t ", '""') if tabs else ("\t", "  ")
-    if (
-        set(map(str.count, rows, repeat(gap))) != {width - 1}
-        or any(part in text for part in odd)
-        or text[1] == '"'
-        or text[-1] == " "
-    ):
+    is_even = set(map(str.count, rows, repeat(gap))) == {width - 1}
+    if not is_even or any(part in text for part in odd) or text[1] == '"' or text[-1] == " ":
         return None
     cells, blanks = text.split(gap), [*compress(count(), map(not_, filled))]
     return Columns([*compress(numbers, filled)], [cells[column::width] for column in range(1, width + 1)], blanks)
@@ -117,18 +113,15 @@ def _columns(grid: Grid, width: int, has_header: bool, name: str) -> Columns:
     lines, rows = [line for line, cells in grid if cells], [cells for _, cells in grid if cells]
     if set(map(len, rows)) - {width}:
         check_cells(len(rows), width, Place(name, "line", lines[0]))
-        rows = [_fitted(*row, width, has_header, name) for row in zip(lines, rows, strict=True)]
+        for line, cells in zip(lines, rows, strict=True):
+            if any(cells[width:]) or (len(cells) < width and not has_header):
+                raise ValueError(
+                    f"{name}, line {line}: expected {width} columns but found {len(cells)}: "
+                    f"{first_few([repr(cell[:24]) for cell in cells])}. Look for a missing or stray separator."
+                )
+        rows = [cells + [""] * (width - len(cells)) for cells in rows]
     blanks = [index for index, (_, cells) in enumerate(grid) if not cells]
     return Columns(lines, [[row[index] for row in rows] for index in range(width)], blanks)
-
-
-def _fitted(line: int, cells: list[str], width: int, has_header: bool, name: str) -> list[str]:
-    if any(cells[width:]) or (len(cells) < width and not has_header):
-        raise ValueError(
-            f"{name}, line {line}: expected {width} columns but found {len(cells)}: "
-            f"{first_few([repr(cell[:24]) for cell in cells])}. Look for a missing or stray separator."
-        )
-    return cells[:width] + [""] * (width - len(cells))
 
 
 def _header_place(name: str, grid: Grid, wanted: Wanted) -> int | None:

@@ -300,17 +300,14 @@ def surveyed(first: Table, others: Iterator[Table]) -> Tables:
     shapes: dict[str, set[object]] = defaultdict(set)
     lines, records = list[int](), list[Record]()
 
-    def is_new(record: Record) -> bool:
-        found = False
-        for name, value in record.items():
-            if (shape := _shape(value)) not in shapes[name] and len(shapes[name]) < _MOST_SHAPES:
-                shapes[name].add(shape)
-                found = True
-        return found
-
     def survey(table: Table) -> None:
         for line, record in zip(table.lines, table.records or (), strict=True):
-            if is_new(record) or table is first:
+            is_sample = table is first
+            for name, value in record.items():
+                if (shape := _shape(value)) not in shapes[name] and len(shapes[name]) < _MOST_SHAPES:
+                    shapes[name].add(shape)
+                    is_sample = True
+            if is_sample:
                 lines.append(line)
                 records.append(record)
         if len(shapes) > _MOST_FIELDS:

@@ -68,12 +68,8 @@ class Splitting(NamedTuple):
 
 
 PUNCTUATION = Splitting("0.0 0,0")
-TREEBANK = Splitting(
-    "0.0 0,0 0:0 0/0 a'a a&a a@a a_a a.a A._ d._ A.a i.a d.a _..._ _--_",
-    clitics=True,
-    links=True,
-    abbreviations=True,
-)
+_TREEBANK_JOINTS = "0.0 0,0 0:0 0/0 a'a a&a a@a a_a a.a A._ d._ A.a i.a d.a _..._ _--_"
+TREEBANK = Splitting(_TREEBANK_JOINTS, clitics=True, links=True, abbreviations=True)
 CHARACTERS = Splitting("", cuts="characters", inner=True)
 NAMED = {"treebank": TREEBANK, "punctuation": PUNCTUATION, "spaces": None, "characters": CHARACTERS}
 

@@ -99,18 +99,16 @@ def join_words(words: Sequence[str] | Words, delimiter: str | None = None) -> Wo
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
         raise ValueError("With is_split_into_words, a text is a list of strings.")
     check_size(words=len(words))
-    gaps = [*_spaces(words), ""] if delimiter is None else [*[delimiter] * (len(words) - 1), ""]
-    parts = [word + gap for word, gap in zip(words, gaps, strict=False)]
+    if delimiter is None:
+        unspaced = [_UNSPACED.search(word) is not None for word in words]
+        is_closed = any if 2 * sum(unspaced) > len(words) else all  # so a number inside Chinese gets no spaces either
+        gaps = ["" if is_closed(both) else " " for both in pairwise(unspaced)]
+    else:
+        gaps = [delimiter] * (len(words) - 1)
+    parts = [word + gap for word, gap in zip(words, [*gaps, ""], strict=False)]
     starts = accumulate(map(len, parts), initial=0)
     offsets = [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
     return Words(checked_text("".join(parts)), offsets)
-
-
-def _spaces(words: Sequence[str]) -> list[str]:
-    """A number or a Latin name inside Chinese text gets no spaces either."""
-    unspaced = [_UNSPACED.search(word) is not None for word in words]
-    is_closed = any if 2 * sum(unspaced) > len(words) else all
-    return ["" if is_closed(both) else " " for both in pairwise(unspaced)]
 
 
 def find_words(text: str, words: Iterable[object]) -> list[tuple[int, int]] | None:
@@ -189,9 +187,7 @@ def flat_spans(spans: list[Span], text: str | list[str], where: Place, overlaps:
         return spans
     if overlaps is None:
         parts = [(text[start:end], label) for label, start, end in clash]
-        shown = " and ".join(
-            f"{part if isinstance(part, str) else ' '.join(part)!r} ({label})" for part, label in parts
-        )
+        shown = " and ".join(f"{p if isinstance(p, str) else ' '.join(p)!r} ({label})" for p, label in parts)
         raise ValueError(
             f"{where}: the spans {shown} overlap, and a tagger gives a word one tag. Set overlaps to longest to keep "
             "the longer, or keep both with the task span-classification."
