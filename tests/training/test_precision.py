@@ -56,8 +56,8 @@ def test_activation_checkpointing_applies_in_both_phases_and_changes_nothing(tmp
     model, calls = with_dropout(HEADS[head][0]()), []
     first_linear(model).register_forward_pre_hook(lambda module, _: calls.append(module.training))
     assert relative_error(update(tmp_path, head, model, activation_checkpointing=True), expected) < 1e-4
-    # Once forward and once backward, in each of two steps. With no encoder, the layer also scores the rival.
-    assert sum(calls) == (6 if head == "causal" else 4)
+    # Once forward and once backward, in each of two steps. The gold and its rival share a pass.
+    assert sum(calls) == 4
 
 
 @pytest.mark.slow
