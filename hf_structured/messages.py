@@ -1,7 +1,7 @@
 """Parts of messages to the user."""
 
 import difflib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 
 
@@ -34,3 +34,10 @@ def first_few(items: Sequence[object], limit: int = 10) -> str:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_counts(options: Mapping[str, object], **least: int) -> None:
+    """`check_count` for those of the named options that are set."""
+    for name in least:
+        if options.get(name) is not None:
+            check_count(name, options[name], least[name])

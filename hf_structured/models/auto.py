@@ -3,8 +3,8 @@
 import copy
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,19 +15,10 @@ from transformers import PreTrainedConfig
 from transformers.models.auto.auto_factory import _get_model_class
 
 from ..messages import first_few, require_packages
+from . import locating
 from .adapters import is_inside
 from .classes import head_class
 from .head import RECORDS, TRAINING_RECORDS, Head, Options
-from .locating import (
-    HEAD_CONFIG_FILE,
-    HUB_OPTIONS,
-    HubOptions,
-    base_of,
-    find_file,
-    is_adapter,
-    read_config,
-    saved_config,
-)
 from .sharding import load_whole_weights
 
 logger = logging.getLogger(__name__)
@@ -53,9 +44,7 @@ class AutoHead:
         config = copy.deepcopy(config)
         return cls._configure(config, kwargs)._from_config(config, **kwargs)
 
-    @classmethod
-    def _from_config(cls, config: PreTrainedConfig, **kwargs: object) -> Head:
-        return cls.from_config(config, **kwargs)
+    _from_config = from_config
 
     @classmethod
     def register_for_auto_class(cls, auto_class: object = None) -> None:
@@ -65,19 +54,19 @@ class AutoHead:
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path, **kwargs: object) -> Any:
         """Load a base model, a stock fine-tuned one, one of ours or an adapter. The head's options are keywords."""
         name = os.path.expanduser(pretrained_model_name_or_path)
-        hub = {key: kwargs.pop(key) for key in HUB_OPTIONS if key in kwargs}
+        hub = {key: kwargs.pop(key) for key in locating.HUB_OPTIONS if key in kwargs}
         kwargs.pop("trust_remote_code", None)
         wants_info = kwargs.pop("output_loading_info", False)
         if kwargs.get("_from_auto"):
             cls.heads[0].opened_by_stock_class()
-        load = cls._load_adapter if is_adapter(name, hub) else cls._load_checkpoint
+        load = cls._load_adapter if locating.is_adapter(name, hub) else cls._load_checkpoint
         model, info = load(name, hub, kwargs)
         return (model, info) if wants_info else model
 
     @classmethod
-    def _load_checkpoint(cls, name: str, hub: HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
+    def _load_checkpoint(cls, name: str, hub: locating.HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
         """Under new labels, each known one keeps its weights. Transformers would go by position, or draw all afresh."""
-        saved = read_config(name, hub)
+        saved = locating.read_config(name, hub)
         config = copy.deepcopy(kwargs.pop("config", None) or saved)
         config.structured = copy.deepcopy(getattr(saved, "structured", None))
         _override(config, kwargs)
@@ -101,14 +90,14 @@ class AutoHead:
         return model, info
 
     @classmethod
-    def _load_adapter(cls, name: str, hub: HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
+    def _load_adapter(cls, name: str, hub: locating.HubOptions, kwargs: Options) -> tuple[Head, LoadingInfo]:
         """Our own adapter as a `PeftModel` that can train on. A stock model's has no CRF, and is merged."""
         require_packages("LoRA", "peft")
         from peft import PeftModel
 
-        base, base_hub = base_of(name, hub)
-        is_ours = find_file(name, HEAD_CONFIG_FILE, hub) is not None
-        config = saved_config(name, hub)
+        base, base_hub = locating.base_of(name, hub)
+        is_ours = locating.find_file(name, locating.HEAD_CONFIG_FILE, hub) is not None
+        config = locating.saved_config(name, hub)
         recorded = cls.heads[0].upgraded(config.structured) if is_ours else {}
         tied = ValueError(
             f"The adapter {name} is tied to its task ({recorded.get('task')}) and labels. To change them, "
@@ -122,7 +111,7 @@ class AutoHead:
         tokens = getattr(text_config, "vocab_size", None)
         # The base's embeddings load at their own size, and then grow. An encoder-decoder's Auto class does that itself.
         if is_ours and tokens and not config.is_encoder_decoder:
-            text_config.vocab_size = saved_config(base, base_hub).get_text_config().vocab_size
+            text_config.vocab_size = locating.saved_config(base, base_hub).get_text_config().vocab_size
         with _without_load_reports():
             model, info = cls.from_pretrained(base, **base_hub, **kwargs, output_loading_info=True)
         if is_ours and model.config.id2label != config.id2label:
@@ -163,8 +152,7 @@ class AutoHead:
         return head, saved | given
 
 
-@contextmanager
-def _without_load_reports() -> Iterator[None]:
+def _without_load_reports() -> ExitStack:
     """They would call the head's layers untrained, just before an adapter or `_relabel` fills them."""
     stock = logging.getLogger("transformers.modeling_utils")
 
@@ -175,7 +163,7 @@ def _without_load_reports() -> Iterator[None]:
         for each in (stock, logger):
             each.addFilter(keep)
             stack.callback(each.removeFilter, keep)
-        yield
+        return stack.pop_all()
 
 
 def _override(config: PreTrainedConfig, kwargs: Options) -> None:

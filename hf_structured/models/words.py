@@ -42,11 +42,6 @@ class WordEncoder:
         # A word that spells a special token, such as [SEP], is text.
         return self.tokenizer(texts, add_special_tokens=False, split_special_tokens=True, verbose=False)["input_ids"]
 
-    def _learn(self, texts: list[str]) -> None:
-        for text, ids in zip(texts, self._plain([composed(text) for text in texts]), strict=True):
-            pieces = self.tokenizer.convert_ids_to_tokens(ids[:2])
-            self._cache[text] = (ids or self.placeholder, int(len(ids) > 1 and pieces[0] in self._skipped))
-
     def _inner(self, text: str) -> tuple[list[int], int]:
         """As it is encoded after a digit, with which little merges; so the model can tell where the spaces were."""
         if text not in self._inner_cache:
@@ -65,7 +60,9 @@ class WordEncoder:
             self._cache.clear()
             self._inner_cache.clear()
         if new := [text for text in dict.fromkeys(texts) if text not in self._cache]:
-            self._learn(new)
+            for text, ids in zip(new, self._plain([composed(text) for text in new]), strict=True):
+                pieces = self.tokenizer.convert_ids_to_tokens(ids[:2])
+                self._cache[text] = (ids or self.placeholder, int(len(ids) > 1 and pieces[0] in self._skipped))
         input_ids, positions = list(self.opening), []
         for word, text in zip(words, texts, strict=True):
             ids, offset = self._inner(word) if type(word) is InnerPiece else self._cache[text]

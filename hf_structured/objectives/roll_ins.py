@@ -75,9 +75,8 @@ class ScheduledSampling(RollIn):
     def __call__(self, space: Space, gold: Tensor) -> Steps:
         replaced = self.chosen(space, *gold.shape, device=gold.device) & (gold != PAD)
         logits = space.step_logits(gold, at=replaced)
-        own = (
-            logits.argmax(-1) if self.greedy else draw(logits, space.context.uniforms(len(logits), device=gold.device))
-        )
+        uniforms = space.context.uniforms
+        own = logits.argmax(-1) if self.greedy else draw(logits, uniforms(len(logits), device=gold.device))
         return Steps(gold.masked_scatter(replaced, own), gold[..., None])
 
 

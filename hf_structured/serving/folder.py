@@ -17,7 +17,7 @@ from ..formats.io.staging import check_whole
 from ..messages import check_count, require_packages
 from ..tasks import check_task
 from ..tasks.base import Task
-from ..tasks.export.runtime import ExportedPipeline
+from ..tasks.export.onnx_pipeline import ExportedPipeline
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession

@@ -9,7 +9,7 @@ import transformers
 
 import hf_structured as hs
 from hf_structured.objectives.base import Likelihood, Mixture
-from hf_structured.tasks.generation.seq2seq import work_sharing as shortcuts
+from hf_structured.tasks.generation.seq2seq import encoded as shortcuts
 from tests import decoders
 from tests.decoders import END, SOURCES, listed
 

@@ -13,8 +13,7 @@ from hf_structured.formats.schemes import Span, illegal_positions, label_invento
 from hf_structured.spaces.chain.recursions import Moves
 from hf_structured.tasks.analysis.calibration import Calibration, reliability
 from hf_structured.tasks.analysis.evidence import Evidence, operating_points
-from hf_structured.tasks.tagging.posterior import Posterior, merging_types
-from hf_structured.tasks.words.thresholds import best_flat
+from hf_structured.tasks.tagging.posterior import Posterior, best_flat, merging_types
 from tests import lookup, tiny
 
 SCHEMES = ["IOB2", "IOB1", "IO", "IOBES"]

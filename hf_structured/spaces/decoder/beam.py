@@ -127,9 +127,8 @@ def _extend(
         gains, scores = gains - log_normalizers if ruled is None else gains, scores - log_normalizers
     outputs = live.outputs.repeat_interleave(choices, 1)
     outputs[..., position] = tokens.flatten(1)
-    return _Hypotheses(
-        outputs, (live.scores[..., None] + scores).flatten(1), (live.ranks[..., None] + gains).flatten(1)
-    )
+    ranks = (live.ranks[..., None] + gains).flatten(1)
+    return _Hypotheses(outputs, (live.scores[..., None] + scores).flatten(1), ranks)
 
 
 def _has_left(gold: Tensor, live: _Hypotheses, position: int) -> Tensor:

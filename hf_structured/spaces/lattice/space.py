@@ -29,9 +29,6 @@ class Choices(NamedTuple):
     left: Tensor  # [batch, slots, choices, rank]
     right: Tensor  # [batch, slots, choices, rank]
 
-    def join(self, other: "Choices") -> "Choices":
-        return Choices(*(torch.cat(parts, 2) for parts in zip(self, other, strict=True)))
-
 
 def own_slots(slots: int, per_token: int, device: torch.device) -> Tensor:
     return torch.arange(slots, device=device) % per_token == per_token - 1

@@ -2,13 +2,24 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...formats.schemes import Span
 from ..counts import Scores, f1_scores
 from .calibration import Calibration
+
+
+class SpanPosterior(Protocol):
+    """One text's distribution over sets of spans. Its probabilities are the model's own, not calibrated."""
+
+    def best_spans(self) -> dict[Span, float]: ...
+
+    def likely_spans(self, floor: float) -> dict[Span, float]: ...
+
+    def set_score(self, spans: Iterable[Span]) -> float:
+        """S(y) of the output with just these spans; -inf if the model cannot give it."""
 
 
 class Evidence(NamedTuple):

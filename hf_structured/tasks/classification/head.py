@@ -74,9 +74,8 @@ class ClassifierHead(WindowedHead):
 
     @property
     def traits(self) -> Traits:
-        return Traits(
-            "classifier", len(self.labels), exact=True, history=False, labels=self.labels, presets=self.presets
-        )
+        labels = self.labels
+        return Traits("classifier", len(labels), exact=True, history=False, labels=labels, presets=self.presets)
 
     def _pooled_logits(self, special: Tensor | None, inputs: Batch) -> Tensor:
         types, windows = inputs.get("token_type_ids"), []

@@ -64,7 +64,7 @@ class Classification(Task):
     collator = lazily("collator:TextCollator")
     read_file = read_dataset = staticmethod(read_labelled)
     predictor = ClassPredictor
-    exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("runtime:ExportedClassifier")
+    exporter, exported_pipeline = lazily("exporter:ClassifierExporter"), lazily("onnx_pipeline:ExportedClassifier")
 
     def pipeline(self, model: Head, **options: object) -> Pipeline:
         from transformers import TextClassificationPipeline

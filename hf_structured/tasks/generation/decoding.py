@@ -8,7 +8,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from ...messages import check_count
+from ...messages import check_counts
 from ...models.head import Head, Options
 from ...spaces.decoder.beam import Beams, Rules, beam_search
 from ...spaces.decoder.space import has_ended
@@ -38,7 +38,7 @@ SETTINGS = (
     *("num_beams", "max_new_tokens", "length_penalty", "max_length", "early_stopping"),
     *("eos_token_id", "forced_bos_token_id", "forced_eos_token_id", *_RULES),
 )
-_LEAST = {"num_beams": 1, "max_new_tokens": 1, "max_length": 2, **_COUNTS}
+LEAST = {"num_beams": 1, "max_new_tokens": 1, "max_length": 2, **_COUNTS}
 
 
 def warn_of_ignored_settings(model: Head, followed: Collection[str] = SETTINGS) -> None:
@@ -55,12 +55,6 @@ def warn_of_ignored_settings(model: Head, followed: Collection[str] = SETTINGS) 
         )
 
 
-def check_settings(settings: Options) -> None:
-    for name, least in _LEAST.items():
-        if settings.get(name) is not None:
-            check_count(name, settings[name], least)
-
-
 def learnt_limit(longest_target: int | None) -> int:
     """Half as long again as the longest training target, since the targets are only a sample."""
     return (longest_target or 0) * 3 // 2
@@ -71,7 +65,7 @@ class Decoding:
 
     def __init__(self, batch: ModelBatch, given: Options) -> None:
         given = {key: value for key, value in given.items() if value is not None}
-        check_settings(given)
+        check_counts(given, **LEAST)
         self.batch = batch
         self.normalized = batch.model.traits.normalized
         saved = {key: getattr(batch.model.generation_config, key, None) for key in SETTINGS}

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig
 from transformers.utils import ModelOutput
 
-from ...messages import check_count
+from ...messages import check_count, check_counts
 from ...models.head import Batch, Head, Options, StructuredOutput
 from ...objectives.base import Loss, Mixture
 from ...objectives.presets import EXACT_PRESETS, Presets
@@ -102,9 +102,7 @@ class StepwiseHead(Head):
         super().__init__(config, *args, **kwargs)
         if self.options["normalization"] not in ("local", "global"):
             raise ValueError(f"normalization must be 'local' or 'global', not {self.options['normalization']!r}")
-        for name in ("longest_target", "max_positions"):
-            if self.options[name] is not None:
-                check_count(name, self.options[name])
+        check_counts(self.options, longest_target=1, max_positions=1)
 
     def learn_length(self, tokens: int) -> None:
         """Leave room for outputs of this many tokens, in `decode` and in the stock `generate`."""
@@ -167,7 +165,10 @@ class StepwiseHead(Head):
         self, batch: ModelBatch, gold: Tensor, objective: Loss, context: Context
     ) -> dict[str, Tensor]:
         batch.check_trainable(gold)
-        space = DecoderSpace(batch, self.traits, self._search_limits(batch, gold, context), context, cuts_short=True)
+        limits = search_limits(gold)
+        if not all(context.references or ()):  # a row with no reference is searched as far as `decode` would
+            limits = limits.where(lengths(gold) > 0, Decoding(batch, {"max_new_tokens": context.max_new_tokens}).limits)
+        space = DecoderSpace(batch, self.traits, limits, context, cuts_short=True)
         space.waiting = gold if isinstance(objective, Mixture) else None
         return self._losses(space, gold, objective, lengths(gold).clamp(min=int(bool(context.references))))
 
@@ -178,13 +179,6 @@ class StepwiseHead(Head):
             steps = pick_steps(output.logits[targets != PAD], targets, targets[..., None])
             output.loss = self_normalized_likelihood(steps).sum() / lengths(targets).sum().clamp(min=1)
         return output
-
-    def _search_limits(self, batch: ModelBatch, gold: Tensor, context: Context) -> Tensor:
-        """A row with no reference is searched as far as `decode` would."""
-        if all(context.references or ()):
-            return search_limits(gold)
-        free = Decoding(batch, {"max_new_tokens": context.max_new_tokens}).limits
-        return search_limits(gold).where(lengths(gold) > 0, free)
 
     @torch.no_grad()
     def k_best(self, k: int, **inputs: object) -> NBest:

@@ -1,8 +1,8 @@
 """Changes to a backbone that last for one call or one search."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -25,17 +25,18 @@ def in_this_thread(hook: Callable[..., T]) -> Callable[..., T | None]:
     return lambda *args: hook(*args) if threading.get_ident() == owner else None
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
+def _switched(modules: Iterable[nn.Module], flag: str, value: bool) -> ExitStack:
+    """Inside, the flag has this value, and afterwards the other."""
+    undo = ExitStack()
+    for module in modules:
+        setattr(module, flag, value)
+        undo.callback(setattr, module, flag, not value)
+    return undo
+
+
+def evaluating(model: nn.Module) -> ExitStack:
     """No dropout inside; afterwards each module is in the mode that it had."""
-    training = [module for module in model.modules() if module.training]
-    try:
-        for module in training:
-            module.training = False
-        yield
-    finally:
-        for module in training:
-            module.training = True
+    return _switched((module for module in model.modules() if module.training), "training", False)
 
 
 def blanking(decoder: PreTrainedModel, withheld: Tensor) -> RemovableHandle:
@@ -61,8 +62,7 @@ def without_projection(model: Head, inputs: Batch) -> tuple[Tensor, Tensor]:
     return seen[0], logits
 
 
-@contextmanager
-def sparse_lookups(model: Head) -> Iterator[None]:
+def sparse_lookups(model: Head) -> ExitStack:
     """For a loss that passes through the output layer: embeddings that are tied to it add only their rows' gradients.
 
     The sum is dense and the same. Otherwise each lookup fills a gradient the size of the table with zeros.
@@ -75,13 +75,7 @@ def sparse_lookups(model: Head) -> Iterator[None]:
     if tied and torch.is_autocast_enabled("cpu"):
         # Autocast keeps this cast. Made first, its dense gradient comes last, and then takes the sparse ones in place.
         nn.functional.linear(tied[0].weight.detach()[:0], tied[0].weight)
-    try:
-        for layer in tied:
-            layer.sparse = True
-        yield
-    finally:
-        for layer in tied:
-            layer.sparse = False
+    return _switched(tied, "sparse", True)
 
 
 def is_compiled(model: nn.Module) -> bool:

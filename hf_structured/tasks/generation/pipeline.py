@@ -6,17 +6,17 @@ from typing import Any
 import torch
 
 from ...formats.references import Completion, References
-from ...messages import check_count
+from ...messages import check_counts
 from ...models.head import Options
-from ...objectives.bayes_risk import bayes_risks
 from ...objectives.presets import build
 from ...objectives.rewards import as_cost
+from ...objectives.risk import bayes_risks
 from ...spaces.context import Context
 from ...spaces.outputs import to_lists
 from ..inference.predictor import Record
 from ..pipeline import BatchedPipeline, Encoded
-from .decoding import check_settings
-from .text_metrics import Truncated
+from .decoding import LEAST
+from .task import Truncated
 
 MBR_CANDIDATES = 8
 
@@ -46,10 +46,7 @@ class GeneratorPipeline(BatchedPipeline):
         return (*self.model.decoding_options, "num_return_sequences", "top_k", "mbr")
 
     def _sanitize_parameters(self, **options: Any) -> tuple[Options, ...]:
-        check_settings(options)
-        for name in ("num_return_sequences", "top_k"):
-            if options.get(name) is not None:
-                check_count(name, options[name])
+        check_counts(options, **LEAST, num_return_sequences=1, top_k=1)
         return super()._sanitize_parameters(**options)
 
     def _forward(

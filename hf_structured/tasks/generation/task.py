@@ -1,4 +1,4 @@
-"""What the tasks that write text answer alike."""
+"""What the tasks that write text answer alike, with their scores: BLEU, chrF, edit rate and exact match."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import cache, wraps
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...formats.corpus import Corpus, Row
 from ...formats.readers.inputs import source_inputs
-from ...formats.references import Completion
+from ...formats.references import Completion, bleu_tokenizer
 from ...messages import first_few
 from ..base import Report, Task
 from ..counts import Counts, Scores
 from ..inference.predictor import Option, Predictor, Record
-from .text_metrics import Truncated, text_counts, text_summary
 
 if TYPE_CHECKING:
     from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -32,6 +32,10 @@ OTHER_COLUMNS = "other_columns"
 """A row's entry for them. Beside its own keys, one named `target` or `prompt` would be taken for those."""
 logger = logging.getLogger(__name__)
 _MILLION = 10**6  # counts are whole numbers
+
+
+class Truncated(Completion):
+    """An output that the limit on its length has ended."""
 
 
 def with_columns(corpus: Corpus) -> Corpus:
@@ -125,6 +129,54 @@ def _naming_truncated(records: Iterator[tuple[int, Record]], corpus: Corpus) -> 
         logger.warning(message, len(lines), first_few(sorted(set(lines))))
 
 
+@cache
+def _metrics(tokenizer: str = "13a") -> dict[str, Any]:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    return {"bleu": BLEU(force=True, tokenize=tokenizer), "chrf": CHRF()}
+
+
+def text_counts(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> list[Counts]:
+    """Word edits are counted to the closest reference. Like exact match, they split at white space and mind case."""
+    from rapidfuzz.distance import Levenshtein
+
+    rows: list[Counts] = []
+    for row, (prediction, texts) in enumerate(zip(predictions, references, strict=True), 1):
+        if isinstance(texts, str) or len(texts) == 0:
+            raise ValueError(f"Row {row} needs a list of one or more references, not {texts!r}.")
+        # Among equally close references the longest counts, so that their order does not matter.
+        edits, negated = min((Levenshtein.distance(prediction.split(), t.split()), -len(t.split())) for t in texts)
+        words = {("words", "edited"): edits, ("words", "all"): -negated}
+        rows.append(Counter({**words, ("rows", "right"): int(edits == 0), ("rows", "all"): 1}))
+    by_position = list(zip_longest(*references))  # sacrebleu wants one list per reference position; None is a gap
+    tokenizer = bleu_tokenizer(text for texts in references for text in texts)
+    for counts, texts in zip(rows, references, strict=True):
+        counts.update([("tokenizer", tokenizer), ("references", len(texts))])
+    for name, metric in _metrics(tokenizer).items() if rows else ():
+        # The statistics that sacrebleu's own significance tests resample.
+        for counts, numbers in zip(rows, metric._extract_corpus_statistics(predictions, by_position), strict=True):
+            counts.update({(name, index): number for index, number in enumerate(numbers)})
+    return rows
+
+
+def text_summary(counts: Counts) -> Scores:
+    """Corpus `bleu` and `chrf` from 0 to 100; `edit_rate`, the edits over the references' words; `exact_match`."""
+    scores: Scores = {
+        name: float(metric._compute_score_from_stats([counts[key] for key in sorted(counts) if key[0] == name]).score)
+        for name, metric in _metrics().items()
+    }
+    # sacrebleu's signature says what another BLEU must share to be comparable.
+    _, tokenizer = max((number, key[1]) for key, number in counts.items() if key[0] == "tokenizer")
+    sizes = [key[1] for key, number in counts.items() if key[0] == "references" and number]
+    bleu = copy.copy(_metrics(tokenizer)["bleu"])
+    bleu.num_refs = sizes[0] if len(sizes) == 1 else -1
+    return scores | {
+        "edit_rate": counts["words", "edited"] / max(counts["words", "all"], 1),
+        "exact_match": counts["rows", "right"] / counts["rows", "all"],
+        "bleu_signature": str(bleu.get_signature()),
+    }
+
+
 def _rewarded(reward: Reward, predicted: Sequence[str], gold: Sequence[Sequence[str]]) -> list[Counts]:
     """Each row's reward, and its text counts if it has a reference."""
     known = [index for index, references in enumerate(gold) if references]
@@ -145,7 +197,7 @@ class Generator(Task):
 
     def inputs_of(self, row: Row) -> Row:
         """The columns of a row that the model reads."""
-        raise NotImplementedError
+        return {"source": row["source"]}
 
     def judged_by(self, reward: Reward | None) -> Generator:
         if reward is None:

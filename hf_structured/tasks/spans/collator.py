@@ -10,7 +10,6 @@ from transformers import PreTrainedTokenizerBase
 
 from ...formats.corpus import Row
 from ...formats.readers.nested import ORIGIN
-from ...formats.schemes import Span
 from ...formats.trees import as_records, checked_spans
 from ...formats.warnings import errors_at
 from ...messages import check_known, first_few
@@ -36,9 +35,8 @@ def allowed_labels(grammar: Grammar, labels: Mapping[tuple[int, int], int], row:
     allowed = np.eye(len(grammar.labels), dtype=bool)[output]
     if annotated is None:
         return allowed
-    check_known(
-        f"type in {ANNOTATED}:", [annotated] if isinstance(annotated, str) else annotated, sorted(grammar.types)
-    )
+    named = [annotated] if isinstance(annotated, str) else annotated
+    check_known(f"type in {ANNOTATED}:", named, sorted(grammar.types))
     parts = [frozenset(kind for kind in chain if kind in annotated) for chain in grammar.chains]
     numbers = np.array([*map(parts.index, parts)])
     agreeing = numbers[output][..., None] == numbers
@@ -63,23 +61,21 @@ class SpanCollator(WordCollator):
         row, *finer = [row] if row.get(OPEN) is not None else super().training_rows(row)
         return [row, *(one for one in finer if len(one["tokens"]) <= MAX_WIDTH or self.grammar.max_width)]
 
-    def _spans(self, row: Row) -> list[Span]:
-        spans, words = checked_spans(row["spans"], len(row["tokens"])), len(row["tokens"])
+    def _fit(self, row: Row) -> Fit:
+        if isinstance(row["tokens"], str):
+            raise ValueError("'tokens' must be a list of words")
+        words = len(row["tokens"])
+        self.grammar.width(words)
+        spans = checked_spans(row["spans"], words) if "spans" in row else []
         if strange := {span.label for span in spans} - self.grammar.types:
             kind = min(strange)
             if kind == self.grammar.labels[0]:
                 raise ValueError(f"{kind!r} is label 0, which means no span. Begin id2label with another, such as 'O'.")
             raise ValueError(f"The type {kind!r} is not among the model's: {first_few(sorted(self.grammar.types))}")
-        needs_root = words and self.grammar.is_rooted(words) and row.get(ANNOTATED) is None
+        needs_root = "spans" in row and words and self.grammar.is_rooted(words) and row.get(ANNOTATED) is None
         if needs_root and not any(span.end - span.start == words for span in spans):
             raise ValueError("A tree needs a span over the whole sentence. For entities, set structure to nested.")
-        return spans
-
-    def _fit(self, row: Row) -> Fit:
-        if isinstance(row["tokens"], str):
-            raise ValueError("'tokens' must be a list of words")
-        self.grammar.width(len(row["tokens"]))
-        return self.grammar.fit(self._spans(row) if "spans" in row else (), len(row["tokens"]))
+        return self.grammar.fit(spans, words)
 
     def gold_features(self, row: Row, word_mask: list[int]) -> Row:
         fit, words = self._fit(row), len(row["tokens"])
@@ -108,18 +104,15 @@ class SpanCollator(WordCollator):
             box[: len(part), : part.shape[1]] = part
         return self.pad(features) | {"allowed_spans": torch.from_numpy(allowed)}
 
-    def _check_batch(self, words: int) -> None:
-        """A batch is padded to its longest row."""
-        rows = f"like this one, of {words:,} words with {len(self.grammar.labels):,} labels,"
-        self.check_batch(self.grammar.size(words), MAX_SCORES, rows, "span scores", "Lower max_width, split the text")
-
     def _inspect(self, row: Row) -> tuple[Fit, str | None, bool]:
         """What the chart holds of the row's gold, where the row stands in its file, and whether it is partial."""
         fit = Fit({}, [])
         if self.is_text(row):
             with errors_at(row[ORIGIN]) if ORIGIN in row else nullcontext():
                 fit = self._fit(row)
-                self._check_batch(len(row["tokens"]))
+                words, advice = len(row["tokens"]), "Lower max_width, split the text"
+                rows = f"like this one, of {words:,} words with {len(self.grammar.labels):,} labels,"  # padded to it
+                self.check_batch(self.grammar.size(words), MAX_SCORES, rows, "span scores", advice)
         return fit, row.get(ORIGIN), row.get(ANNOTATED) is not None
 
     def survey(self, rows: Iterable[Row]) -> Traits:

@@ -4,8 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from ...formats.corpus import Record
-from ..export.exporter import WINDOWS, Network
-from ..words.exporter import INPUT_NOTES, WORD_LINES, WordExporter, listed
+from ..export.exporter import INPUT_NOTES, WINDOWS, WORD_LINES, Network, WordExporter, listed
 from .grammar import TREE
 
 _GRAPH = f"""

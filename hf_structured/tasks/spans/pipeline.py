@@ -13,7 +13,7 @@ from ...formats.text.words import Words
 from ...formats.trees import penn_text, top_text
 from ...models.window_plan import padded
 from ..analysis.calibration import Calibration
-from ..export.runtime import ExportedPipeline
+from ..export.onnx_pipeline import ExportedPipeline
 from ..inference.batching import Encoded
 from ..words.pipeline import EncodedText, WordPipeline, place
 from .grammar import MAX_SCORES, TREE, Grammar, grammar_of

@@ -84,10 +84,8 @@ class ChartPosterior:
         marginals, found = self._sums[1], dict[Span, float]()
         for kind, labels in self.grammar.labels_with.items():
             chances = marginals[..., labels].sum(-1)
-            found |= {
-                Span(kind, i, i + w + 1): min(float(chances[i, w]), 1.0)
-                for i, w in np.argwhere(chances > floor).tolist()
-            }
+            for i, w in np.argwhere(chances > floor).tolist():
+                found[Span(kind, i, i + w + 1)] = min(float(chances[i, w]), 1.0)
         return found
 
     def best_spans(self) -> dict[Span, float]:

@@ -11,8 +11,7 @@ from torch import Tensor
 from ...formats.corpus import Record
 from ...spaces.chain.kernels import reference
 from ...spaces.outputs import PAD
-from ..export.exporter import WINDOWS
-from ..words.exporter import INPUT_NOTES, WORD_LINES, WordExporter, listed
+from ..export.exporter import INPUT_NOTES, WINDOWS, WORD_LINES, WordExporter, listed
 
 FORBIDDEN = -1e30
 

@@ -13,10 +13,9 @@ from ...formats.text.words import Words
 from ...messages import unknown
 from ...spaces.chain.recursions import Moves
 from ..analysis.calibration import Calibration
-from ..export.runtime import ExportedPipeline
+from ..export.onnx_pipeline import ExportedPipeline
 from ..words.pipeline import EncodedText, WordPipeline, place
-from ..words.thresholds import best_flat
-from .posterior import Posterior, merging_types
+from .posterior import Posterior, best_flat, merging_types
 from .tag_ids import check_tags
 
 MAX_LISTED_TAGS = 10_000_000  # top_k times the words of one text

@@ -1,8 +1,11 @@
 """Exact probabilities of tags, spans and whole paths under one text's chain."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from ...spaces.chain.recursions import Moves
 SPANS_AT_ONCE = 4096
 
 _log_sum = np.logaddexp.reduce
+_total = attrgetter("total")
 
 
 @lru_cache(maxsize=16)
@@ -183,3 +187,27 @@ class Posterior:
         leaving = _log_sum(across[tags] + (self.emissions[after] + beta[after])[:, None], axis=2)
         leaving[ends > last] = self.end[tags]
         return _log_sum(weights + leaving, axis=1)
+
+
+class _Choice(NamedTuple):
+    total: float
+    spans: tuple[Span, "_Choice"] | None = None  # the last, and the choice before it
+
+
+def best_flat(gains: Mapping[Span, float], merging: Collection[str] = ()) -> list[Span]:
+    """The spans that gain most without overlap, from left to right. Two of one `merging` type may not touch either."""
+    spans = sorted((span for span, gain in gains.items() if gain > 0), key=lambda span: span.end)
+    ends = [span.end for span in spans]
+    best_of_first = [_Choice(0.0)]
+    ending_at: dict[int, list[tuple[str, _Choice]]] = defaultdict(list)
+    for span in spans:
+        touching = [c for label, c in ending_at[span.start] if label != span.label or label not in merging]
+        before = max([best_of_first[bisect_left(ends, span.start)], *touching], key=_total)
+        choice = _Choice(before.total + gains[span], (span, before))
+        ending_at[span.end].append((span.label, choice))
+        best_of_first.append(max(best_of_first[-1], choice, key=_total))
+    chosen, choice = [], best_of_first[-1]
+    while choice.spans is not None:
+        span, choice = choice.spans
+        chosen.append(span)
+    return chosen[::-1]

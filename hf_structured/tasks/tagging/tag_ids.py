@@ -45,7 +45,10 @@ class TagEncoder:
         converted = [self.spellings.get(name, name) for name in schemes.convert(names, self.scheme, self.scheme)]
         if (missing := set(converted) - set(self.ids)) and set(names) <= set(self.ids):
             raise ValueError(f"Repairing gold that breaks {self.scheme} needs {sorted(missing)}: add them to id2label")
-        return [self._choices(name) for name in converted], self._is_broken(names)
+        choices = [self._choices(name) for name in converted]
+        # Broken is illegal in the scheme that the row's own prefixes suggest, and not merely written in another one.
+        closed = {split_tag(name)[0] for name in names} - {"B", "I", "O"}
+        return choices, bool(schemes.illegal_positions(names, schemes.resolve_scheme(names) if closed else "IOB2"))
 
     def is_partial(self, names: list[str]) -> bool:
         return any(name not in self.ids and schemes.is_open(name) for name in names)
@@ -82,8 +85,3 @@ class TagEncoder:
         for options in choices[1:]:
             reached = [tag for tag in options if any(self.transitions[before][tag] for before in reached)]
         return any(self.end[tag] for tag in reached)
-
-    def _is_broken(self, names: list[str]) -> bool:
-        """Illegal in the scheme that the row's own prefixes suggest, and not merely written in another one."""
-        closed = {split_tag(name)[0] for name in names} - {"B", "I", "O"}
-        return bool(schemes.illegal_positions(names, schemes.resolve_scheme(names) if closed else "IOB2"))

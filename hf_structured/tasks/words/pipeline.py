@@ -11,15 +11,15 @@ import numpy as np
 from ...formats.corpus import Record, Row
 from ...formats.schemes import Span
 from ...formats.text.words import Words, input_words
-from ...messages import check_count
+from ...messages import check_counts
 from ...models.by_length import map_pieces
 from ...models.window_plan import read_in_windows
 from ...models.words import WordEncoder
 from .. import task_of
 from ..analysis.calibration import Calibration
+from ..analysis.evidence import SpanPosterior
 from ..inference.batching import Batching, Encoded
 from .documents import encoded_pieces, pieces, sentences
-from .thresholds import SpanPosterior
 
 MAX_TOP_K = 1000
 _TOKENS_AT_ONCE = 2048  # of pieces
@@ -90,10 +90,9 @@ class WordPipeline(Batching, Generic[PosteriorT]):
         if isinstance(options.get("ignore_labels"), str):
             options["ignore_labels"] = [options["ignore_labels"]]
         top_k = options.get("top_k")
-        if top_k is not None:
-            check_count("top_k", top_k)
-            if top_k > MAX_TOP_K:
-                raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {top_k}")
+        check_counts(options, top_k=1)
+        if top_k and top_k > MAX_TOP_K:
+            raise ValueError(f"top_k may be at most {MAX_TOP_K}, not {top_k}")
         if not isinstance(options.get("split_sentences"), bool | None):
             raise ValueError(f"split_sentences must be True, False or None, not {options['split_sentences']!r}")
         self.check_threshold(options.get("threshold"), top_k)
@@ -155,7 +154,11 @@ class WordPipeline(Batching, Generic[PosteriorT]):
     def chosen_spans(
         self, posterior: SpanPosterior, length: int, threshold: float | None, ignored: Collection[str] = ()
     ) -> dict[Span, float]:
-        """The answer's spans with their probabilities: by the threshold in force, or else the best output's."""
+        """The answer's spans with their probabilities: by the threshold in force, or else the best output's.
+
+        A span gains its score less the threshold. The legal set with the highest total gain has the fewest expected
+        errors when a false span costs the threshold and a missed one the rest of 1.
+        """
         if (in_force := self.threshold_in_force(threshold)) is None:
             return {span: p for span, p in posterior.best_spans().items() if span.label not in ignored}
         calibration = Calibration.of(self.model)

@@ -17,7 +17,7 @@ from ..analysis.calibration import Calibration
 from ..analysis.errors.base import Analysis, lines_of
 from ..analysis.errors.entities import THRESHOLDS, span_errors
 from ..analysis.errors.suspects import Dispute, disputes
-from ..analysis.evidence import Evidence
+from ..analysis.evidence import Evidence, SpanPosterior
 from ..inference.predictor import EXAMINED, Option, Predictor, Record
 from .documents import with_neighbours
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from ...models.head import Options
     from .pipeline import EncodedText, WordPipeline
     from .task import WordTask
-    from .thresholds import SpanPosterior
 
     Pipe = WordPipeline[SpanPosterior]
     Output = tuple[Words, SpanPosterior | None]

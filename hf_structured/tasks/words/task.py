@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...formats.corpus import Corpus, Row
@@ -21,8 +22,6 @@ from .documents import CONTEXT_WORDS, has_neighbours, measure_rows
 from .open_types import ANNOTATED
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from transformers import PreTrainedTokenizerBase
 
     from ...models.head import Head, Options

@@ -14,15 +14,10 @@ from ....spaces.outputs import PAD
 from ..batch import decoder_config, end_tokens, special_ids
 from ..collator import GeneratorCollator
 from ..task import columns_of
-from .examples import COLUMNS, gold_of, prompt_column, references_of
+from .task import COLUMNS, gold_of, prompt_column, references_of
 from .template import PLAIN_TEMPLATE, ChatTemplate
 
 CHAT, PLACE = "chat", "{prompt}"
-
-
-def check_format(prompt_format: object) -> None:
-    if not isinstance(prompt_format, str) or (prompt_format not in ("", CHAT) and PLACE not in prompt_format):
-        raise ValueError(f"prompt_format must be 'chat' or a text with {PLACE} in it, not {prompt_format!r}")
 
 
 class PromptEncoder:

@@ -5,13 +5,13 @@ from typing import ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from ....messages import check_count
+from ....messages import check_counts
 from ....models.auto import AutoHead
 from ....models.head import Batch, Options
 from ....spaces.outputs import PAD, pack, trim
 from ..batch import other_inputs, real_tokens
 from ..head import StepwiseHead
-from .collator import check_format
+from .collator import CHAT, PLACE
 from .prompted import USUAL_NEW_TOKENS, PromptedBatch, TreeBatch, reads_trees
 
 # Positions follow from the attention mask, and tokenizers add token types whatever the model reads.
@@ -50,9 +50,10 @@ class CausalHead(StepwiseHead):
         if config.is_encoder_decoder:
             raise ValueError(f"A {config.model_type} model is an encoder-decoder. Its task is seq2seq.")
         super().__init__(config, *args, **kwargs)
-        check_format(self.options["prompt_format"])
-        if self.options["max_prompt_length"] is not None:
-            check_count("max_prompt_length", self.options["max_prompt_length"], 2)
+        shape = self.options["prompt_format"]
+        if not isinstance(shape, str) or (shape not in ("", CHAT) and PLACE not in shape):
+            raise ValueError(f"prompt_format must be 'chat' or a text with {PLACE} in it, not {shape!r}")
+        check_counts(self.options, max_prompt_length=2)
 
     def step_targets(self, labels: Tensor) -> Tensor:
         return nn.functional.pad(labels, (-1, 1), value=PAD)

@@ -7,7 +7,7 @@ from ...inference.predictor import Record
 from ...pipeline import Encoded
 from ..pipeline import GeneratorPipeline, Output
 from .collator import PromptCollator
-from .examples import references_of, reply_of
+from .task import references_of, reply_of
 
 
 class CompletionPipeline(GeneratorPipeline):

@@ -1,7 +1,7 @@
 """The one-pass head for encoder-decoders: the decoder runs once, and a CRF over its slots chooses the output."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
@@ -59,13 +59,6 @@ def pair_of(features: Row) -> tuple[list[int], list[int]]:
     if not source:
         raise ValueError("There are no source tokens, which the one-pass head needs. Use decoder='autoregressive'.")
     return source, [token for token in torch.as_tensor(features.get("labels", [])).tolist() if token != PAD]
-
-
-def _numbered_pairs(collator: Collator, rows: Sequence[Row]) -> Iterator[tuple[int, list[int], list[int]]]:
-    for number, row in enumerate(rows):
-        with suppress(ValueError):  # the survey reports it, with the row's number
-            for part in collator.training_rows(row):
-                yield number, *pair_of(collator.features(part))
 
 
 class OnePassHead(EncoderDecoderHead):
@@ -130,11 +123,14 @@ class OnePassHead(EncoderDecoderHead):
 
         needs = [0] * len(rows)
         copied = written = 0
-        for number, source, target in _numbered_pairs(collator, rows):
-            needs[number] = max(needs[number], slots_needed(len(source), len(target)))
-            # The last token is the end marker, which any pair shares.
-            copied += LCSseq.similarity(source[:-1], target[:-1])
-            written += len(target[:-1])
+        for number, row in enumerate(rows):
+            with suppress(ValueError):  # the survey reports it, with the row's number
+                for part in collator.training_rows(row):
+                    source, target = pair_of(collator.features(part))
+                    needs[number] = max(needs[number], slots_needed(len(source), len(target)))
+                    # The last token is the end marker, which any pair shares.
+                    copied += LCSseq.similarity(source[:-1], target[:-1])
+                    written += len(target[:-1])
         unfit = [number for number, need in enumerate(needs) if need > self.most_slots]
         if unfit and (len(unfit) == len(rows) or not self.options["skip_long_targets"]):
             raise ValueError(

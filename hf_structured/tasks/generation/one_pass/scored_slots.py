@@ -203,4 +203,5 @@ class ScoredSlots:
         tokens = gold[..., None].clamp(min=0).masked_fill(listed, 0)
         embeddings = self._embed(tokens)
         emissions = (self._logits(tokens, embeddings) - self.normalizer).masked_fill(listed, -inf)
-        return self._lattice(self.choices.join(self._choices(tokens, emissions, embeddings)), live), gold
+        pairs = zip(self.choices, self._choices(tokens, emissions, embeddings), strict=True)
+        return self._lattice(Choices(*(torch.cat(pair, 2) for pair in pairs)), live), gold

@@ -141,13 +141,15 @@ def grow_embeddings(model: PreTrainedModel, size: int) -> None:
         return
     layers = [side.get_input_embeddings() for side in (model.get_encoder(), model.get_decoder())]
     layers += [model.get_input_embeddings(), output := model.get_output_embeddings()]
-    if is_sharded(model) or not all(_can_grow(layer, before) for layer in layers):
+    is_plain = not is_sharded(model) and all(isinstance(layer, nn.Embedding | nn.Linear) for layer in layers)
+    weights = {layer.weight for layer in layers if is_plain}
+    if not is_plain or not all(len(w) == before and w.is_floating_point() and not w.is_meta for w in weights):
         raise ValueError(
             "The tokenizer lacks characters of the training data, and these embeddings cannot grow: they are sharded, "
             "offloaded, quantized or adapted, or differ between the two sides. Load the model plainly and leave them "
             "out of LoRA, or set add_characters to false."
         )
-    for weight in {layer.weight for layer in layers}:
+    for weight in weights:
         weight.data = torch.cat([weight.data, _drawn(weight, size - before)])
     for bias in (output.bias, getattr(model, "final_logits_bias", None)):
         if bias is not None:
@@ -155,12 +157,6 @@ def grow_embeddings(model: PreTrainedModel, size: int) -> None:
     for layer in layers:
         setattr(layer, "out_features" if layer is output else "num_embeddings", size)
     set_vocabulary_size(model.config, size)
-
-
-def _can_grow(layer: nn.Module, rows: int) -> bool:
-    if not isinstance(layer, nn.Embedding | nn.Linear):
-        return False
-    return len(layer.weight) == rows and layer.weight.is_floating_point() and not layer.weight.is_meta
 
 
 def _drawn(weight: Tensor, count: int) -> Tensor:

@@ -73,9 +73,6 @@ class Seq2Seq(Generator):
         if sources and model.options["add_characters"]:
             add_characters(model, tokenizer, sources, targets)
 
-    def inputs_of(self, row: Row) -> Row:
-        return {"source": row["source"]}
-
     def gold_answers(self, corpus: Corpus) -> list[Answer]:
         return [References(reference_texts(row), row["source"], columns_of(row)) for row in corpus.rows]
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from ...formats.corpus import Record
 from ...formats.text.words import checked_text
-from ...messages import check_count
+from ...messages import check_counts
 from ...models.by_length import map_pieces
 from ...models.window_plan import TOKENS_AT_ONCE, padded, windows_of
-from ..export.runtime import ExportedPipeline
+from ..export.onnx_pipeline import ExportedPipeline
 from ..inference.batching import Encoded
 
 
@@ -23,9 +23,7 @@ class ExportedClassifier(ExportedPipeline):
     reading_options, writing_options = ("truncation", "max_length"), ("top_k",)
 
     def _sanitize_parameters(self, **options: object) -> tuple[Record, ...]:
-        for name in ("top_k", "max_length"):
-            if options.get(name) is not None:
-                check_count(name, options[name])
+        check_counts(options, top_k=1, max_length=1)
         return super()._sanitize_parameters(**options)
 
     def __call__(self, inputs: object, **options: Any) -> object:
