@@ -1,5 +1,6 @@
 """A step after the switch uses only operators that Apple's MPS has, by torch's own table of its kernels."""
 
+from contextlib import nullcontext
 from functools import cache
 from importlib.resources import files
 
@@ -59,6 +60,7 @@ def test_the_audit_notices_both_kinds_of_gap():
 @pytest.mark.parametrize(("head", "name", "settings"), MATRIX)
 def test_a_step_uses_no_operator_that_mps_lacks(head, name, settings, monkeypatch):
     monkeypatch.setattr(dispatch, "_load_backend", lambda device_type: None)  # as on MPS
+    monkeypatch.setattr("hf_structured.tasks.generation.head.sparse_lookups", nullcontext)  # which is for CPUs
     monkeypatch.setenv("HF_STRUCTURED_REFERENCE_KERNELS", "1")
     make, rows = HEADS[head]
     model = make().train()

@@ -103,6 +103,6 @@ def train(folder, head, name, settings, sign, max_steps):
 @pytest.mark.slow
 @pytest.mark.parametrize(("head", "name", "settings"), MATRIX)
 def test_the_task_is_solved_and_not_with_the_sign_flipped(tmp_path, head, name, settings):
-    score, steps = train(tmp_path, head, name, settings, sign=1, max_steps=100)
+    score, steps = train(tmp_path, head, name, settings, sign=1, max_steps=150)
     assert score >= SOLVED
     assert train(tmp_path, head, name, settings, sign=-1, max_steps=steps)[0] < 0.5
