@@ -31,7 +31,7 @@ _SIZES = (
 _T5_RATE = 3e-4  # its weights are larger, at every width
 _LORA_FACTOR, _HIGHEST_RATE = 10, 1e-3
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 40
-_SCHEDULE = {  # a model that is disturbed learns more slowly, and a rate that falls throughout leaves it underfitted
+_SCHEDULE = {  # a perturbed model learns more slowly, and a rate that falls throughout leaves it underfitted
     "lr_scheduler_type": "warmup_stable_decay",
     "lr_scheduler_kwargs": {"num_decay_steps": 0.3, "decay_type": "linear"},
     "warmup_steps": 0.06,
