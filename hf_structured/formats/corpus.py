@@ -115,7 +115,11 @@ def _column(values: list[object]) -> "pyarrow.Array":
 
 
 def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    """JSON has no NaN and no infinity, so those become null."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    if "NaN" in text or "Infinity" in text:
+        return json.dumps(json.loads(text, parse_constant=lambda _: None), ensure_ascii=False)
+    return text
 
 
 def beside(own: Record, fields: Record, reserved: Collection[str] = ()) -> Record:

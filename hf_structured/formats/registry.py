@@ -10,7 +10,7 @@ from .base import Format, Place, Wanted, by_record
 from .corpus import Row
 from .io.files import File, Paths, matching
 from .kinds import aligned, chat, conll, json_rows, parquet, predictions, sheets, text
-from .kinds.corpora import bioc, brackets, conll_2012, dygie, klue, m2, pubtator
+from .kinds.corpora import bioc, brackets, conll_2012, dygie, klue, m2, pubtator, slurp
 from .kinds.tools import brat, doccano, label_studio, prodigy, rasa, spacy_files, webanno
 from .tables.table import DATASET, Table, Tables, dataset_tables, each_row, record_tables, surveyed
 
@@ -53,6 +53,7 @@ _FORMATS = [
     Format("doccano-entities", write=partial(doccano.write, lists_entities=True), fits=doccano.fits),
     Format("cluener", fits=lambda record, wanted: wanted.words and isinstance(record.get("label"), dict)),
     Format("dygie", fits=dygie.fits, convert=dygie.convert),
+    Format("slurp", fits=slurp.fits, convert=slurp.convert),
     Format("bioc-json", fits=bioc.fits, convert=bioc.convert),
     Format("rasa-json", fits=rasa.fits, convert=rasa.convert),
     Format("chat", fits=chat.fits, convert=chat.convert),

@@ -30,7 +30,7 @@ def checked_weight(value: object) -> float:
     with suppress(TypeError, ValueError):
         if 0 <= (weight := float(value)) < math.inf:  # type: ignore[arg-type]
             return weight
-    raise ValueError(f"The {WEIGHT} multiplies the row's loss, and must be a number of at least 0, not {value!r}")
+    raise ValueError(f"The {WEIGHT} multiplies the row's loss, and must be one number of at least 0, not {value!r}")
 
 
 def filled(rows: list[Row], neutral: Row) -> list[Row]:

@@ -124,6 +124,9 @@ class Predictor:
 
     # For `serve`.
 
+    def check_options(self) -> None:
+        """Refuse those that name something the model lacks, where no gold file could have it."""
+
     def answers(self, pipe: Pipeline, inputs: list[Any], **options: object) -> list[object]:
         return list(pipe(iter(inputs), **options))  # a list of texts could pass for one text's words
 

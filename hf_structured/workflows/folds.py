@@ -18,7 +18,7 @@ from ..tasks import task_named, trained_task
 from ..tasks.words.open_types import ANNOTATED
 from ..training.callbacks.progress import quiet_transformers
 from ..training.run import fingerprints
-from .recipes.recipe import Recipe
+from .recipes.recipe import Recipe, with_weights
 from .recipes.settings import digest, typed, with_recipe
 from .saved_model import SavedSpanModel, check_marks_spans, whole_rows
 from .training_data import PLACES, check_held_out, saved_settings
@@ -88,7 +88,7 @@ class Folds:
         reading |= task.reader_options(self.recipe.model_options)
         splits = {"train": task.read_file(file, target_path=reading.pop("target_file", None), **reading)}
         splits = task.as_model_reads(splits, self.recipe.model_name_or_path, self.recipe.model_options)
-        self.corpus = whole_rows(task, splits["train"], file)
+        self.corpus = whole_rows(task, with_weights(splits["train"], file), file)
         if MODEL in own:
             advice = f"Give as --{MODEL} an encoder that has not."
             check_held_out(own[MODEL], saved_config(own[MODEL], self.recipe.hub_options), self.corpus, file, advice)

@@ -29,6 +29,7 @@ def serve(
     from ..serving.server import make_app
 
     saved = SavedModel(model, given)
+    saved.predictor.check_options()
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     with socket.create_server((host, port), family=family) as listener:  # before the weights: the port may be taken
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # or a body waits for its header's ACK

@@ -6,7 +6,7 @@ import hf_structured as hs
 from hf_structured.formats.readers.tagged import read_tagged
 from hf_structured.workflows import trials
 from tests import lookup, tiny
-from tests.cli.workspace import QUICK, base_model, write_columns
+from tests.cli.workspace import QUICK, base_model, write_columns, write_json_lines
 from tests.commands import column_file, mistake_of, output_of
 
 RIGHT = ["ann/B-PER a/O", "bob/B-PER lee/I-PER c/O", "d/O rome/B-LOC"] * 5
@@ -74,6 +74,21 @@ def test_folds_start_where_the_model_did_and_never_see_their_rows(tmp_path, caps
 
     (tmp_path / "model" / "training_recipe.yaml").unlink()
     assert "does not say what it started from" in mistake_of(capsys, *command)
+
+
+def test_folds_train_with_the_files_weights(tmp_path, capsys, monkeypatch):
+    rows = [row | {"weight": 0.5} for row in tiny.tagged_rows(8)]
+    file, base = write_json_lines(tmp_path / "train.jsonl", rows), base_model(tmp_path / "base", "bert")
+    hs.train(task="ner", model_name_or_path=base, train_file=file, **QUICK | {"output_dir": tmp_path / "model"})
+    weights, build = set(), trials.build_trainer
+
+    def noted(recipe, splits, make):
+        weights.update(row.get("weight") for row in splits["train"].rows)
+        return build(recipe, splits, make)
+
+    monkeypatch.setattr(trials, "build_trainer", noted)
+    output_of(capsys, "audit", tmp_path / "model", file, "--folds", 2)
+    assert weights == {0.5}
 
 
 def test_mistakes(tagger, tmp_path, capsys):

@@ -161,6 +161,9 @@ def test_the_weight_column_of_a_file_is_read(run, tmp_path):
     assert hs.pipeline("ner", run["output_dir"])("ann")[0]["entity_group"] == "LOC"
     with pytest.raises(ValueError, match=r"b.jsonl, line 2: The weight .* not -1"):
         hs.train(**run, train_file=write_json_lines(tmp_path / "b.jsonl", [rows[0], rows[0] | {"weight": -1}]))
+    (tmp_path / "c.csv").write_text("sentence_id,token,tag,weight\n1,ann,B-PER,2\n1,a,O,0.5\n2,rome,B-LOC,1\n")
+    with pytest.raises(ValueError, match=r"c.csv, line 2: The weight .* one number .* not \['2', '0.5'\]"):
+        hs.train(**run, train_file=tmp_path / "c.csv")
 
 
 @pytest.mark.parametrize(

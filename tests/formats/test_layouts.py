@@ -205,3 +205,20 @@ def test_mentions_by_type_inside_another_field(options):
 def test_massive_lists_how_its_slots_were_translated(methods):
     row = {"utt": TEXT, "annot_utt": "[PER : Ines Varga] rowed to [LOC : Tolmouth]", "slot_method": methods}
     assert read(row) == FOUND
+
+
+@pytest.mark.parametrize("loc", [[4], [3, 4], [2, 3, 4]])
+def test_slurp_lists_the_index_of_each_word(loc, caplog):
+    tokens = [{"surface": word, "id": index} for index, word in enumerate(WORDS)]
+    marked = [{"span": [0, 1], "type": "PER"}, {"span": loc, "type": "LOC"}]
+    rows = [{"slurp_id": 1, "sentence": TEXT, "tokens": tokens, "entities": some} for some in (marked, [])]
+    assert read(*rows) == [[FOUND[0][0], ("LOC", " ".join(WORDS[loc[0] :]))], []]
+    assert not caplog.messages
+
+
+def test_types_of_mentions_may_be_named_as_the_parts_of_a_span():
+    first = {"text": "print hello in italic", "entities": {"text": ["hello"], "type": ["italic"]}}
+    second = {"text": "print bye and ciao", "entities": {"text": ["bye", "ciao"], "type": []}}
+    assert read(first, second) == [[("text", "hello"), ("type", "italic")], [("text", "bye"), ("text", "ciao")]]
+    by_part = {"text": TEXT, "entities": {"text": ["Ines Varga", "Tolmouth"], "type": ["PER", "LOC"]}}
+    assert read(by_part, {"text": "No one", "entities": {"text": [], "type": []}}) == [*FOUND, []]

@@ -211,6 +211,7 @@ def test_another_address_needs_a_token_or_the_opt_out(tagger, monkeypatch, capsy
     monkeypatch.setenv("HF_STRUCTURED_API_TOKEN", "secret")
     assert "would listen" in mistake_of(capsys, "serve", tagger[1], "--host", "0.0.0.0")
     assert "port must be" in mistake_of(capsys, "serve", tagger[1], "--port", 70_000)
+    assert "type in ignore_labels 'LCO'" in mistake_of(capsys, "serve", tagger[1], "--ignore_labels", "LCO")
 
 
 def test_the_command_needs_no_torch_checks_the_token_and_finishes_on_sigterm(tagger, monkeypatch):

@@ -154,6 +154,15 @@ def test_parquet_keeps_every_other_column(tmp_path):
     assert found.schema.field("entities").type.value_type.names == ["entity_group", "score", "word", "start", "end"]
 
 
+def test_a_number_that_json_lacks_is_written_as_null(tagger, tmp_path):
+    pq.write_table(
+        pa.table({"text": ["NaN", "a"], "size": [[float("nan"), 1.5], [-float("inf")]]}), tmp_path / "in.parquet"
+    )
+    hs.predict(tagger[0], tmp_path / "in.parquet", tmp_path / "out.jsonl")
+    rows = rows_of(tmp_path / "out.jsonl")
+    assert [(row["text"], row["size"]) for row in rows] == [("NaN", [None, 1.5]), ("a", [None])]
+
+
 def test_mixed_types_become_text_and_a_gold_label_stays(tmp_path):
     model = lookup.saved(tiny.classifier(), tmp_path / "model")
     rows = [{"text": "a", "id": name, "label": label} for name, label in zip([1, "b", [2]], tiny.CLASSES, strict=True)]

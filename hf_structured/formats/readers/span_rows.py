@@ -11,7 +11,7 @@ from ...messages import first_few
 from ..base import PARTIAL
 from ..corpus import Record, composed
 from ..schemes import UNKNOWN, Span, write_tags
-from ..spans.layouts import Marked, given_spans, listed, marked_span
+from ..spans.layouts import Marked, given_spans, list_parts, listed, marked_span
 from ..spans.markup import located, markup_of, unmarked
 from ..spans.offsets import UNITS, Annotated, Reading, best_reading, settle_units
 from ..tables.column_names import SPAN_NAMES, TAG_NAMES, TEXT_NAMES, TOKEN_NAMES
@@ -35,8 +35,9 @@ def _lists(table: Table, column: str) -> list[object]:
     for index, cell in enumerate(cells):
         for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) and _PRINTED.match(cell) else ():
             with suppress(SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
-                cell = parse(cell) if isinstance(cell, str) else cell
-        cells[index] = listed(cell)
+                cells[index] = parse(cell) if isinstance(cells[index], str) else cells[index]
+    by_part = list_parts(cells)
+    cells[:] = [listed(cell, by_part) for cell in cells]
     return cells
 
 

@@ -287,6 +287,8 @@ def _word_sentences(
             judged |= {*table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
             columns += [c for c in table.filled_columns() if c not in judged and id_changes(table.values(c)) <= starts]
             judged |= {*table.filled_columns()}
+        # A weight that differs within a sentence is kept as a list, which training refuses.
+        by_word = [c for c in table.named(["weight"]) if not id_changes(table.values(c)) <= starts]
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
                 sentence.row["tokens"] += words[start:end]
@@ -299,8 +301,9 @@ def _word_sentences(
             if sentence is not None:
                 yield from _without_blanks(sentence, warnings)
             fields = NO_FIELDS
-            if columns or start in table.notes:
+            if columns or by_word or start in table.notes:
                 fields = {column: table.values(column)[start] for column in columns} | table.notes.get(start, NO_FIELDS)
+                fields |= {column: table.values(column)[start:end] for column in by_word}
                 document = fields.pop("document", document)
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)

@@ -54,14 +54,27 @@ class Marked(NamedTuple):
         return self.quoted is None or _IGNORED.sub("", self.quoted) == _IGNORED.sub("", covered)
 
 
-def listed(cell: object) -> object:
-    """A mapping of spans as a list of them. It has a list for each part, or the mentions of each type."""
+def _lists_parts(cell: Record) -> bool:
+    sizes = {_plain(name): len(as_list(some or [])) for name, some in cell.items()}
+    labels = [sizes[name] for name in _NAMES["label"][:5] if name in sizes]
+    is_even = sizes.get("text") == max(labels, default=-1) == max(sizes.values())
+    return is_even or (bool(labels) and not sizes.keys().isdisjoint(_NAMES["start"]))
+
+
+def list_parts(cells: list[object]) -> bool:
+    """Whether most mappings have a list for each part of their spans. Types of mentions may be `text` and `type`."""
+    mappings = [cell for cell in cells if isinstance(cell, dict) and cell]
+    filled = [cell for cell in mappings if any(cell.values())] or mappings
+    return 2 * sum(map(_lists_parts, filled)) > len(filled)
+
+
+def listed(cell: object, by_part: bool) -> object:
+    """A mapping of spans as a list of them. It has a list for each part, or else the mentions of each type."""
     if not isinstance(cell, dict):
         return cell
-    names = set(map(_plain, cell))
-    if names.intersection(_NAMES["label"][:5]) and names.intersection([*_NAMES["start"], "text"]):
+    if by_part:
         return [dict(zip(cell, parts, strict=True)) for parts in zip_longest(*map(as_list, cell.values()))]
-    if names.intersection(map(_plain, SPAN_NAMES + TAG_NAMES)):  # it only groups columns
+    if set(map(_plain, cell)).intersection(map(_plain, SPAN_NAMES + TAG_NAMES)):  # it only groups columns
         return cell
     items: list[object] = []
     for label, mentions in cell.items():

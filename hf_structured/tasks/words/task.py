@@ -197,8 +197,11 @@ class WordPredictor(Predictor):
         splitting = self.given.get("word_splitting") or saved.get("word_splitting") or "treebank"
         return self.task.reader_options({"scheme": self.scheme, "word_splitting": splitting})
 
-    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+    def check_options(self) -> None:
         check_known("type in ignore_labels", self.ignored, sorted(self.types))
+
+    def read_inputs(self, file: Path) -> Iterable[Corpus]:
+        self.check_options()
         return token_inputs(file, **self.options_for("input"))
 
     def read_gold(self, file: Path, **options: object) -> Corpus:

@@ -22,7 +22,7 @@ from ...tasks.words.task import WordTask
 from ..recipes.recipe import Recipe, with_weights
 
 SHOWN = 20  # of the commonest matches
-LEAST_SOUGHT = 15  # letters of a held-out sentence that is looked for inside longer texts: a shorter one is anywhere
+LEAST_SOUGHT = 15  # letters of a held-out sentence that is looked for inside other sentences: a shorter one is anywhere
 
 
 class Unlabeled:
@@ -61,6 +61,10 @@ class Unlabeled:
         text = composed("".join([*self.task.words(row), row.get("text_pair") or ""])).casefold()
         return re.sub(r"\W+" if self.task.marks_spans else r"\s+", "", text)
 
+    def _sentences(self, row: Row) -> list[Row]:
+        words = self.task.words(row)
+        return [{"tokens": words[start:end]} for start, end in sentences(join_words(words, " "))]
+
     def _read(self, splits: dict[str, Corpus]) -> Iterator[Row]:
         """Without held-out rows; and where words are labelled, without any row that holds one of their sentences."""
         recipe, task, rows = self.recipe, self.task, self._file_rows()
@@ -70,12 +74,12 @@ class Unlabeled:
         if isinstance(task, WordTask):
             gold = [row for corpus in splits.values() for row in corpus.rows]
             rows = task.split_like(rows, gold, recipe.model_name_or_path, recipe.model_options)
-            texts = map(task.words, held)
-            parts = [{"tokens": text[start:end]} for text in texts for start, end in sentences(join_words(text, " "))]
-        keys = {*map(self._key, held + parts)}
+            parts = [part for row in held for part in self._sentences(row)]
+        keys = {*map(self._key, held + parts)} - {""}
         sought = AhoCorasick([key for key in keys if parts and len(key) >= LEAST_SOUGHT])
         for row in rows:
-            if (key := self._key(row)) in keys or sought.find_matches_as_indexes(key):
+            own = [*map(self._key, [row, *self._sentences(row)] if parts else [row])]
+            if not keys.isdisjoint(own) or sought.find_matches_as_indexes(own[0]):
                 self.held_out += 1
             elif words := task.words(row):
                 self.words += len(words)
