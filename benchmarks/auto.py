@@ -29,6 +29,7 @@ INTENTS = {
     "validation_target_file": "valid/label",
     "test_target_file": "test/label",
 }
+ADVERSARIAL = {"mle_steps": 0.2, "adversarial_step": 0.1}
 CASES = {  # the recipe, its corpus's folder, and what differs from it
     "ncbi_disease": ("ncbi_disease", "ncbi_disease", {}),
     "wnut17": ("wnut17", "wnut17", {}),
@@ -37,7 +38,8 @@ CASES = {  # the recipe, its corpus's folder, and what differs from it
     "danish_ner": ("danish_ner", "uner_da_ddt", {}),
     "gum_entities": ("gum_entities", "gum/entities", {}),
     "top_english": ("top_english", "top_english", {}),
-    "snips_intents": ("snips", "snips", {"task": "text-classification", **INTENTS}),
+    # A classifier's `auto` is the likelihood, so here it stands for the step that the other heads take.
+    "snips_intents": ("snips", "snips", {"task": "text-classification", **INTENTS, **ADVERSARIAL}),
 }
 LEFT_TO_DEFAULTS = ("learning_rate", "per_device_train_batch_size", "num_train_epochs", "compare")
 COST_OF_AUTO = 1.3  # in epochs of the likelihood
@@ -62,7 +64,7 @@ def ours(settings: dict, system: str) -> dict[str, float]:
     chosen = with_defaults(settings, config, int(settings["max_train_samples"]), has_lora=False)
     epochs = float(chosen["num_train_epochs"]) * (1 if system == "auto" else COST_OF_AUTO)
     began = time.process_time()
-    training = Training(SYSTEMS[system] | settings | {"num_train_epochs": epochs})
+    training = Training(settings | SYSTEMS[system] | {"num_train_epochs": epochs})
     scores, trainer = training.run(), training.trainer
     result = {"seconds": time.process_time() - began}
     result["bias"] = trainer.head.options["training"].pop("entity_bias", 0)

@@ -72,10 +72,7 @@ class EditDistance(ReferenceCost):
     def measure_row(self, outputs: list[list[int]], gold: list[int], row: int, context: Context) -> list[float]:
         if self.reads_text:
             return super().measure_row(outputs, gold, row, context)
-        references = [gold]
-        if context.references and context.references[row]:
-            texts = context.references[row]
-            references += getattr(texts, "ids", None) or context.require_tokenizer()(text_target=[*texts]).input_ids
+        references = [gold, *context.reference_ids(row)]
         return [_closest(output, references) for output in outputs]
 
 

@@ -64,6 +64,12 @@ class Context:
             raise ValueError("A text cost or a reward needs the tokenizer: give it to the trainer as processing_class")
         return self.tokenizer
 
+    def reference_ids(self, row: int) -> list[list[int]]:
+        """The row's references as outputs."""
+        if not self.references or not (texts := self.references[row]):
+            return []
+        return getattr(texts, "ids", None) or self.require_tokenizer()(text_target=[*texts]).input_ids
+
     def uniforms(self, *shape: int, device: torch.device) -> Tensor:
         """U[0, 1) draws. Made on the generator's device, so a seed gives the same numbers for any model device."""
         source = self.generator.device if self.generator is not None else device

@@ -8,6 +8,7 @@ import torch
 import transformers
 
 import hf_structured as hs
+from hf_structured.spaces.context import Context
 from tests import tiny
 from tests.runs import Stream, trained, trainer_for
 
@@ -65,14 +66,26 @@ def test_the_one_pass_decoder_marks_what_it_cuts():
     assert "truncated" in pipe("a b c", max_new_tokens=2)[0] and "truncated" not in pipe("a b c")[0]
 
 
-@pytest.mark.parametrize(("cost", "expected"), [(hs.EditDistance(), 5 + 3), (hs.ZeroOne(), 2)])
+@pytest.mark.parametrize(("cost", "expected"), [(hs.EditDistance(), 8 + 3), (hs.ZeroOne(), 2)])
 def test_a_candidate_that_runs_on_also_pays_for_a_whole_miss(cost, expected):
-    """The gold has three words and its end. A candidate is cut after 8, here all of them `a`."""
+    """The gold has three words and its end. A candidate is cut after 11, here all of them `a`."""
     model = tiny.seq2seq("bart")
     model.final_logits_bias[0, 4] = 100
     batch = {"input_ids": torch.tensor([[5, 1]]), "labels": torch.tensor([[4, 4, 4, 1]])}
     risk = model(**batch, objective=hs.MinimumRisk(cost, hs.Sample(2))).losses
     assert risk.tolist() == [expected]
+
+
+@pytest.mark.parametrize("head", TASKS)
+def test_a_long_reference_is_not_cut_because_the_rows_target_is_short(head, tmp_path):
+    long = "ann a b c rome d oslo city bob lee"
+    rows = [{"source": "a", "references": [long]}]
+    model = trained(tmp_path / "mle", head, rows=rows, max_steps=80, learning_rate=1e-2, objective="mle").model
+    objective = hs.MinimumRisk(hs.ZeroOne(), hs.Sample(2))
+    trainer = trainer_for(tmp_path, head, model.eval(), rows)
+    batch = trainer.data_collator([{"source": "a", "target": "ann", "references": ["ann", long]}])
+    context = Context(tokenizer=trainer.text_tokenizer, references=batch.pop("references"))
+    assert model(**batch, objective=objective, context=context).losses.tolist() == [pytest.approx(1)]  # and not 2
 
 
 @pytest.mark.parametrize(

@@ -177,7 +177,8 @@ def test_auto_saves_settings_that_give_the_same_run(tmp_path, head):
     objective, _ = record.pop("objective"), record.pop("mle_objective")
     explicit = trained(tmp_path, head, objective=objective.pop("name"), objective_kwargs=objective, **record)
     assert weights(explicit.model).equal(weights(auto.model))
-    assert not weights(trained(tmp_path, head, max_steps=5).model).equal(weights(auto.model))
+    is_plain = weights(trained(tmp_path, head, max_steps=5).model).equal(weights(auto.model))
+    assert is_plain == (head == "classifier")
 
 
 def test_auto_yields_to_settings_and_to_the_data(tmp_path):

@@ -55,7 +55,7 @@ def by_hand(name, every):
             key = (source, gold) if isinstance(cost, hs.Hamming) else source
             reused.append(key in lists and step - lists[key][0] < every)
             if not reused[-1]:
-                space = decoders.space(model, [len(gold) * 5 // 4 + 3], [source])
+                space = decoders.space(model, [2 * len(gold) + 3], [source])
                 costs = cost.bound(space.context) if isinstance(cost, hs.Hamming) else None
                 lists[key] = step, decoders.listed(space.beam(4, torch.tensor([gold]), costs)[0][0])
             gold_score, *scores = decoders.scores(model, source, [gold, *lists[key][1]])

@@ -68,7 +68,11 @@ class ClassifierHead(WindowedHead):
     head_name = "classifier"
     stock_auto = "AutoModelForSequenceClassification"
     our_auto = "hf_structured.AutoStructuredModelForSequenceClassification"
-    presets: ClassVar[Presets] = {"perceptron": {"mle_weight": 0.5}, "summed_perceptron": {"mle_weight": 0.5}}
+    presets: ClassVar[Presets] = {
+        "auto": {"mle_steps": None, "adversarial_step": 0.0},  # the step gains nothing on classes
+        "perceptron": {"mle_weight": 0.5},
+        "summed_perceptron": {"mle_weight": 0.5},
+    }
     extra_inputs = ("special_tokens_mask", "teacher_scores")
 
     def __init__(self, config: PreTrainedConfig, *args: object, **kwargs: object) -> None:

@@ -60,7 +60,7 @@ def compare(recipe: str | Path | None = None, /, **settings: object) -> Options:
 def _branches(given: object, shared: Options, task: Task) -> dict[str, Baseline]:
     """Each with all its settings."""
     if AUTO in str(given) or shared.get("objective") == AUTO:
-        shared = {"mle_steps": str(auto_settings(task.auto_class.heads[0].presets)["mle_steps"])} | shared
+        shared = {"mle_steps": str(auto_settings(task.auto_class.heads[0].presets)["mle_steps"] or 0.5)} | shared
     shared = {"mle_steps": "0.5"} | shared
     plain = {key: value for key, value in shared.items() if key not in _OBJECTIVE_KEYS}
     listed = given if isinstance(given, dict) else dict.fromkeys(typed("compare.branches", given, list[str]))
