@@ -9,7 +9,7 @@ test_file: test.jsonl
 output_dir: runs/e2e_reward
 
 objective: minimum_risk
-objective_kwargs:
+objective_kwargs: &reward
   cost: {name: "recipes.e2e_attributes:reward", scale: 0.04}
 mle_steps: 0
 max_steps: 40
@@ -22,7 +22,7 @@ logging_steps: 5
 compare:
   branches:
     minimum_risk:
-    unscaled: {objective: minimum_risk, objective_kwargs: {cost: "recipes.e2e_attributes:reward"}}
+    more_likelihood: {objective: minimum_risk, mle_weight: 0.7, objective_kwargs: *reward}
   seeds: [1]
 
 card:

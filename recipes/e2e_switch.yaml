@@ -18,13 +18,10 @@ generation_max_length: 80
 logging_steps: 5
 
 compare:
-  seeds: [1]
+  metric: bleu
   branches:
     mle_no_dropout:
     auto:  # minimum risk, with BLEU as its cost
-    cheapest_hinge: {objective: hinge, objective_kwargs: {cost: bleu, positive: cheapest}}
-    ranking: {objective_kwargs: {cost: bleu}}
-    adversarial_step: {objective: mle, adversarial_step: 0.05}
 
 card:
   dataset: E2E

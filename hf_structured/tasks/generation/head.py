@@ -37,6 +37,7 @@ _AUTO: Presets = {
 }
 PRESETS: Presets = {
     **_AUTO,
+    "auto": {**_AUTO["auto"], "mle_weight": 0.7},  # with less, BLEU rises further, but by leaving content out
     "global_likelihood": _LIST,
     "perceptron": {**_LIST, "mle_weight": 0.7},
     "summed_perceptron": {**_LIST, "mle_weight": 0.7},

@@ -80,8 +80,8 @@ def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: 
         settings["objective_kwargs"] = {"cost": costs[0]}
     if not has_tokenizer:  # the objective's usual cost compares ids
         settings.pop("objective_kwargs", None)
-    if traits.without_gold == 1:  # nothing to warm up on
-        del settings["mle_steps"]
+    if traits.without_gold == 1:  # nothing for the likelihood
+        settings |= {"mle_steps": None, "mle_weight": None}
     args = copy.copy(args)
     args.objective = settings.pop("objective")
     own, given = settings.pop("objective_kwargs", {}), args.objective_settings
