@@ -50,9 +50,10 @@ class Run(NamedTuple):
     is_scored: bool = False
 
 
-CONTESTANTS = [(STOCK, False, False)]
-CONTESTANTS += [
-    (name, bf16, own) for own in (False, True) for name, bf16 in ((TUNED, True), (OURS, True), (OURS, False))
+CONTESTANTS = [  # whether in bf16, and whether with our batch
+    (STOCK, False, False),
+    *((name, True, own) for own in (False, True) for name in (TUNED, OURS)),
+    (OURS, False, True),
 ]
 
 
