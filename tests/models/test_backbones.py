@@ -71,7 +71,9 @@ def trainer_on(family, head, folder):
     stock.from_config(config).save_pretrained(folder / "base")
     model = getattr(hs, f"AutoStructuredModelFor{name}").from_pretrained(folder / "base", **options)
     settings = {"objective": "auto", "max_steps": 3, "learning_rate": 1e-3, "generation_max_length": 6}
-    args = tiny.arguments(folder / "out", **settings, adversarial_step=0 if family == "CANINE" else None)
+    if head == "classifier":  # its `auto` has no switch
+        settings |= {"mle_steps": 0.2, "adversarial_step": 0.1}
+    args = tiny.arguments(folder / "out", **settings | ({"adversarial_step": 0} if family == "CANINE" else {}))
     return hs.StructuredTrainer(model, args, train_dataset=rows(8), processing_class=tiny.tokenizer(opening=True))
 
 

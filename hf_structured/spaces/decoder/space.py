@@ -31,16 +31,17 @@ def prefix_ids(history: Tensor) -> Tensor:
     return ids[places].view_as(history)
 
 
-def search_limits(gold: Tensor, context: Context) -> Tensor:
+def search_limits(gold: Tensor, context: Context, normalized: bool) -> Tensor:
     """How long a candidate may grow in training. It depends on the row alone, so batching changes nothing.
 
     One that is cut pays for running on. A limit near a right output's length would so teach the model to leave out.
+    Raw scores get less room, since they can rise with every token, and the search would find only long outputs.
     """
     sizes = lengths(gold)
     for row, texts in enumerate(context.references or ()):
         if len(texts) > 1 and context.tokenizer is not None:
             sizes[row].clamp_(min=max(map(len, context.reference_ids(row))))
-    return 2 * sizes + 3
+    return (2 * sizes if normalized else sizes * 5 // 4) + 3
 
 
 def has_ended(outputs: Tensor, end_tokens: list[int]) -> Tensor:

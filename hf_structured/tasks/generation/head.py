@@ -167,7 +167,7 @@ class StepwiseHead(Head):
         self, batch: ModelBatch, gold: Tensor, objective: Loss, context: Context
     ) -> dict[str, Tensor]:
         batch.check_trainable(gold)
-        limits = search_limits(gold, context)
+        limits = search_limits(gold, context, self.traits.normalized)
         if not all(context.references or ()):  # a row with no reference is searched as far as `decode` would
             limits = limits.where(lengths(gold) > 0, Decoding(batch, {"max_new_tokens": context.max_new_tokens}).limits)
         space = DecoderSpace(batch, self.traits, limits, context, cuts_short=True)
