@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .warnings import Place, ReaderWarning
@@ -83,13 +83,9 @@ class Corpus:
     def place(self, index: int, file: object) -> str:
         return f"{self.files[index] if self.files else file}, line {self.lines[index]}"
 
-    def full_rows(self) -> list[Record]:
-        """The rows with their other fields."""
-        return [beside(row, fields, _MODEL_INPUTS) for row, fields in zip(self.rows, self.fields, strict=True)]
-
     def to_dataset(self) -> "Dataset":
-        """The full rows as a `datasets.Dataset`. To spare memory, the corpus gives them up."""
-        rows = self.full_rows() if any(self.fields) else self.rows
+        """The rows with their other fields, as a `datasets.Dataset`. To spare memory, the corpus gives them up."""
+        rows = [*map(beside, self.rows, self.fields, repeat(_MODEL_INPUTS))] if any(self.fields) else self.rows
         self.rows, self.fields, self.lines = [], [], []
         names = dict.fromkeys(key for row in rows for key in row)
         columns = {name: pickle.dumps([row.pop(name, None) for row in rows]) for name in names}  # each word once

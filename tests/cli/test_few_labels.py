@@ -246,3 +246,12 @@ def test_the_coverage_is_told_from_the_marks_alone():
     assert all(is_open for word, is_open in kept if word[0] == "n")
     assert fmean(is_open for word, is_open in kept if word[0] == "w") < 0.5
     assert probe.coverage() == pytest.approx(0.4 / COMPLETE, abs=0.15)
+
+
+def test_a_sentence_takes_its_weight_from_any_of_its_words(run, tmp_path):
+    file, rows = tmp_path / "a.csv", "sentence_id,token,tag,weight\n1,a,O,\n1,ann,B-PER,5\n2,rome,B-LOC,2\n2,a,O,2.0\n"
+    file.write_text(rows + "3,a,O,\n" * 12_000 + "3,bob,B-PER,4\n")  # the last is read in two parts
+    assert [*map(float, hs.load_tagged(file)["weight"])] == [5, 2, 4]
+    file.write_text(rows + "3,bob,B-PER,2\n3,a,O,0.5\n")
+    with pytest.raises(ValueError, match=r"a.csv, line 6: .* not \['2', '0.5'\]"):
+        hs.train(**run, train_file=file)

@@ -193,7 +193,7 @@ def test_chats_and_prompts(save):
     ]
     assert corpus.fields[0] == {"id": 7, "input_source": "web"}
     messages = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
-    assert read_prompts([chat]).full_rows() == [{"messages": messages, "id": 7, "source": "web"}]
+    assert read_prompts([chat]).to_dataset().to_list() == [{"messages": messages, "id": 7, "source": "web"}]
     assert read_sources(save("a.jsonl", lines(chat)), keep_messages=True).rows == [{"messages": messages[:3]}]
     rows = [{"prompt": "2+2= ", "completion": " 4"}, {"prompt": "2+2= "}]
     assert read_prompts(rows).rows == rows

@@ -6,6 +6,8 @@ import json
 import pytest
 
 import hf_structured as hs
+from tests import lookup
+from tests.cli.workspace import write_json_lines
 from tests.formats.reading import entities
 from tests.formats.test_faults import FAULTS
 
@@ -222,3 +224,34 @@ def test_types_of_mentions_may_be_named_as_the_parts_of_a_span():
     assert read(first, second) == [[("text", "hello"), ("type", "italic")], [("text", "bye"), ("text", "ciao")]]
     by_part = {"text": TEXT, "entities": {"text": ["Ines Varga", "Tolmouth"], "type": ["PER", "LOC"]}}
     assert read(by_part, {"text": "No one", "entities": {"text": [], "type": []}}) == [*FOUND, []]
+
+
+def test_the_layout_of_mappings_holds_for_the_whole_file(tmp_path):
+    even = {"text": "print hello in italic", "entities": {"text": ["hello"], "type": ["italic"]}}
+    uneven = {"text": "print bye and ciao", "entities": {"text": ["bye", "ciao"], "type": []}}
+    found = entities(hs.load_tagged(write_json_lines(tmp_path / "a.jsonl", [even, *[uneven] * 999, even])))
+    assert found[0] == found[-1] == read(even)[0] == [("text", "hello"), ("type", "italic")]
+    whole, short = ({"text": TEXT, "entities": {"text": WORDS[::4], "type": ["PER", "LOC"][:n]}} for n in (2, 1))
+    for count in (1, 1000):
+        with pytest.raises(ValueError, match=f"line {count + 1}"):
+            hs.load_tagged(write_json_lines(tmp_path / "b.jsonl", [*[whole] * count, short]))
+
+
+def test_words_with_a_surface_do_not_make_a_file_slurp():
+    tokens = [{"surface": word} for word in WORDS]
+    marked = [{"span": [start, end], "type": label} for start, end, label in CHARACTERS]
+    assert read({"text": TEXT, "tokens": tokens, "entities": marked}) == FOUND
+
+
+@pytest.mark.parametrize("tool", ["prodigy", "label-studio", "doccano"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"slurp_id": 1, "tokens": [{"surface": w} for w in ["a", "ann", "rome"]], "entities": [{"span": [0]}]},
+        {"offsets": "words"},
+    ],
+)
+def test_what_an_inputs_offsets_count_is_not_said_of_the_predictions(tool, given, tmp_path):
+    model, output = lookup.saved(lookup.tagger(), tmp_path / "model"), tmp_path / "out.json"
+    hs.predict(model, write_json_lines(tmp_path / "a.jsonl", [{"text": "a ann rome", **given}]), output, format=tool)
+    assert entities(hs.load_tagged(output)) == [[("PER", "ann"), ("LOC", "rome")]]

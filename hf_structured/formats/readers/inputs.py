@@ -7,6 +7,7 @@ from ..base import Wanted
 from ..corpus import Corpus, beside, composed
 from ..io.files import Paths, check_text
 from ..registry import file_tables, listed
+from ..spans.offsets import UNITS
 from ..tables import column_names as names
 from ..tables.table import Column, Table, Tables, cell_text, each_row, has_name, is_blank
 from ..text.words import Words, split_text
@@ -67,8 +68,9 @@ def token_inputs(path: Paths, *, token_column: Column = None, **options: Any) ->
         else:
             sentences = sentences_of((sample, tables), column, None, reader, wanted.warnings)
         for row, place, fields, _ in sentences:
-            # Answers in the input must not be taken for the model's when the output is read.
+            # The input's answers, and what their offsets count, must not pass for the model's when the output is read.
             answers = [key for key, value in fields.items() if isinstance(value, list) and key in _ANSWERS]
+            answers += ["offsets"] if fields.get("offsets") in UNITS else []
             yield Sentence(row, place, beside({}, fields, answers))
 
     return _pieces(path, reader, wanted, inputs)

@@ -29,16 +29,20 @@ _OTHER_SPAN_NAMES = re.compile(r"entit|mention|span|slots|slot$|label|annotation
 _OTHER_TEXT_NAMES = ("utt", "utterance", "content", "input", "query", "source_text")
 
 
-def _lists(table: Table, column: str) -> list[object]:
-    """The column's cells, with each mapping of spans as a list. In CSV, a cell holds its spans as text."""
+def _cells(table: Table, column: str) -> list[object]:
+    """In CSV, a cell holds its spans as text."""
     cells = table.values(column)
     for index, cell in enumerate(cells):
         for parse in (json.loads, ast.literal_eval) if isinstance(cell, str) and _PRINTED.match(cell) else ():
             with suppress(SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
                 cells[index] = parse(cell) if isinstance(cells[index], str) else cells[index]
-    by_part = list_parts(cells)
-    cells[:] = [listed(cell, by_part) for cell in cells]
     return cells
+
+
+def _lists(table: Table, column: str) -> list[object]:
+    """With each mapping of spans as a list, in a layout that is guessed without the texts."""
+    by_part = list_parts((cell, "") for cell in _cells(table, column))
+    return [listed(cell, by_part) for cell in table.values(column)]
 
 
 def _holds_spans(table: Table, column: str) -> bool:
@@ -62,7 +66,7 @@ def span_column(table: Table, tag_column: Column) -> str | None:
         found = [name for name in named if _holds_spans(table, name)]
         found = [name for name in found if not any(name.startswith(f"{outer}.") for outer in found)]
         found = found or [c for c in table.columns if holds_running_text(table, c) and markup_of(table.values(c))]
-    found = [column for column in found if any(table.values(column))] or found[:1]
+    found = [column for column in found if any(_lists(table, column))] or found[:1]
     return table.only("tag_column", found) if found else None
 
 
@@ -99,11 +103,10 @@ class SpanRows:
         self.used = {self.texts, self.words, column, PARTIAL}
 
     def __iter__(self) -> Iterator[Sentence]:
-        read = [
-            (table, index, *self._row(table, index, cell))
-            for table in self.tables
-            for index, cell in enumerate(_lists(table, self.column))
-        ]
+        cells = [(table, *entry) for table in self.tables for entry in enumerate(_cells(table, self.column))]
+        texts = self.texts or self.words or self.column
+        by_part = list_parts((cell, table.values(texts)[index]) for table, index, cell in cells)
+        read = [(table, index, *self._row(table, index, listed(cell, by_part))) for table, index, cell in cells]
         reading = self._settled([row for _, _, row, _ in read if row.spans and not row.reading])
         mentions = [(mention, row.words.text) for _, _, row, some in read for mention in some]
         is_reversed = sum((label in text) - (quoted in text) for (quoted, label), text in mentions) > 0

@@ -287,13 +287,14 @@ def _word_sentences(
             judged |= {*table.named(TAG_NAMES), *table.named(OTHER_TAG_NAMES)}
             columns += [c for c in table.filled_columns() if c not in judged and id_changes(table.values(c)) <= starts]
             judged |= {*table.filled_columns()}
-        # A weight that differs within a sentence is kept as a list, which training refuses.
-        by_word = [c for c in table.named(["weight"]) if not id_changes(table.values(c)) <= starts]
+        weights = table.named(["weight"])
         for start, end in pairwise(sorted({0, *starts, len(table)})):
             if sentence is not None and start not in starts:  # it began in the table before
                 sentence.row["tokens"] += words[start:end]
                 sentence.row.get("tags", []).extend(labels[start:end])
-                sentence = sentence._replace(lines=[*sentence.lines, *table.lines[start:end]])
+                joined = {c: _weight(as_list(sentence.fields.get(c)) + table.values(c)[start:end]) for c in weights}
+                lines = [*sentence.lines, *table.lines[start:end]]
+                sentence = sentence._replace(fields=sentence.fields | joined, lines=lines)
                 if len(sentence.lines) > MAX_WORDS:
                     advice = "Put a blank line after each sentence."
                     raise past_limit(sentence.start, "the sentence", MAX_WORDS, "words", advice)
@@ -301,9 +302,9 @@ def _word_sentences(
             if sentence is not None:
                 yield from _without_blanks(sentence, warnings)
             fields = NO_FIELDS
-            if columns or by_word or start in table.notes:
+            if columns or weights or start in table.notes:
                 fields = {column: table.values(column)[start] for column in columns} | table.notes.get(start, NO_FIELDS)
-                fields |= {column: table.values(column)[start:end] for column in by_word}
+                fields |= {column: _weight(table.values(column)[start:end]) for column in weights}
                 document = fields.pop("document", document)
             if documents and not is_blank(name := table.values(documents)[start]):
                 document = str(name)
@@ -316,6 +317,12 @@ def _word_sentences(
         text = f"with no blank lines and no sentence ids, its {len(sentence.lines)} words are one text"
         warnings.add(text, whole_file)
     yield from _without_blanks(sentence, warnings)
+
+
+def _weight(cells: list[object]) -> object:
+    """A sentence's, from any of its words. Several stay a list, which training refuses."""
+    given = [*{str(cell).removesuffix(".0"): cell for cell in cells if not is_blank(cell)}.values()]
+    return given[0] if len(given) == 1 else given or None
 
 
 def _without_blanks(sentence: Sentence, warnings: Warnings) -> list[Sentence]:

@@ -54,18 +54,19 @@ class Marked(NamedTuple):
         return self.quoted is None or _IGNORED.sub("", self.quoted) == _IGNORED.sub("", covered)
 
 
-def _lists_parts(cell: Record) -> bool:
-    sizes = {_plain(name): len(as_list(some or [])) for name, some in cell.items()}
-    labels = [sizes[name] for name in _NAMES["label"][:5] if name in sizes]
-    is_even = sizes.get("text") == max(labels, default=-1) == max(sizes.values())
-    return is_even or (bool(labels) and not sizes.keys().isdisjoint(_NAMES["start"]))
+def _lists_parts(cell: Record, text: str) -> bool:
+    """Types of mentions may be named `text` and `type`, but then what `type` lists stands in the row's text."""
+    lists = {_plain(name): as_list(some or []) for name, some in cell.items()}
+    labels = [lists[name] for name in _NAMES["label"][:5] if name in lists]
+    are_mentions = any(lists.values()) and all(str(label) in text for some in labels for label in some)
+    return bool(labels) and (not lists.keys().isdisjoint(_NAMES["start"]) or ("text" in lists and not are_mentions))
 
 
-def list_parts(cells: list[object]) -> bool:
-    """Whether most mappings have a list for each part of their spans. Types of mentions may be `text` and `type`."""
-    mappings = [cell for cell in cells if isinstance(cell, dict) and cell]
-    filled = [cell for cell in mappings if any(cell.values())] or mappings
-    return 2 * sum(map(_lists_parts, filled)) > len(filled)
+def list_parts(rows: Iterable[tuple[object, object]]) -> bool:
+    """Whether most mappings, each with its row's text or words, have a list for each part of their spans."""
+    mappings = [(cell, " ".join(map(str, as_list(text)))) for cell, text in rows if isinstance(cell, dict) and cell]
+    filled = [(cell, text) for cell, text in mappings if any(cell.values())] or mappings
+    return 2 * sum(_lists_parts(cell, text) for cell, text in filled) > len(filled)
 
 
 def listed(cell: object, by_part: bool) -> object:
