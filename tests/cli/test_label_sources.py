@@ -106,7 +106,7 @@ def test_held_out_sentences_are_found_however_the_raw_text_holds_them(run):
     held = ["Ann met `` Bob '' .", "Lee has left Oslo for good . Rome was warm .", "Yes .", "a b c d " * 5]
     file = write_json_lines(Path("a.jsonl"), [{"tokens": t.split(), "tags": ["O"] * len(t.split())} for t in held])
     raw = ['Ann met "Bob".', "Rome was warm.", "It rained. Lee has left Oslo for good.", "Yes.", "Yes. Bob stays."]
-    raw += ['It rained. Ann met "Bob".', "Yes, Bob stays."]
+    raw += ['It rained. Ann met "Bob".', "Yes, Bob stays.", 'He said "no." Ann met Bob.']
     run["unlabeled_file"] = written("raw.txt", "\n".join(raw))
     for size in (None, 1):
         rows = rows_of(run, teacher="teacher", test_file=file, max_eval_samples=size)

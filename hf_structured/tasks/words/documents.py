@@ -44,7 +44,7 @@ def with_neighbours(rows: Iterable[Row], count: int) -> list[Row]:
     return found
 
 
-def _sentence_starts(text: str) -> list[int]:
+def sentence_starts(text: str) -> list[int]:
     return [sentence["start_index"] for sentence in get_sentence_boundaries("en", text)]
 
 
@@ -76,7 +76,7 @@ def _are_words(words: object) -> TypeGuard[list[str]]:
 
 def sentences(words: Words) -> list[tuple[int, int]]:
     """The range of words of each sentence."""
-    return list(pairwise([*_first_words(words, _sentence_starts(words.text)), len(words.offsets)]))
+    return list(pairwise([*_first_words(words, sentence_starts(words.text)), len(words.offsets)]))
 
 
 def pieces(words: Words, size: Mapping[str, int], is_row: bool = False) -> list[tuple[int, int]]:
@@ -101,7 +101,7 @@ def _more_starts(words: Words, found: Sequence[tuple[int, int]], most_words: int
         yield (start := words.offsets[first][0])
         if end - first > most_words:
             text = words.text[start : words.offsets[end - 1][1]]
-            yield from (start + at for at in _sentence_starts(_ENCLOSING.sub(" ", text)))
+            yield from (start + at for at in sentence_starts(_ENCLOSING.sub(" ", text)))
             yield from (start + line.end() for line in re.finditer("\n", text))
 
 

@@ -98,13 +98,15 @@ class WordTask(Task):
         }
 
     def split_like(self, rows: Iterable[Row], gold: list[Row], model: str | None, options: Options) -> Iterator[Row]:
-        """Unlabelled rows in words like those of the `gold` rows, and cut where they are longer than any of these."""
+        """Unlabelled rows in words like the `gold` rows', cut where longer than any of these, each with its `text`."""
         rule, size = word_splitting(gold, _known_splitting(model, options)), measure_rows(gold) or SENTENCE_SIZE
         for row in rows:
             is_raw = "text" in row and "offsets" not in row
             words = split_text(row["text"], rule) if is_raw else join_words(row["tokens"])
             tokens, weight = words.tokens, {"weight": row["weight"]} if "weight" in row else {}
-            yield from ({"tokens": tokens[start:end], **weight} for start, end in pieces(words, size, is_row=True))
+            for start, end in pieces(words, size, is_row=True) if tokens else ():
+                text = words.text[words.offsets[start][0] : words.offsets[end - 1][1]]
+                yield {"tokens": tokens[start:end], "text": text, **weight}
 
     def marked_row(self, words: list[str], spans: list[Span]) -> Row:
         gold = write_tags(spans, len(words), "IOB2") if self.gold_key == "tags" else as_records(spans)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from ahocorasick_rs import AhoCorasick
 from transformers import PreTrainedConfig
@@ -13,16 +14,19 @@ from ...formats.gazetteer import Gazetteer
 from ...formats.io.spool import SpooledRows
 from ...formats.registry import listed
 from ...formats.schemes import Span
-from ...formats.text.words import join_words
 from ...formats.trees import as_records
 from ...tasks.base import Report
-from ...tasks.words.documents import sentences
+from ...tasks.words.documents import sentence_starts
 from ...tasks.words.open_types import ALTERNATIVES, ANNOTATED
 from ...tasks.words.task import WordTask
 from ..recipes.recipe import Recipe, with_weights
 
 SHOWN = 20  # of the commonest matches
 LEAST_SOUGHT = 15  # letters of a held-out sentence that is looked for inside other sentences: a shorter one is anywhere
+
+
+def _sentences(text: str) -> list[Row]:
+    return [{"tokens": [text[start:end]]} for start, end in pairwise([*sentence_starts(text), len(text)])]
 
 
 class Unlabeled:
@@ -61,10 +65,6 @@ class Unlabeled:
         text = composed("".join([*self.task.words(row), row.get("text_pair") or ""])).casefold()
         return re.sub(r"\W+" if self.task.marks_spans else r"\s+", "", text)
 
-    def _sentences(self, row: Row) -> list[Row]:
-        words = self.task.words(row)
-        return [{"tokens": words[start:end]} for start, end in sentences(join_words(words, " "))]
-
     def _read(self, splits: dict[str, Corpus]) -> Iterator[Row]:
         """Without held-out rows; and where words are labelled, without any row that holds one of their sentences."""
         recipe, task, rows = self.recipe, self.task, self._file_rows()
@@ -74,11 +74,12 @@ class Unlabeled:
         if isinstance(task, WordTask):
             gold = [row for corpus in splits.values() for row in corpus.rows]
             rows = task.split_like(rows, gold, recipe.model_name_or_path, recipe.model_options)
-            parts = [part for row in held for part in self._sentences(row)]
+            parts = [part for row in held for part in _sentences(" ".join(row["tokens"]))]
         keys = {*map(self._key, held + parts)} - {""}
         sought = AhoCorasick([key for key in keys if parts and len(key) >= LEAST_SOUGHT])
         for row in rows:
-            own = [*map(self._key, [row, *self._sentences(row)] if parts else [row])]
+            text = row.pop("text") if isinstance(task, WordTask) else ""
+            own = [*map(self._key, [row, *_sentences(text)] if parts else [row])]
             if not keys.isdisjoint(own) or sought.find_matches_as_indexes(own[0]):
                 self.held_out += 1
             elif words := task.words(row):
