@@ -100,7 +100,7 @@ class Collator:
 
     def pad(self, rows: list[Row]) -> Batch:
         batch: Batch = {}
-        rows = filled(rows, {WEIGHT: 1.0, ANSWERS: None})
+        rows = filled(rows, {WEIGHT: 1.0, ANSWERS: None, "references": ()})
         for key in sorted(rows[0], key=lambda key: key in _LISTED):  # batch sizes are read from the first entry
             values = [row[key] for row in rows]
             batch[key] = values if key in _LISTED else self._stack(key, values)

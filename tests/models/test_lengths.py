@@ -86,6 +86,17 @@ def test_a_long_reference_is_not_cut_because_the_rows_target_is_short(head, tmp_
     batch = trainer.data_collator([{"source": "a", "target": "ann", "references": ["ann", long]}])
     context = Context(tokenizer=trainer.text_tokenizer, references=batch.pop("references"))
     assert model(**batch, objective=objective, context=context).losses.tolist() == [pytest.approx(1)]  # and not 2
+    context.references = [[long]]  # as a tokenized row gives its only one
+    assert model(**batch, objective=objective, context=context).losses.tolist() == [pytest.approx(1)]
+
+
+def test_the_references_of_tokenized_rows_are_texts_that_some_may_lack(tmp_path):
+    row = {"input_ids": [4, 1], "labels": [8, 1]}
+    rows = [row | {"references": ["ann a"]}, row, row | {"references": None}]
+    assert trainer_for(tmp_path, "decoder", rows=rows).data_collator(rows)["references"] == [["ann a"], (), ()]
+    trained(tmp_path, "decoder", rows=rows, objective="minimum_risk", max_steps=2)
+    with pytest.raises(ValueError, match=r"Row 1: .* a list of texts"):
+        trainer_for(tmp_path / "ids", "decoder", rows=[row, row | {"references": [[8, 1], [8, 9, 1]]}])
 
 
 @pytest.mark.parametrize(

@@ -14,3 +14,12 @@ def test_auto_takes_the_cost_of_the_chosen_metric(metric, cost, tmp_path):
     rows = tiny.pair_rows(4)
     trainer = hs.StructuredTrainer(tiny.seq2seq(), args, train_dataset=rows, processing_class=tiny.tokenizer())
     assert trainer.phases.record(10)["objective"]["cost"]["name"] == cost
+
+
+def test_a_reward_gets_less_of_the_likelihood_than_bleu(tmp_path):
+    def share(cost):
+        args = tiny.arguments(tmp_path, objective="auto", objective_kwargs={"cost": cost})
+        trainer = hs.StructuredTrainer(tiny.seq2seq(), args, None, tiny.pair_rows(4), processing_class=tiny.tokenizer())
+        return trainer.phases.mle_weight
+
+    assert (share("bleu"), share(lambda completions, **_: [*map(len, completions)])) == (0.7, 0.3)

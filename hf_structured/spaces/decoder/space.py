@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from ...formats.references import References
 from ..base import Neighbours, Space, TokenCosts
 from ..context import Context, Traits
 from ..outputs import PAD, distinct, distinct_outputs, draw, lengths, pack, places_in_runs, same_length, trim
@@ -39,7 +40,8 @@ def search_limits(gold: Tensor, context: Context, normalized: bool) -> Tensor:
     """
     sizes = lengths(gold)
     for row, texts in enumerate(context.references or ()):
-        if len(texts) > 1 and context.tokenizer is not None:
+        is_gold = len(texts) == 1 and isinstance(texts, References)  # a tokenized row's may be another text
+        if texts and not is_gold and context.tokenizer is not None:
             sizes[row].clamp_(min=max(map(len, context.reference_ids(row))))
     return (2 * sizes if normalized else sizes * 5 // 4) + 3
 

@@ -14,6 +14,7 @@ from ...spaces.context import Traits
 from ...spaces.outputs import PAD
 from ..collator import Collator
 from .batch import STATED_LIMITS, position_limit
+from .task import reference_texts
 
 
 class GeneratorCollator(Collator):
@@ -39,6 +40,8 @@ class GeneratorCollator(Collator):
         if self.has_reward and not self.is_text(row):
             raise ValueError("A reward reads the row's text and columns, and this row is tokenized. Give it as text.")
         features = super().features(row)
+        if not self.is_text(row) and (texts := reference_texts({"references": features.pop("references", None)})):
+            features["references"] = texts
         for key in ("input_ids", "labels"):
             if len(features.get(key, ())) > self.limit:
                 raise ValueError(f"The {key} hold {len(features[key]):,} tokens, and the limit is {self.limit:,}.")

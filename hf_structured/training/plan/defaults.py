@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from transformers import PreTrainedConfig
 
 from ...models.head import Options
-from ...objectives.presets import METRIC_COSTS, NAMES, refined
+from ...objectives.presets import METRIC_COSTS, NAMES, refined, reward_of
 from ...spaces.context import Traits
 from ..arguments import StructuredTrainingArguments
 
@@ -80,8 +80,10 @@ def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: 
         settings["objective_kwargs"] = {"cost": costs[0]}
     if not has_tokenizer:  # the objective's usual cost compares ids
         settings.pop("objective_kwargs", None)
+    if reward_of(None, args.objective_settings):  # the share that guards against BLEU would drown a reward
+        settings["mle_weight"] = None
     if traits.without_gold == 1:  # nothing for the likelihood
-        settings |= {"mle_steps": None, "mle_weight": None}
+        settings["mle_steps"] = None
     args = copy.copy(args)
     args.objective = settings.pop("objective")
     own, given = settings.pop("objective_kwargs", {}), args.objective_settings
