@@ -41,8 +41,7 @@ LAYOUT_INPUTS = ("bbox", "xpath_tags_seq")  # on a page, as for LayoutLM and LiL
 
 def require_layout(needed: Collection[str], given: Collection[str] = ()) -> None:
     """Without the input that says where each token stands, Transformers puts them all in one place."""
-    if missing := [name for name in needed if name not in given]:
-        name = missing[0]
+    if name := next((name for name in needed if name not in given), None):
         raise ValueError(
             f"This backbone needs {name}, the place of each token, which text and rows of words do not supply. "
             f"Give tokenized rows with {name} to StructuredTrainer or model.decode, or use a backbone for plain text."

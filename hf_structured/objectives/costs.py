@@ -51,6 +51,8 @@ class Cost:
 
     def __post_init__(self) -> None:
         require_positive(self, "scale", zero=True)
+        if hasattr(self, "recall_weight"):
+            require_positive(self, "recall_weight")
 
     def measure(self, output: list[int], gold: list[int], context: Context) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define measure(output, gold, context)")
@@ -151,10 +153,6 @@ class Hamming(TokenCost):
 
     recall_weight: float = 1.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "recall_weight")
-
     def check(self, traits: Traits) -> None:
         if self.recall_weight != 1 and "O" not in traits.labels:
             raise ValueError("recall_weight needs a tagger with the label 'O'. Use CostMatrix to price other labels.")
@@ -250,10 +248,6 @@ class SpanF1(Cost):
     """
 
     recall_weight: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(self, "recall_weight")
 
     def check(self, traits: Traits) -> None:
         if traits.scheme == "plain":

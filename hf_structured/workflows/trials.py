@@ -52,5 +52,4 @@ class Trial(StructuredTrainer):
 
         read = self.reading.in_context(rows)  # before the rows part from their neighbours
         outputs = map_by_length(decode, read, [len(str(row)) for row in rows])
-        task, head = self.task, self.head
-        return [task.answer(head, self.text_tokenizer, ids) for ids in outputs]
+        return [self.task.answer(self.head, self.text_tokenizer, ids) for ids in outputs]

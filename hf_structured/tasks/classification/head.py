@@ -12,7 +12,7 @@ from transformers.utils import ModelOutput
 from ...models.auto import AutoHead
 from ...models.head import Batch, Options, StructuredOutput
 from ...models.window_plan import windows_of
-from ...models.windows import WindowedHead, unpadded
+from ...models.windows import WindowedHead, tokens_of, unpadded
 from ...objectives.base import Loss
 from ...objectives.presets import Presets
 from ...spaces.base import ExactSpace
@@ -97,8 +97,7 @@ class ClassifierHead(WindowedHead):
         return torch.stack([part.mean(0) for part in logits.split([len(own) for own in windows])])
 
     def _output(self, labels: Tensor | None, special: Tensor | None, inputs: Batch) -> ModelOutput:
-        tokens = inputs["input_ids"] if inputs.get("input_ids") is not None else inputs.get("inputs_embeds")
-        if tokens is None or tokens.shape[1] <= self.window:
+        if tokens_of(inputs).shape[1] <= self.window:
             return self.stock_forward(labels=labels, **inputs)
         logits = self._pooled_logits(special, inputs)
         loss = None if labels is None else torch.nn.functional.cross_entropy(logits, labels.view(-1))

@@ -62,9 +62,8 @@ class SpanFinder(WordPipeline[ChartPosterior]):
 
     @property
     def why_no_threshold(self) -> str | None:
-        if self.grammar.structure == TREE:
-            return "its answer is a whole tree, with no span to add or leave out"
-        return None
+        is_tree = self.grammar.structure == TREE
+        return "its answer is a whole tree, with no span to add or leave out" if is_tree else None
 
     def best_set(self, gains: Mapping[Span, float], length: int) -> list[Span]:
         return best_set(gains, length, self.grammar) if gains else []
