@@ -13,11 +13,13 @@ import time
 from pathlib import Path
 from statistics import fmean, stdev
 
+import torch
 import transformers
 
 from benchmarks.timing import markdown_table
 from benchmarks.training import QUIET, f1, tokenized
 from hf_structured.cli.commands import read_settings
+from hf_structured.training.devices import has_bf16
 from hf_structured.training.plan.defaults import with_defaults
 from hf_structured.workflows.recipes.recipe import Recipe
 from hf_structured.workflows.recipes.settings import with_recipe
@@ -56,7 +58,8 @@ def settings_of(args: argparse.Namespace, case: str) -> dict:
     unset = [*LEFT_TO_DEFAULTS, *(("structure", "max_width") if settings["task"] == "token-classification" else ())]
     settings = {key: value for key, value in settings.items() if key not in unset}
     settings |= {"model_name_or_path": args.model, "data_dir": args.corpora / corpus, "max_train_samples": args.rows}
-    return settings | {"objective": "auto", "bf16": True, "use_cpu": True, "disable_tqdm": True}
+    settings["bf16"] = has_bf16(torch.device("cpu"))  # given outright, it covers evaluation too
+    return settings | {"objective": "auto", "use_cpu": True, "disable_tqdm": True}
 
 
 def ours(settings: dict, system: str) -> dict[str, float]:
