@@ -23,7 +23,7 @@ def launch(folder, pattern):
     shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
     shared["CUDA_VISIBLE_DEVICES"] = ""  # or a sharded model would ask for a GPU on each rank
     shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    command, ranks = [sys.executable, "-m", scenarios.__name__, folder, pattern], []
+    command, ranks = [sys.executable, "-X", "faulthandler", "-m", scenarios.__name__, folder, pattern], []
     try:
         for rank in "01":
             with (folder / f"rank{rank}.log").open("w") as log:
