@@ -9,6 +9,7 @@ test_file: test.jsonl
 output_dir: runs/e2e_switch
 
 objective: auto
+objective_kwargs: {cost: bleu}
 mle_steps: 0
 max_steps: 40
 learning_rate: 3e-4

@@ -10,6 +10,7 @@ test_file: test.csv
 output_dir: runs/g2p_switch
 
 objective: auto
+objective_kwargs: {cost: bleu}
 mle_steps: 0
 max_steps: 130
 learning_rate: 3e-4

@@ -18,7 +18,7 @@ per_device_eval_batch_size: 50
 compare:
   branches:
     mle_no_dropout:
-    auto:
+    risk: {objective: auto, objective_kwargs: {cost: bleu}}
     ranking: {objective_kwargs: {cost: bleu}}
 
 card:

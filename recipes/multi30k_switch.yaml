@@ -13,6 +13,7 @@ max_train_samples: 2000
 output_dir: runs/multi30k_switch
 
 objective: auto
+objective_kwargs: {cost: bleu}
 mle_steps: 0
 max_steps: 40
 learning_rate: 3e-4

@@ -62,6 +62,7 @@ Presets = dict[str, dict[str, Any]]
 
 TOKEN_LOSS = "token_loss"  # the entry of a head whose `forward` takes `token_loss_weight`, with its default
 METRIC_COSTS = "metric_costs"  # the entry that gives `auto` a cost for each score that has one
+WITHOUT_COST = "auto_without_cost"  # the entry that replaces `auto` where the user names no cost or such score
 EXACT_PRESETS: Presets = {  # what the heads with exact search start from
     "perceptron": {"mle_weight": 0.5},
     "summed_perceptron": {"mle_weight": 0.5},

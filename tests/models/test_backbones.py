@@ -73,6 +73,8 @@ def trainer_on(family, head, folder):
     settings = {"objective": "auto", "max_steps": 3, "learning_rate": 1e-3, "generation_max_length": 6}
     if head == "classifier":  # its `auto` has no switch
         settings |= {"mle_steps": 0.2, "adversarial_step": 0.1}
+    if head in ("seq2seq", "decoder-only"):  # nor has theirs, without a cost
+        settings["objective_kwargs"] = {"cost": "bleu"}
     args = tiny.arguments(folder / "out", **settings | ({"adversarial_step": 0} if family == "CANINE" else {}))
     return hs.StructuredTrainer(model, args, train_dataset=rows(8), processing_class=tiny.tokenizer(opening=True))
 

@@ -172,7 +172,8 @@ def test_a_resumed_run_ends_alike(tmp_path, dtype):
 
 @pytest.mark.parametrize("head", HEADS)
 def test_auto_saves_settings_that_give_the_same_run(tmp_path, head):
-    auto = trained(tmp_path, head, objective="auto", max_steps=5)
+    cost = {"cost": "bleu"} if head in ("decoder", "causal") else None
+    auto = trained(tmp_path, head, objective="auto", objective_kwargs=cost, max_steps=5)
     record = json.loads(json.dumps(auto.head.options["training"]))
     objective, _ = record.pop("objective"), record.pop("mle_objective")
     explicit = trained(tmp_path, head, objective=objective.pop("name"), objective_kwargs=objective, **record)
@@ -198,10 +199,11 @@ def test_a_taggers_auto_keeps_its_cost_without_a_tokenizer(tmp_path):
 
 
 def test_a_generators_auto_takes_the_cost_that_its_rows_allow(tmp_path):
-    phases = trainer_for(tmp_path, "decoder", objective="auto").phases
+    risk = {"objective": "auto", "mle_weight": 0.5}
+    phases = trainer_for(tmp_path, "decoder", **risk).phases
     assert (type(phases.objective.cost), phases.mle_steps, phases.adversarial_step) == (hs.BLEU, 0.9, 0)
     ids = [{"input_ids": [5, 6], "labels": [6, 5]}]
-    no_tokenizer = hs.StructuredTrainer(tiny.seq2seq(), tiny.arguments(tmp_path, objective="auto"), train_dataset=ids)
+    no_tokenizer = hs.StructuredTrainer(tiny.seq2seq(), tiny.arguments(tmp_path, **risk), train_dataset=ids)
     assert isinstance(no_tokenizer.phases.objective.cost, hs.EditDistance)
     rewarded = {"objective": "auto", "objective_kwargs": {"cost": lambda completions, **_: [*map(len, completions)]}}
     phases = trainer_for(tmp_path, "decoder", rows=[{"source": "a"}], **rewarded).phases

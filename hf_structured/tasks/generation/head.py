@@ -11,7 +11,7 @@ from transformers.utils import ModelOutput
 from ...messages import check_count, check_counts
 from ...models.head import Batch, Head, Options, StructuredOutput
 from ...objectives.base import Loss, Mixture
-from ...objectives.presets import EXACT_PRESETS, METRIC_COSTS, Presets
+from ...objectives.presets import EXACT_PRESETS, METRIC_COSTS, WITHOUT_COST, Presets
 from ...spaces.context import Context, Traits
 from ...spaces.decoder.space import DecoderSpace, search_limits, self_normalized_likelihood
 from ...spaces.outputs import PAD, lengths, trim
@@ -21,14 +21,10 @@ from .decoding import SETTINGS, Decoding, learnt_limit
 from .hooks import sparse_lookups
 
 _LIST = {"search": {"name": "beam", "k": 4, "normalize_length": True}, "mle_weight": 0.3}
-# A step of risk is dear, and a few suffice. An adversarial step gains nothing on a generator.
+# A step of risk is dear, and a few suffice.
+_RISK = {"objective": "minimum_risk", "objective_kwargs": {"cost": "bleu"}, "mle_steps": 0.9}
 _AUTO: Presets = {
-    "auto": {
-        "objective": "minimum_risk",
-        "objective_kwargs": {"cost": "bleu"},
-        "mle_steps": 0.9,
-        "adversarial_step": 0.0,
-    },
+    "auto": {**_RISK, "adversarial_step": 0.0},  # the step gains nothing on a generator
     METRIC_COSTS: {
         **{name: name for name in ("bleu", "chrf")},
         "edit_rate": {"name": "edit_distance", "unit": "word"},
@@ -38,6 +34,7 @@ _AUTO: Presets = {
 PRESETS: Presets = {
     **_AUTO,
     "auto": {**_AUTO["auto"], "mle_weight": 0.7},  # with less, BLEU rises further, but by leaving content out
+    WITHOUT_COST: {"objective": "mle", "adversarial_step": 0.0},  # on held-out text, risk does not earn its time
     "global_likelihood": _LIST,
     "perceptron": {**_LIST, "mle_weight": 0.7},
     "summed_perceptron": {**_LIST, "mle_weight": 0.7},

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from transformers import PreTrainedConfig
 
 from ...models.head import Options
-from ...objectives.presets import METRIC_COSTS, NAMES, refined, reward_of
+from ...objectives.presets import METRIC_COSTS, NAMES, WITHOUT_COST, refined, reward_of
 from ...spaces.context import Traits
 from ..arguments import StructuredTrainingArguments
 
@@ -78,6 +78,8 @@ def with_auto(args: StructuredTrainingArguments, traits: Traits, has_tokenizer: 
     costs = [cost for name, cost in traits.presets.get(METRIC_COSTS, {}).items() if metric.endswith(name)]
     if costs:  # the user's metric has one
         settings["objective_kwargs"] = {"cost": costs[0]}
+    elif not args.objective_settings and args.mle_weight is None:
+        settings = dict(traits.presets.get(WITHOUT_COST, settings))
     if not has_tokenizer:  # the objective's usual cost compares ids
         settings.pop("objective_kwargs", None)
     if reward_of(None, args.objective_settings):  # the share that guards against BLEU would drown a reward
